@@ -1,0 +1,252 @@
+import type { AbstractChat, ChatInit, ChatTransport, UIMessage, UIMessageChunk } from "ai";
+import { disconnected, hasStatus } from "./errors.ts";
+import { metadataOf, type Member } from "./frames.ts";
+import { isReadyToContinue, toolParts, withLocalAnswers } from "./pauses.ts";
+import { RoomView } from "./room-view.ts";
+import type { ManywireTransport, SendOptions } from "./transport.ts";
+
+/** Milliseconds between updates. A burst of frames becomes one. */
+export const UPDATE_INTERVAL = 50;
+
+type Callbacks = "onToolCall" | "onData" | "onFinish" | "onError" | "sendAutomaticallyWhen";
+
+/**
+ * `onData` and `onChunk` hear every run. `onToolCall`, `onFinish` and `onError` hear only what this
+ * tab asked for. `sendAutomaticallyWhen` defaults to `isReadyToContinue`.
+ */
+export interface RoomOptions<Message extends UIMessage> extends Pick<ChatInit<Message>, Callbacks> {
+  transport: ManywireTransport<Message>;
+  /** The chat's id. */
+  id: string;
+  /** Shown to the others, if the server has no name for the user. */
+  name?: string | undefined;
+  onChunk?: (chunk: UIMessageChunk) => void;
+}
+
+export interface RoomState {
+  /** `online` once the history is in. `offline` mends itself; `refused` does not. */
+  connection: "connecting" | "online" | "offline" | "refused";
+  /** Why the server refused the room. */
+  refusal: Error | undefined;
+  /** Whether anyone's answer is being written, or this tab waits for one. */
+  activity: "idle" | "submitted" | "streaming";
+  members: Member[];
+  /** The `connection` of this tab's own member. */
+  self: string | undefined;
+}
+
+/** A request of this tab, from the send until its reader is done. */
+interface OwnRequest {
+  detach: AbortController;
+  answerId?: string | undefined;
+}
+
+/**
+ * Keeps an AI SDK `Chat` in step with everyone else in the chat. It needs no framework.
+ *
+ * The tab's own runs reach the chat as usual, as the streams of its sends. All other runs are
+ * folded beside it and set as its messages, so they set off no client tool and no resubmit.
+ */
+export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>> {
+  readonly chat: Chat;
+  /** May be replaced. Callbacks are looked up when they are needed, and `name` by `join`. */
+  options: RoomOptions<Message>;
+  /** Replaced whole at each change. */
+  state: RoomState = {
+    connection: "connecting",
+    refusal: undefined,
+    activity: "idle",
+    members: [],
+    self: undefined,
+  };
+  readonly #listeners = new Set<() => void>();
+  /** The ids that the server has had. A user message with another one has not arrived yet. */
+  readonly #arrived = new Set<string>();
+  #view: RoomView<Message> | undefined;
+  #own: OwnRequest | undefined;
+  #lastAnswerId: string | undefined;
+  #hasLeft = false;
+  #timer: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(options: RoomOptions<Message>, createChat: (init: ChatInit<Message>) => Chat) {
+    this.options = options;
+    const transport: ChatTransport<Message> = {
+      sendMessages: (send) => this.#send(send),
+      reconnectToStream: async () => null,
+    };
+    this.chat = createChat({
+      id: options.id,
+      transport,
+      onToolCall: (call) => this.options.onToolCall?.(call),
+      onFinish: (result) => this.options.onFinish?.(result),
+      onError: (error) => this.options.onError?.(error),
+      sendAutomaticallyWhen: (chat) => this.#shouldContinue(chat.messages),
+    });
+  }
+
+  /** Watches the chat until the returned function is called. Leaving stops no run. */
+  join(): () => void {
+    const left = new AbortController();
+    this.#hasLeft = false;
+    this.#watch(left.signal).catch((refusal) => {
+      if (!left.signal.aborted) this.#set({ connection: "refused", refusal, activity: "idle" });
+    });
+    return () => {
+      left.abort();
+      this.#hasLeft = true;
+      this.#view = undefined;
+      // A send that has not arrived is left to get there first.
+      if (this.#own?.answerId) this.#own.detach.abort();
+    };
+  }
+
+  /** Ends the run for everyone, and resolves once the partial answer is saved. */
+  readonly stop = async (): Promise<void> => {
+    await this.options.transport.stop(this.options.id);
+  };
+
+  /** Calls `listener` after each change of `state`, until the returned function is called. */
+  readonly subscribe = (listener: () => void): (() => void) => {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  };
+
+  async #watch(signal: AbortSignal): Promise<void> {
+    const { transport, id, name } = this.options;
+    const backoff = transport.connection.backoff(signal, Infinity);
+    for (;;) {
+      const view = (this.#view = new RoomView<Message>());
+      try {
+        for await (const reply of transport.connection.request(
+          { type: "join", id, name },
+          signal,
+        )) {
+          backoff.reset();
+          view.apply(reply);
+          if (reply.type === "chunk") this.#announce(reply.chunk);
+          this.#scheduleUpdate();
+        }
+        throw disconnected();
+      } catch (error) {
+        signal.throwIfAborted();
+        this.#view = undefined;
+        this.#set({ members: [], ...(hasStatus(error, 503) && { connection: "offline" }) });
+        await backoff.wait(error);
+      }
+    }
+  }
+
+  #announce(chunk: UIMessageChunk): void {
+    // In a microtask of its own, a callback that throws is reported and the room goes on.
+    queueMicrotask(() => {
+      this.options.onChunk?.(chunk);
+      if (chunk.type.startsWith("data-")) this.options.onData?.(chunk as never);
+    });
+  }
+
+  async #send(send: SendOptions<Message>): Promise<ReadableStream<UIMessageChunk>> {
+    // A chat reads one stream at a time. The rest of the earlier answer comes through the room.
+    if (this.#own?.answerId) this.#own.detach.abort();
+    const own: OwnRequest = (this.#own = { detach: new AbortController() });
+    this.#set({ activity: this.#activity() });
+    const abortSignal = AbortSignal.any([own.detach.signal, send.abortSignal ?? own.detach.signal]);
+    const stream = await this.options.transport.sendMessages({ ...send, abortSignal });
+    const { readable, writable } = new TransformStream<UIMessageChunk, UIMessageChunk>({
+      transform: (chunk, output) => {
+        if (chunk.type === "start") this.#lastAnswerId = own.answerId = chunk.messageId;
+        if (this.#hasLeft || own !== this.#own) own.detach.abort();
+        else output.enqueue(chunk);
+      },
+    });
+    const done = () => {
+      if (this.#own === own) this.#own = undefined;
+      this.#scheduleUpdate();
+    };
+    stream.pipeTo(writable).then(done, done);
+    return readable;
+  }
+
+  #scheduleUpdate(): void {
+    this.#timer ??= setTimeout(() => {
+      this.#timer = undefined;
+      const view = this.#view;
+      view?.flush();
+      setTimeout(() => this.#update(view));
+    }, UPDATE_INTERVAL);
+  }
+
+  #update(view: RoomView<Message> | undefined): void {
+    const shared = view === this.#view ? view?.messages : undefined;
+    if (!view || !shared) return this.#set({ activity: this.#activity() });
+    for (const { id } of shared) this.#arrived.add(id);
+    // While this tab's request is ahead of the room, the chat shows more than the room knows.
+    const answerId = this.#own?.answerId;
+    const isBehind = this.#own && (answerId ? !this.#arrived.has(answerId) : !view.isRunning);
+    if (!isBehind) this.chat.messages = this.#merge(shared);
+    // An error is about the answer that this tab last asked for, and a later one makes it stale.
+    if (!this.#own && view.isRunning && shared.at(-1)?.id !== this.#lastAnswerId) {
+      this.chat.clearError();
+    }
+    const { members, self } = view;
+    this.#set({
+      connection: "online",
+      refusal: undefined,
+      members,
+      self,
+      activity: this.#activity(),
+    });
+    if (!this.#own && !view.isRunning) void this.#settle();
+  }
+
+  /** The room's messages, with what only this tab has: its own stream, answers and unsent turns. */
+  #merge(shared: Message[]): Message[] {
+    const local = this.chat.messages;
+    const last = shared.at(-1);
+    const mine = local.findLast(({ id }) => id === last?.id);
+    const merged = [...shared];
+    if (last && mine) {
+      merged[merged.length - 1] =
+        last.id === this.#own?.answerId ? mine : withLocalAnswers(last, mine);
+    }
+    const from = local.findLastIndex(({ id, role }) => role !== "user" || this.#arrived.has(id));
+    return merged.concat(local.slice(from + 1));
+  }
+
+  /** Does what a paused answer still needs from this tab, which may have been away when it paused. */
+  async #settle(): Promise<void> {
+    const { transport, id, onToolCall } = this.options;
+    const last = this.chat.lastMessage;
+    if (!last || this.chat.status !== "ready") return;
+    const calls = toolParts(last).filter(
+      ({ state, toolCallId }) =>
+        state === "input-available" && transport.claims.take(id, last.id, toolCallId),
+    );
+    transport.claims.release(id, last.id);
+    for (const { type, toolName, toolCallId, input } of calls) {
+      const name = toolName ?? type.slice("tool-".length);
+      const toolCall = { toolCallId, toolName: name, input, dynamic: type === "dynamic-tool" };
+      await onToolCall?.({ toolCall } as never);
+    }
+    const hasAnswers =
+      last !== this.#view?.messages?.at(-1) && metadataOf(last).outcome === "paused";
+    if (hasAnswers && (await this.#shouldContinue([...this.chat.messages])) && !this.#own) {
+      await this.chat.sendMessage();
+    }
+  }
+
+  #shouldContinue(messages: Message[]) {
+    return (this.options.sendAutomaticallyWhen ?? isReadyToContinue)({ messages }) as boolean;
+  }
+
+  #activity(): RoomState["activity"] {
+    if (this.#view?.isRunning || this.#own?.answerId) return "streaming";
+    return this.#own ? "submitted" : "idle";
+  }
+
+  #set(change: Partial<RoomState>): void {
+    const entries = Object.entries(change) as [keyof RoomState, unknown][];
+    if (entries.every(([key, value]) => this.state[key] === value)) return;
+    this.state = { ...this.state, ...change };
+    for (const listener of this.#listeners) listener();
+  }
+}
