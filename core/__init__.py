@@ -1,0 +1,145 @@
+"""Chunks, streams, agents, the orchestrator and its ports. No sockets and no SQL."""
+
+from .agents.agent import Agent
+from .agents.model import Model, ModelOutput, ModelRequest, ModelResponse, ModelSettings
+from .agents.stage import AgentResult, Stage
+from .agents.steps import StepPlan, has_tool_call
+from .agents.tools import Tool, Toolset, client_tool, tool
+from .chats.access import ChatInfo, Credentials
+from .chats.bus import Bus
+from .chats.store import Store
+from .engine.context import Context, Handler, User
+from .engine.drive import run_handler, stream
+from .engine.hooks import RunResult
+from .engine.limits import Limits
+from .engine.outbox import Viewer, open_outbox
+from .engine.recording import RecordingWriter
+from .engine.usage import Usage
+from .engine.writer import StreamWriter
+from .protocol.chunks import (
+    Abort,
+    Chunk,
+    Error,
+    Finish,
+    FinishStep,
+    MessageMetadata,
+    ReasoningDelta,
+    ReasoningEnd,
+    ReasoningStart,
+    ResetStep,
+    Start,
+    StartStep,
+    TextDelta,
+    TextEnd,
+    TextStart,
+)
+from .protocol.content import (
+    Custom,
+    Data,
+    File,
+    ReasoningFile,
+    SourceDocument,
+    SourceUrl,
+    SteeringMessage,
+)
+from .protocol.errors import (
+    ChunkError,
+    ManywireError,
+    ModelError,
+    PublicError,
+    Refusal,
+    ToolError,
+    UsageError,
+)
+from .protocol.messages import Message, ReasoningPart, StepStartPart, TextPart, ToolPart
+from .protocol.raw import parse_chunk
+from .protocol.reducer import Reducer
+from .protocol.tool_chunks import (
+    ToolApprovalRequest,
+    ToolApprovalResponse,
+    ToolInputAvailable,
+    ToolInputDelta,
+    ToolInputError,
+    ToolInputStart,
+    ToolOutputAvailable,
+    ToolOutputDenied,
+    ToolOutputError,
+)
+
+__all__ = [
+    "Abort",
+    "Agent",
+    "AgentResult",
+    "Bus",
+    "ChatInfo",
+    "Chunk",
+    "ChunkError",
+    "Context",
+    "Credentials",
+    "Custom",
+    "Data",
+    "Error",
+    "File",
+    "Finish",
+    "FinishStep",
+    "Handler",
+    "Limits",
+    "ManywireError",
+    "Message",
+    "MessageMetadata",
+    "Model",
+    "ModelError",
+    "ModelOutput",
+    "ModelRequest",
+    "ModelResponse",
+    "ModelSettings",
+    "PublicError",
+    "ReasoningDelta",
+    "ReasoningEnd",
+    "ReasoningFile",
+    "ReasoningPart",
+    "ReasoningStart",
+    "RecordingWriter",
+    "Reducer",
+    "Refusal",
+    "ResetStep",
+    "RunResult",
+    "SourceDocument",
+    "SourceUrl",
+    "Stage",
+    "Start",
+    "StartStep",
+    "SteeringMessage",
+    "StepPlan",
+    "StepStartPart",
+    "Store",
+    "StreamWriter",
+    "TextDelta",
+    "TextEnd",
+    "TextPart",
+    "TextStart",
+    "Tool",
+    "ToolApprovalRequest",
+    "ToolApprovalResponse",
+    "ToolError",
+    "ToolInputAvailable",
+    "ToolInputDelta",
+    "ToolInputError",
+    "ToolInputStart",
+    "ToolOutputAvailable",
+    "ToolOutputDenied",
+    "ToolOutputError",
+    "ToolPart",
+    "Toolset",
+    "Usage",
+    "UsageError",
+    "User",
+    "Viewer",
+    "client_tool",
+    "has_tool_call",
+    "open_outbox",
+    "parse_chunk",
+    "run_handler",
+    "stream",
+    "tool",
+]

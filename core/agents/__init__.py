@@ -1,0 +1,1 @@
+"""The tool loop, tools, and the port that models plug into."""

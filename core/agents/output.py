@@ -1,0 +1,97 @@
+"""Writes what a model says as chunks."""
+
+from collections.abc import Callable, Hashable
+
+import attrs
+
+from ..engine.context import Context
+from ..protocol import codec
+from ..protocol.chunks import (
+    Delta,
+    ReasoningDelta,
+    ReasoningEnd,
+    ReasoningStart,
+    TextDelta,
+    TextEnd,
+    TextStart,
+)
+from ..protocol.content import Content
+from ..protocol.messages import new_id
+from ..protocol.records import ProviderMetadata
+from ..protocol.reducer import merge_metadata
+from ..protocol.tool_chunks import ToolInputDelta, ToolInputStart
+
+
+@attrs.define
+class StreamedCall:
+    """A call whose input the model has given or is giving."""
+
+    id: str
+    name: str
+    metadata: ProviderMetadata | None = None
+    pieces: list[str] = attrs.field(factory=list[str])
+
+    @property
+    def input_text(self) -> str:
+        """The input so far."""
+        return codec.join_text(self.pieces)
+
+
+class StepWriter:
+    """The `ModelOutput` of one step. Its calls stay open for the caller to finish."""
+
+    def __init__(self, ctx: Context, is_dynamic: Callable[[str], bool] = lambda _: False) -> None:
+        self.calls: dict[Hashable, StreamedCall] = {}
+        self.has_output = False
+        self._ctx = ctx
+        self._write = ctx.source.write
+        self._is_dynamic = is_dynamic
+        self._kind: type[Delta] | None = None
+        self._id = ""
+        self._metadata: ProviderMetadata | None = None
+
+    def text(self, delta: str, metadata: ProviderMetadata | None = None) -> None:
+        self._add(TextDelta, delta, metadata)
+
+    def reasoning(self, delta: str, metadata: ProviderMetadata | None = None) -> None:
+        self._add(ReasoningDelta, delta, metadata)
+
+    def end_part(self) -> None:
+        if self._kind is not None:
+            end = TextEnd if self._kind is TextDelta else ReasoningEnd
+            self._ctx.write(end(self._id, self._metadata))
+            self._kind = self._metadata = None
+
+    def tool_call(self, key: Hashable, name: str, call_id: str | None = None) -> None:
+        self.end_part()
+        self.has_output = True
+        if call_id is None or not self._ctx.source.draft.is_free(call_id):
+            call_id = f"call_{new_id()}"
+        self.calls[key] = StreamedCall(call_id, name)
+        self._ctx.write(ToolInputStart(call_id, name, dynamic=self._is_dynamic(name) or None))
+
+    def tool_input(
+        self, key: Hashable, delta: str, metadata: ProviderMetadata | None = None
+    ) -> None:
+        call = self.calls[key]
+        if metadata:
+            call.metadata = merge_metadata(call.metadata, metadata)
+        if delta:
+            self._write(ToolInputDelta(call.id, delta).fixed())
+            call.pieces.append(delta)
+
+    def content(self, part: Content) -> None:
+        self.has_output = True
+        self._ctx.write(part)
+
+    def _add(self, kind: type[Delta], delta: str, metadata: ProviderMetadata | None) -> None:
+        if self._kind is not kind:
+            if not delta and not metadata:
+                return
+            self.end_part()
+            self._kind, self._id, self.has_output = kind, new_id()[:8], True
+            self._ctx.write((TextStart if kind is TextDelta else ReasoningStart)(self._id))
+        if metadata:
+            self._metadata = merge_metadata(self._metadata, metadata)
+        if delta:
+            self._write(kind(self._id, delta).fixed())

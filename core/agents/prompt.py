@@ -1,0 +1,86 @@
+"""Turns UI messages into what a model may be shown."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from attrs import evolve
+
+from ..engine.endings import CALL_INTERRUPTED
+from ..protocol import codec, notes
+from ..protocol.content import File
+from ..protocol.messages import Message, Part, ReasoningPart, StepStartPart, TextPart, ToolPart
+from ..protocol.records import UNSET
+
+Origin = tuple[str, int]
+
+
+def steps_of(
+    message: Message, wanted: Callable[[str], bool], start: int = 0
+) -> dict[Origin, list[Part]]:
+    """Group an answer's text, reasoning and calls by the source and step that wrote them.
+
+    Merged agents interleave their parts, so the message's own step boundaries do not tell this.
+    """
+    steps: dict[Origin, list[Part]] = {}
+    boundaries = 0
+    for index, part in enumerate(message.parts[start:], start):
+        if isinstance(part, StepStartPart):
+            boundaries += 1
+        elif isinstance(part, TextPart | ReasoningPart | ToolPart):
+            source, step = message.notes.get(notes.origin(index)) or ("", 0)
+            if wanted(source):
+                steps.setdefault((source, step or -boundaries), []).append(part)
+    return steps
+
+
+def as_prompt(messages: Iterable[Message]) -> list[Message]:
+    """Give messages in the form that `ModelRequest` promises. Doing it twice changes nothing."""
+    prompt: list[Message] = []
+    for message in messages:
+        if message.role == "assistant":
+            prompt += as_steps(message, steps_of(message, lambda _: True).values())
+        elif parts := [p for p in message.parts if isinstance(p, File) or _is_text(p)]:
+            whole = len(parts) == len(message.parts)
+            prompt.append(message if whole else evolve(message, parts=parts))
+    return prompt
+
+
+def as_steps(message: Message, steps: Iterable[list[Part]]) -> Iterator[Message]:
+    """Give one message for each step of an answer. Reasoning that led to nothing is left out."""
+    for step in steps:
+        if any(isinstance(part, ToolPart) or _is_text(part) for part in step):
+            parts = [
+                _as_result(part, message) if isinstance(part, ToolPart) else part
+                for part in step
+                if not isinstance(part, TextPart) or part.text
+            ]
+            yield Message(message.id, "assistant", parts)
+
+
+def result_text(call: ToolPart) -> str:
+    """Give what a model is told of a settled call."""
+    if call.state == "output-denied":
+        reason = call.approval.reason if call.approval else None
+        return "The user denied this call." + (f" Their reason: {reason}" if reason else "")
+    if call.state == "output-error":
+        return f"Error: {call.error_text}"
+    return call.output if isinstance(call.output, str) else codec.dumps(call.output).decode()
+
+
+def _is_text(part: Part) -> bool:
+    return isinstance(part, TextPart) and bool(part.text.strip())
+
+
+def _as_result(call: ToolPart, message: Message) -> ToolPart:
+    if not call.is_settled:
+        call = evolve(call, state="output-error", error_text=CALL_INTERRUPTED, preliminary=None)
+    elif (key := notes.seen(call.tool_call_id)) in message.notes:
+        call = evolve(call, output=message.notes[key])
+    elif call.state == "output-available" and call.output is UNSET:
+        call = evolve(call, output=None)
+    if call.input.__class__ is not dict:
+        # Providers refuse a history whose arguments are not an object.
+        call = evolve(call, input={"invalid_input": "" if call.input is UNSET else call.input})
+    if call.result_provider_metadata and not call.call_provider_metadata:
+        # That is where the client puts the metadata of a call whose input was invalid.
+        call = evolve(call, call_provider_metadata=call.result_provider_metadata)
+    return call

@@ -1,0 +1,1 @@
+"""The orchestrator: chats, their runs and their viewers, over the store and bus ports."""

@@ -1,0 +1,100 @@
+"""Who is asking, and what they may do."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import anyio
+import attrs
+
+from ..engine.context import User
+from ..engine.limits import Limits
+from ..engine.log import report
+from ..engine.tasks import MaybeAwaitable, resolve
+from ..protocol.errors import Forbidden, Refusal, Unauthenticated
+
+T = TypeVar("T")
+Action = Literal["read", "write", "stop", "delete"]
+
+
+@attrs.frozen(repr=False)
+class Credentials:
+    """What a request or a frame shows of its sender.
+
+    `headers` has lower-case names. For a frame they are the handshake's and the frame's own; a
+    frame can replace only `authorization`, so it cannot forge what a proxy has set. `scope` is the
+    ASGI scope, with what your middleware put there, and is empty on a plain `websockets` server.
+    """
+
+    headers: Mapping[str, str]
+    scope: Mapping[str, Any] = attrs.field(factory=dict[str, Any])
+
+    @property
+    def token(self) -> str | None:
+        """The bearer token, if there is one."""
+        scheme, _, token = self.headers.get("authorization", "").strip().partition(" ")
+        return token.strip() or None if scheme.lower() == "bearer" else None
+
+    @property
+    def cookies(self) -> dict[str, str]:
+        """The cookies, by name."""
+        from starlette.requests import cookie_parser
+
+        return cookie_parser(self.headers.get("cookie", ""))
+
+    def with_frame(self, headers: Mapping[str, str]) -> "Credentials":
+        """Add a frame's headers to the handshake's."""
+        own = {name.lower(): value for name, value in headers.items()}
+        renewed = {name: own[name] for name in own.keys() & {"authorization"}}
+        return Credentials({**own, **self.headers, **renewed}, self.scope)
+
+
+@attrs.frozen
+class ChatInfo:
+    """The chat that is asked for. `owner` is its creator's id, or `None` while it is unused."""
+
+    id: str
+    owner: str | None
+
+
+Authenticate = Callable[[Credentials], MaybeAwaitable[User | None]]
+"""Gives the user behind a request or frame, or `None` to refuse it with 401."""
+
+Authorize = Callable[[User, Action, ChatInfo], MaybeAwaitable[bool]]
+"""Says whether a user may do this to a chat. If not, they get 403."""
+
+
+def owner_only(user: User, action: Action, chat: ChatInfo) -> bool:
+    """Let anyone start a chat, and only its creator use it."""
+    return chat.owner in (None, user.id)
+
+
+async def identify(hook: Authenticate, credentials: Credentials, limits: Limits) -> User:
+    """Give the user, or raise a `Refusal`."""
+    user = await _ask(lambda: hook(credentials), limits)
+    if not user:
+        raise Unauthenticated("The credentials are missing or wrong.")
+    if user.__class__ is not User and not hasattr(user, "id"):
+        wrong = TypeError(f"auth must give a User or None, not {type(user).__name__}")
+        raise Refusal(report("access hook failed", wrong))
+    return user
+
+
+async def require(
+    hook: Authorize, user: User, action: Action, chat: ChatInfo, limits: Limits
+) -> None:
+    """Return if the user may do this, and otherwise raise a `Refusal`."""
+    if not await _ask(lambda: hook(user, action, chat), limits):
+        raise Forbidden(f"You may not {action} this chat.")
+
+
+async def _ask(hook: Callable[[], MaybeAwaitable[T]], limits: Limits) -> T:
+    try:
+        answer = hook()
+        if not hasattr(answer, "__await__"):
+            return await resolve(answer)
+        with anyio.fail_after(limits.hook_timeout):
+            return await resolve(answer)
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal(report("access hook failed", error)) from None

@@ -1,0 +1,66 @@
+"""A chat's messages on the bus.
+
+Each is a line of JSON, `[node, kind, *arguments]`, and then any lines that it carries. Runs' lines
+have a topic of their own, which only nodes with someone to show them to subscribe to.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from ..engine.log import report
+from ..protocol import codec
+from ..protocol.codec import Json
+from .bus import Bus
+
+Kind = Literal["lines", "changed", "stop", "hello", "presence", "broadcast"]
+Receiver = Callable[[str, Kind, list[Json], list[bytes]], None]
+
+
+class Relay:
+    """Sends to, and hears from, the same chat on other nodes. With no bus it does nothing."""
+
+    def __init__(self, bus: Bus | None, node: str, chat_id: str, receive: Receiver) -> None:
+        self._bus = bus
+        self._node = node
+        self._chat_id = chat_id
+        self._receive = receive
+        self._topics: set[str] = set()
+        self._is_closed = False
+
+    def listen(self, *, lines: bool) -> None:
+        """Start hearing the chat's news, and with `lines` its runs too."""
+        if self._subscribe(self._topic("hello")):
+            self.send("hello")
+        if lines:
+            self._subscribe(self._topic("lines"))
+
+    def close(self) -> None:
+        """Stop hearing, for good."""
+        self._is_closed = True
+        while self._bus and self._topics:
+            self._bus.unsubscribe(self._topics.pop())
+
+    def send(self, kind: Kind, *arguments: Json, lines: Sequence[bytes] = ()) -> None:
+        """Tell the other nodes."""
+        if self._bus:
+            head = codec.dumps([self._node, kind, *arguments])
+            self._bus.publish(self._topic(kind), b"\n".join((head, *lines)))
+
+    def _subscribe(self, topic: str) -> bool:
+        if self._bus is None or self._is_closed or topic in self._topics:
+            return False
+        self._topics.add(topic)
+        self._bus.subscribe(topic, self._hear)
+        return True
+
+    def _topic(self, kind: Kind) -> str:
+        return f"{'run' if kind == 'lines' else 'room'}:{self._chat_id}"
+
+    def _hear(self, message: bytes) -> None:
+        try:
+            head, *lines = message.split(b"\n")
+            node, kind, *arguments = codec.loads(head)
+            if node != self._node:
+                self._receive(node, kind, arguments, lines)
+        except Exception as error:
+            report("bus message failed", error, chat=self._chat_id)

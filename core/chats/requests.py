@@ -1,0 +1,94 @@
+"""Reads what clients send. Each fault is a `Refusal` that names the field."""
+
+import itertools
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic.alias_generators import to_camel
+
+from ..engine.limits import Limits
+from ..protocol import codec
+from ..protocol.codec import Json, JsonObject
+from ..protocol.errors import BadRequest, JSONError, TooLarge, explain_invalid
+from .admission import SendRequest
+
+Id = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class Incoming(BaseModel):
+    """A request's fields, in camelCase. Unknown ones are ignored."""
+
+    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
+
+
+Fields = TypeVar("Fields", bound=Incoming)
+
+
+class ChatRequest(Incoming):
+    """Names a chat."""
+
+    id: Id
+
+
+class ListRequest(Incoming):
+    """Asks for a page of chats."""
+
+    limit: Annotated[int, Field(ge=1, le=200)] = 50
+    cursor: Annotated[str, StringConstraints(pattern=r"^(\d{1,16}:[^\x00-\x1f]+)?$")] | None = None
+
+
+class _Message(Incoming):
+    id: Id
+    role: Literal["system", "user", "assistant"]
+    parts: list[Any]
+
+
+class _Send(ChatRequest):
+    messages: Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: Id | None = None
+
+
+def too_large(limits: Limits) -> TooLarge:
+    """Give the refusal for a request or frame past the size limit."""
+    return TooLarge(
+        f"The request is past {limits.describe('request_size')}. The server keeps the history, so "
+        "send only the last message: in prepareSendMessagesRequest, pass messages.slice(-1)."
+    )
+
+
+def read_object(raw: bytes | bytearray | str, limits: Limits) -> JsonObject:
+    """Decode a request or frame."""
+    if len(raw) > limits.request_size:
+        raise too_large(limits)
+    try:
+        value = codec.loads(raw)
+    except JSONError as error:
+        raise BadRequest(f"The request is unreadable: {error}") from None
+    if value.__class__ is not dict:
+        raise BadRequest("The request must be a JSON object.")
+    if any(itertools.islice(codec.levels(value), limits.nesting, None)):
+        raise BadRequest(f"The request is nested past {limits.describe('nesting')}.")
+    return value
+
+
+def read_fields(kind: type[Fields], value: Json) -> Fields:
+    """Validate a decoded request."""
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        raise BadRequest(explain_invalid(error)) from None
+
+
+def read_send(value: JsonObject, body: JsonObject | None = None) -> SendRequest:
+    """Validate a send. Without `body`, the keys that are not the protocol's make it up."""
+    fields = read_fields(_Send, value)
+    for index, message in enumerate(fields.messages):
+        if message.role == "system":
+            raise BadRequest(f"messages[{index}].role: a client may not send a system message")
+    if body is None:
+        body = {
+            k: v for k, v in value.items() if k not in ("id", "messages", "trigger", "messageId")
+        }
+    regenerate = fields.trigger == "regenerate-message"
+    return SendRequest(fields.id, value["messages"], regenerate, fields.message_id, body)

@@ -1,0 +1,250 @@
+"""What a handler is given."""
+
+import threading
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Generator,
+    Mapping,
+    Sequence,
+)
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVarTuple
+
+import anyio
+import anyio.from_thread
+import anyio.lowlevel
+import attrs
+
+from ..protocol import codec, notes
+from ..protocol.chunks import Chunk, TextDelta, TextEnd, TextStart
+from ..protocol.codec import Json, JsonObject
+from ..protocol.content import Data
+from ..protocol.errors import UsageError
+from ..protocol.messages import Message, new_id
+from ..protocol.raw import RawChunk, fix, fix_transient
+from ..protocol.tool_chunks import ToolOutputAvailable
+from .limits import Limits
+from .resources import Resources
+from .source import Source
+from .tasks import first_cause
+
+Args = TypeVarTuple("Args")
+Handler = Callable[["Context"], Awaitable[object]]
+Mergeable = Handler | AsyncIterable[Chunk | RawChunk]
+
+_CHUNKS_PER_TURN = 64
+
+
+@attrs.frozen
+class User:
+    """Who is asking. `id` owns chats, `name` shows in rooms, and `data` is yours."""
+
+    id: str = attrs.field(validator=attrs.validators.instance_of(str))
+    name: str | None = None
+    data: Any = attrs.field(default=None, eq=False, repr=False)
+
+
+LOCAL_USER = User("local")
+
+
+class Paused(BaseException):
+    """Ends a handler while a call waits for the client. `except Exception` does not catch it."""
+
+
+@attrs.frozen(kw_only=True)
+class Turn:
+    """What a run answers. `continues` is the paused message that it takes up, if any."""
+
+    messages: Sequence[Message]
+    chat_id: str
+    user: User = LOCAL_USER
+    body: Mapping[str, Json] = attrs.field(factory=JsonObject)
+    continues: Message | None = None
+
+
+@attrs.frozen
+class Scene:
+    """What all the contexts of one run share."""
+
+    turn: Turn
+    limits: Limits
+    resources: Resources
+    spawn: Callable[[Callable[[], Awaitable[object]]], None]
+    thread: int = attrs.field(factory=threading.get_ident)
+    loop: anyio.lowlevel.EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
+
+
+class Context:
+    """A `StreamWriter` that also knows the chat and can run more work in the same message.
+
+    Its synchronous methods may be called from any thread. Once the run or tool is stopped they do
+    nothing. `scene` and `source` are for those who write a `Stage`.
+    """
+
+    def __init__(self, scene: Scene, source: Source, tool_call_id: str | None = None) -> None:
+        self.scene = scene
+        self.source = source
+        self.tool_call_id = tool_call_id
+        """In a tool, the id of its call."""
+        self._workers = 0
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """The chat before this answer."""
+        return self.scene.turn.messages
+
+    @property
+    def message(self) -> Message:
+        """This answer so far, with what it held before a pause."""
+        return self.source.draft.reducer.message
+
+    @property
+    def chat_id(self) -> str:
+        """The chat's id."""
+        return self.scene.turn.chat_id
+
+    @property
+    def user(self) -> User:
+        """Who sent the request."""
+        return self.scene.turn.user
+
+    @property
+    def body(self) -> Mapping[str, Json]:
+        """The request's extra body. It comes from the client, so check it before you trust it."""
+        return self.scene.turn.body
+
+    @property
+    def is_continuation(self) -> bool:
+        """Whether the handler is running again after an approval or a client tool."""
+        return self.scene.turn.continues is not None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the run ended or the tool timed out. A thread has to poll this."""
+        return self.source.muted
+
+    def write(self, chunk: Chunk | RawChunk) -> None:
+        """Add a chunk to the message. Raises `ChunkError` if it would break the client."""
+        if threading.get_ident() == self.scene.thread:
+            self.source.write(fix(chunk))
+        else:
+            self._on_loop(self.source.write, fix(chunk))
+
+    def write_transient(self, data: Data) -> None:
+        """Show data once. It reaches no store, replay or `on_finish`."""
+        self.write(fix_transient(data))
+
+    def write_text(self, text: str) -> None:
+        """Add a whole text part."""
+        part_id = new_id()
+        for chunk in (TextStart(part_id), TextDelta(part_id, text).fixed(), TextEnd(part_id)):
+            self.write(chunk)
+
+    def progress(self, output: Json) -> None:
+        """In a tool, show a preliminary result. The model sees only the final one."""
+        if self.tool_call_id is None:
+            raise UsageError("progress() is for tools. Elsewhere, use write_transient().")
+        self._on_loop(self._show, ToolOutputAvailable(self.tool_call_id, output, True).fixed())
+
+    def merge(self, source: Mergeable) -> None:
+        """Run a handler, or read a stream of chunks, beside this one. The run waits for it."""
+        self._on_loop(self._merge, source)
+
+    async def drain(self, source: Mergeable) -> None:
+        """Like `merge`, but return when the source is done. Its failure is raised here."""
+        await self._branch_for(source)._consume(source)
+
+    def start_soon(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
+        """Start a task that the run owns: it waits for it, stops it, and fails if it fails."""
+        self._on_loop(self._start, lambda: function(*args))
+
+    def remember(self, value: Json) -> None:
+        """Store JSON beside the message, unseen by clients, for `recall` after a pause."""
+        self._on_loop(self.source.draft.note, notes.memory(self.source.key), codec.plain(value))
+
+    def recall(self) -> Json:
+        """Give what this handler last passed to `remember` in this message, or `None`."""
+        return self.source.draft.reducer.notes.get(notes.memory(self.source.key))
+
+    def branch(self, label: str, tool_call_id: str | None = None) -> "Context":
+        """Make a context whose ids, steps and memory are its own. Use it within `working()`."""
+        return Context(self.scene, self.source.child(label), tool_call_id or self.tool_call_id)
+
+    @contextmanager
+    def working(self) -> Generator["Context"]:
+        """Mark a stretch of work. After the last one, what this context left open is closed."""
+        self._workers += 1
+        try:
+            yield self
+        except BaseException as error:
+            self._leave(failed=not isinstance(first_cause(error), Paused))
+            raise
+        self._leave(failed=False)
+
+    def _leave(self, *, failed: bool) -> None:
+        self._workers -= 1
+        if failed or not self._workers:
+            self.source.close(failed=failed)
+
+    def _on_loop(self, function: Callable[[*Args], None], *args: *Args) -> None:
+        if threading.get_ident() == self.scene.thread:
+            function(*args)
+        elif not self.stopped:
+            with suppress(anyio.RunFinishedError):
+                anyio.from_thread.run_sync(function, *args, token=self.scene.loop)
+
+    def _show(self, chunk: ToolOutputAvailable) -> None:
+        # A task that the tool left behind must not reopen the call.
+        if (call := self.source.draft.reducer.call(chunk.tool_call_id)) and not call.is_settled:
+            self.source.write(chunk)
+
+    def _branch_for(self, source: object) -> "Context":
+        kind = type(source).__name__
+        if not callable(source) and not hasattr(source, "__aiter__"):
+            raise UsageError(
+                f"Expected a handler or an async iterable of chunks, got {kind}. "
+                "Pass the handler itself, as in ctx.merge(agent)."
+            )
+        return self.branch(getattr(source, "__name__", kind))
+
+    def _merge(self, source: Mergeable) -> None:
+        branch = self._branch_for(source)
+        self.scene.spawn(lambda: branch._consume(source))
+
+    def _start(self, work: Callable[[], Awaitable[object]]) -> None:
+        async def task() -> None:
+            with self.working():
+                self._workers -= 1
+                await work()
+
+        # Counted now, so that parts stay open until the task has had its turn.
+        self._workers += 1
+        self.scene.spawn(task)
+
+    async def _consume(self, source: Mergeable) -> None:
+        with self.working():
+            if callable(source):
+                await source(self)
+            else:
+                await self._read(source)
+
+    async def _read(self, source: AsyncIterable[Chunk | RawChunk]) -> None:
+        chunks, count = aiter(source), 0
+        try:
+            async for chunk in chunks:
+                self.write(chunk)
+                count += 1
+                if count % _CHUNKS_PER_TURN == 0:
+                    await anyio.lowlevel.checkpoint()
+        except BaseException as error:
+            # The generator may hold a task group across its yield. It has to see the real
+            # exception, in this task, to unwind it.
+            if throw := getattr(chunks, "athrow", None):
+                with suppress(StopAsyncIteration):
+                    await throw(error)
+            raise
+        finally:
+            if close := getattr(chunks, "aclose", None):
+                await close()

@@ -1,0 +1,171 @@
+"""The message that a run is writing. All sources meet here, and one valid stream goes out.
+
+Step markers belong to the draft. A source only asks for them, and they are held back while
+
+- any text, reasoning or tool input is open: older clients forget open parts at `finish-step`, and
+  newer ones look for a call's input in the current step alone;
+- a call waits for the client, which resubmits only for calls in the last step.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from ..protocol import notes
+from ..protocol.chunks import (
+    Chunk,
+    Delta,
+    FinishReason,
+    FinishStep,
+    MessageMetadata,
+    ResetStep,
+    StartStep,
+)
+from ..protocol.codec import Json, JsonObject
+from ..protocol.content import Content, Data
+from ..protocol.errors import ChunkError, TooLarge
+from ..protocol.messages import Message, new_id
+from ..protocol.reducer import Reducer
+from .limits import Limits
+from .usage import Usage
+from .writer import StreamWriter
+
+
+def now() -> int:
+    """Give milliseconds since 1970, as JavaScript counts time."""
+    return int(time.time() * 1000)
+
+
+class Draft:
+    """Folds each chunk into the message and passes it on to `out`."""
+
+    def __init__(
+        self,
+        base: Message,
+        out: StreamWriter,
+        limits: Limits,
+        taken_ids: Iterable[str] = (),
+        on_note: Callable[[str, Json], None] | None = None,
+    ) -> None:
+        self.reducer = Reducer(base)
+        self.facts: JsonObject = {}
+        """Metadata that goes out just before the ending."""
+        self.finish_reason: FinishReason = "stop"
+        self.halted = False
+        """Once set, nothing that a source writes is taken."""
+        self.describe: Callable[[Chunk], JsonObject | None] | None = None
+        self.on_step_finish: Callable[[], None] = lambda: None
+        self._out = out
+        self._limits = limits
+        self._on_note = on_note
+        self._room = limits.answer_size
+        self._ids = set(taken_ids)
+        self._earlier: JsonObject = base.metadata or {}
+        self.usage = Usage.from_wire(self._earlier.get("usage"))
+        self._steps_open = 0
+        self._start_wanted = False
+        self._finishes_wanted: list[FinishStep] = []
+        self.steps_before: dict[str, int] = {}
+        """How many steps each source had begun before a pause."""
+        self._repeats = Counter[tuple[str, bytes]]()
+        for index, part in enumerate(base.parts):
+            source, step = base.notes.get(notes.origin(index)) or ("", 0)
+            self.steps_before[source] = step
+            if isinstance(part, Content):
+                self._repeats[source, part.json] += 1
+
+    def write(self, chunk: Chunk) -> None:
+        """Take a fixed chunk whose ids are the message's own."""
+        self._room -= len(chunk.delta if isinstance(chunk, Delta) else chunk.json)
+        if self._room < 0:
+            raise TooLarge(f"The answer is past {self._limits.describe('answer_size')}.")
+        self.emit(chunk)
+        if self.describe and not isinstance(chunk, MessageMetadata):
+            self.add_metadata(self.describe(chunk))
+
+    def write_transient(self, data: Data) -> None:
+        """Pass data on without keeping it."""
+        self._out.write_transient(data)
+
+    def emit(self, chunk: Chunk) -> None:
+        """Fold and pass on a chunk of the run's own, which no limit or hook applies to."""
+        self.reducer.apply(chunk)
+        self._out.write(chunk)
+
+    def note(self, key: str, value: Json) -> None:
+        """Keep plain JSON beside the message."""
+        self.reducer.notes[key] = value
+        if self._on_note:
+            self._on_note(key, value)
+
+    def add_metadata(self, metadata: Json) -> None:
+        """Merge an object into the message's metadata. `None` adds nothing."""
+        if metadata is None:
+            return
+        chunk = MessageMetadata(metadata).fixed()
+        if chunk.message_metadata.__class__ is not dict:
+            raise ChunkError("messageMetadata: expected an object, since the run adds keys to it")
+        self.write(chunk)
+
+    def add_usage(self, usage: Usage, model: str | None) -> None:
+        """Count a model call."""
+        self.usage += usage
+        self.facts["usage"] = self.usage.to_wire()
+        if model:
+            self.facts["model"] = model
+
+    def mark_first_token(self) -> None:
+        """Record the time, unless the message has had output before."""
+        if "firstTokenAt" not in self._earlier:
+            self.facts.setdefault("firstTokenAt", now())
+
+    def is_free(self, wanted: str) -> bool:
+        """Whether no part or call of the chat has this id."""
+        return bool(wanted) and wanted not in self._ids
+
+    def claim_id(self, wanted: str) -> str:
+        """Give `wanted` if it is free, and otherwise a new id."""
+        claimed = wanted if self.is_free(wanted) else new_id()
+        self._ids.add(claimed)
+        return claimed
+
+    def is_repeat(self, source: str, chunk: Content) -> bool:
+        """Whether this source wrote the same before a pause. Each earlier part excuses one."""
+        if not self._repeats[source, chunk.json]:
+            return False
+        self._repeats[source, chunk.json] -= 1
+        return True
+
+    def start_step(self) -> None:
+        """Ask for a step boundary."""
+        self._steps_open += 1
+        self._start_wanted = True
+
+    def finish_step(self, chunk: FinishStep) -> None:
+        """Ask for the end of a step that `start_step` began."""
+        self._steps_open -= 1
+        if chunk.running_tool_results or chunk.late_tool_call_ids:
+            self._finishes_wanted.append(chunk)
+        self.on_step_finish()
+
+    def reset_step(self, own_open_parts: int) -> None:
+        """Take back the current step, if it is the asking source's alone."""
+        if self._start_wanted or self._steps_open > 1 or len(self.reducer.open) > own_open_parts:
+            raise ChunkError("reset-step: it would erase what another source is writing")
+        self.write(ResetStep())
+
+    def release_markers(self) -> None:
+        """Write the step markers that were asked for, if it is safe now."""
+        reducer = self.reducer
+        if reducer.open or reducer.waiting:
+            return
+        while self._finishes_wanted:
+            self.write(self._finishes_wanted.pop(0))
+        start = self._start_wanted and self._steps_open > 0
+        self._start_wanted = False
+        if start and reducer.in_step and reducer.step_is_empty:
+            return
+        if reducer.in_step and (start or not self._steps_open):
+            self.write(FinishStep())
+        if start:
+            self.write(StartStep())

@@ -1,0 +1,44 @@
+"""Every size, count and deadline that manywire enforces."""
+
+import attrs
+
+from ..protocol.errors import UsageError
+
+MIB = 1024 * 1024
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """Sizes are bytes and times are seconds. docs/security.md says what happens past each."""
+
+    request_size: int = 64 * MIB
+    nesting: int = 100
+    answer_size: int = 64 * MIB
+    viewer_backlog: int = 16 * MIB
+    queued_sends: int = 16
+    socket_requests: int = 256
+    runs: int = 4096
+
+    heartbeat: float = 15
+    send_timeout: float = 30
+    receive_timeout: float = 30
+    auth_timeout: float = 10
+    hook_timeout: float = 5
+    stop_grace: float = 2
+    shutdown_grace: float = 5
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in attrs.asdict(self).items():
+            if not (value > 0 or (value == 0 and name in ("queued_sends", "shutdown_grace"))):
+                raise UsageError(f"Limits.{name} must be above zero, not {value}.")
+
+    def describe(self, name: str) -> str:
+        """Name a limit and its value, for a refusal."""
+        value = getattr(self, name)
+        is_size = name in ("request_size", "answer_size", "viewer_backlog")
+        if is_size:
+            value = f"{value // MIB} MiB" if value % MIB == 0 else f"{value} bytes"
+        return f"the {name} limit of {value}"
+
+
+DEFAULT_LIMITS = Limits()

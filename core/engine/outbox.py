@@ -1,0 +1,231 @@
+"""The way from a synchronous `write` to a connection that may be slow.
+
+A `Viewer` keeps one stream's chunks until its connection's `Outbox` can send them. A reader that
+keeps up gets each chunk at once, with no timer. One that does not gets its deltas joined.
+"""
+
+import abc
+import math
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+
+from ..protocol.chunks import Chunk, Delta, Ending, join_deltas
+from ..protocol.content import Data
+from ..protocol.errors import Refusal, TooSlow
+from ..protocol.raw import RawChunk, fix, fix_transient
+from .limits import DEFAULT_LIMITS, Limits
+from .tasks import Signal, background
+
+Send = Callable[[list[bytes]], Awaitable[object]]
+"""Puts payloads on a connection, in order. It waits while the reader is behind."""
+
+SLICE = 256 * 1024
+"""How much has to leave within the send deadline, unless one payload is larger."""
+
+_OVERHEAD = 64
+
+
+class Backlog:
+    """Chunks and finished payloads that a reader has not taken yet."""
+
+    __slots__ = ("items", "size")
+
+    def __init__(self) -> None:
+        self.items: list[Chunk | bytes] = []
+        self.size = 0
+
+    def add(self, item: Chunk | bytes, limit: int) -> bool:
+        """Append an item. False if the backlog is past the limit even with its deltas joined."""
+        if self.size > limit:
+            for joined in self.take():
+                self.add(joined, 2 * limit + self.size)
+            if self.size > limit * 0.9:
+                return False
+        self.items.append(item)
+        body = item.delta if isinstance(item, Delta) else item
+        self.size += len(body.json if isinstance(body, Chunk) else body) + _OVERHEAD
+        return True
+
+    def take(self) -> list[Chunk | bytes]:
+        """Empty the backlog, with adjacent deltas joined."""
+        items, self.items, self.size = self.items, [], 0
+        return items if len(items) == 1 else list(join_deltas(items))
+
+
+def too_slow(limits: Limits) -> TooSlow:
+    """Give the refusal for a reader whose backlog is full."""
+    return TooSlow(f"This reader is past {limits.describe('viewer_backlog')}. Resume to go on.")
+
+
+class Viewer(abc.ABC):
+    """A `StreamWriter` on an `Outbox`. A transport subclasses it to say how chunks are framed."""
+
+    def __init__(self, outbox: "Outbox") -> None:
+        self.ended = False
+        """Whether it takes no more chunks."""
+        self.done = anyio.Event()
+        """Set once it has ended and all of it was sent."""
+        self._outbox = outbox
+        self._backlog = Backlog()
+
+    def write(self, chunk: Chunk | RawChunk) -> None:
+        """Queue a chunk. Raises `ChunkError` if it is malformed, and for no other reason."""
+        chunk = fix(chunk)
+        self.put(chunk)
+        if isinstance(chunk, Ending):
+            self.on_ending()
+
+    def write_transient(self, data: Data) -> None:
+        """Queue data that the client shows once and does not keep."""
+        self.put(fix_transient(data))
+
+    def put(self, item: Chunk | bytes) -> None:
+        """Queue a fixed chunk, or a payload that goes out as it is."""
+        outbox = self._outbox
+        if self.ended or outbox.broken:
+            return
+        if not self._backlog.items:
+            outbox.wake(self)
+        if not self._backlog.add(item, outbox.allowance):
+            self._backlog.take()
+            self.refuse(too_slow(outbox.limits))
+
+    def end(self, last: bytes | None = None) -> None:
+        """Take nothing more. What is queued still goes out, and then `last`."""
+        if not self.ended:
+            self.ended = True
+            self._outbox.wake(self)
+            if last is not None:
+                self._backlog.items.append(last)
+
+    def drain(self) -> list[bytes]:
+        """Give the payloads for all that is queued."""
+        return self.encode(self._backlog.take())
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether nothing is queued."""
+        return not self._backlog.items
+
+    @abc.abstractmethod
+    def encode(self, items: list[Chunk | bytes]) -> list[bytes]:
+        """Frame the chunks, and keep the payloads as they are."""
+
+    @abc.abstractmethod
+    def on_ending(self) -> None:
+        """Follow an ending chunk, usually with `end`."""
+
+    @abc.abstractmethod
+    def refuse(self, refusal: Refusal) -> None:
+        """End the stream early, and tell the reader why."""
+
+
+class Outbox:
+    """Sends for all the viewers on one connection. `open_outbox` makes one."""
+
+    def __init__(self, send: Send, limits: Limits) -> None:
+        self.limits = limits
+        self.broken = False
+        """Whether the reader has left or missed the send deadline."""
+        self.allowance = self._burst_allowance = limits.viewer_backlog + limits.answer_size
+        """A viewer's limit just now. What is written in one go gets its chance to be read."""
+        self._send = send
+        self._ready: dict[Viewer, None] = {}
+        self._signal = Signal()
+        self._closing = False
+        self._heartbeat: list[bytes] = []
+        self._sending = False
+        self._since = time.monotonic()
+
+    def wake(self, viewer: Viewer) -> None:
+        """Have the viewer's backlog sent."""
+        self._ready[viewer] = None
+        self._signal.fire()
+
+    def close(self) -> None:
+        """Let `pump` return once everything is sent."""
+        self._closing = True
+        self._signal.fire()
+
+    async def pump(self) -> None:
+        """Send until closed. An exception from `send` comes out here."""
+        while self._ready or not self._closing:
+            if not self._ready and not self._heartbeat:
+                await self._signal.next().wait()
+            ready, self._ready = self._ready, {}
+            payloads, self._heartbeat = self._heartbeat, []
+            for viewer in ready:
+                payloads += viewer.drain()
+            self._sending, self.allowance = True, self.limits.viewer_backlog
+            for batch in (payloads,) if len(payloads) == 1 else _batches(payloads):
+                self._since = time.monotonic()
+                await self._send(batch)
+            self._sending, self.allowance = False, self._burst_allowance
+            for viewer in ready:
+                if viewer.ended and viewer.is_drained:
+                    viewer.done.set()
+
+    async def watch(self, heartbeat: bytes | None) -> None:
+        """Send heartbeats in silence, and return when a send has missed its deadline.
+
+        One timer for the connection costs far less than one around each send.
+        """
+        timeout = self.limits.send_timeout
+        interval = self.limits.heartbeat if heartbeat else math.inf
+        while True:
+            left = (timeout if self._sending else interval) - (time.monotonic() - self._since)
+            if left > 0:
+                await anyio.sleep(min(left, timeout, interval))
+            elif self._sending or not heartbeat:
+                return
+            else:
+                self._heartbeat, self._since = [heartbeat], time.monotonic()
+                self._signal.fire()
+
+
+def _batches(payloads: list[bytes]) -> Iterator[list[bytes]]:
+    start = size = 0
+    for index, payload in enumerate(payloads, 1):
+        size += len(payload)
+        if size >= SLICE or index == len(payloads):
+            yield payloads[start:index]
+            start, size = index, 0
+
+
+@asynccontextmanager
+async def open_outbox(
+    send: Send,
+    limits: Limits = DEFAULT_LIMITS,
+    *,
+    heartbeat: bytes | None = None,
+    on_broken: Callable[[], object] = lambda: None,
+) -> AsyncGenerator[Outbox]:
+    """Send for the length of a block, and flush at its end.
+
+    If `send` raises or misses `Limits.send_timeout`, the reader counts as gone: `on_broken` is
+    called, later writes are dropped, and the block goes on.
+    """
+    outbox, sending, stopped = Outbox(send, limits), anyio.CancelScope(), anyio.Event()
+
+    async def pump() -> None:
+        with sending, suppress(Exception):
+            await outbox.pump()
+            stopped.set()
+            return
+        outbox.broken = True
+        stopped.set()
+        on_broken()
+
+    async def watch() -> None:
+        await outbox.watch(heartbeat)
+        sending.cancel()
+
+    async with background() as tasks:
+        tasks.start_soon(pump)
+        tasks.start_soon(watch)
+        yield outbox
+        outbox.close()
+        await stopped.wait()

@@ -1,0 +1,213 @@
+"""One of the things that write to a message: the handler, a merged stream, an agent or a tool.
+
+Each source picks its ids as if it were alone. They are mapped here to ids that are unique in the
+chat, and its `start` and ending are absorbed, so any number of whole streams make one message.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from attrs import evolve
+
+from ..protocol import notes
+from ..protocol.chunks import (
+    Abort,
+    Chunk,
+    Delta,
+    Error,
+    Finish,
+    FinishStep,
+    MessageMetadata,
+    ReasoningDelta,
+    ReasoningEnd,
+    ReasoningStart,
+    ResetStep,
+    Start,
+    StartStep,
+    TextDelta,
+    TextEnd,
+    TextStart,
+)
+from ..protocol.codec import JsonObject
+from ..protocol.content import Content, Data
+from ..protocol.errors import ChunkError
+from ..protocol.messages import ToolPart
+from ..protocol.reducer import OpenPart
+from ..protocol.tool_chunks import (
+    CallChunk,
+    ToolApprovalRequest,
+    ToolInput,
+    ToolInputDelta,
+    ToolInputStart,
+    ToolOutputDenied,
+)
+from .draft import Draft
+from .endings import close_call, close_text
+
+
+class Source:
+    """Writes to a draft. `key` names it, and is the same when the handler runs again."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        on_ending: Callable[[Abort | Error], None],
+        key: str = "",
+        parent: "Source | None" = None,
+    ) -> None:
+        self.key = key
+        self.draft = draft
+        self.step = draft.steps_before.get(key, 0)
+        """How many steps this source has begun."""
+        self._on_ending = on_ending
+        self._parent = parent
+        self._muted = False
+        self._in_step = False
+        self._open: dict[OpenPart, str] = {}
+        self._calls: dict[str, str] = {}
+        self._children = Counter[str]()
+
+    @property
+    def muted(self) -> bool:
+        """Whether it was cut off, so that its writes are dropped."""
+        return self._muted or (self._parent.muted if self._parent else self.draft.halted)
+
+    def child(self, label: str) -> "Source":
+        """Make a source under this one."""
+        self._children[label] += 1
+        key = f"{self.key}/{label}#{self._children[label]}"
+        return Source(self.draft, self._on_ending, key, self)
+
+    def write(self, chunk: Chunk) -> None:
+        """Take a fixed chunk, or raise `ChunkError` if it is out of order."""
+        if self.muted:
+            return
+        if isinstance(chunk, Delta):
+            part_id = self._open.get((type(chunk), chunk.id))
+            if part_id != chunk.id:
+                chunk = evolve(chunk, id=self._owner((type(chunk), chunk.id), chunk)[1]).fixed()
+            self.draft.write(chunk)
+            return
+        position = len(self.draft.reducer)
+        self._route(chunk)
+        if len(self.draft.reducer) > position:
+            self.draft.note(notes.origin(position), [self.key, self.step])
+        self.draft.release_markers()
+
+    def close(self, *, failed: bool = False) -> None:
+        """End what this source left open. After a failure, settle its calls too and mute it."""
+        if self._muted or self.draft.halted:
+            return
+        for (kind, local_id), part_id in list(self._open.items()):
+            if kind is not ToolInputDelta:
+                self.draft.emit(close_text((kind, part_id)))
+                del self._open[kind, local_id]
+        if self._open or (failed and self._calls):
+            own = set(self._calls.values())
+            for call in self.draft.reducer.message.tool_calls:
+                unfinished = not call.is_settled if failed else call.state == "input-streaming"
+                if unfinished and call.tool_call_id in own:
+                    self.draft.emit(close_call(call))
+            self._open.clear()
+        self._finish_step(FinishStep())
+        self.draft.release_markers()
+        self._muted = failed
+
+    def _route(self, chunk: Chunk) -> None:
+        match chunk:
+            case TextStart():
+                self._begin(TextDelta, chunk)
+            case ReasoningStart():
+                self._begin(ReasoningDelta, chunk)
+            case TextEnd():
+                self._end(TextDelta, chunk)
+            case ReasoningEnd():
+                self._end(ReasoningDelta, chunk)
+            case CallChunk() | ToolApprovalRequest() | ToolOutputDenied():
+                self._write_call(chunk)
+            case Data(transient=True):
+                self.draft.write_transient(chunk)
+            case Content():
+                replaces = isinstance(chunk, Data) and chunk.id is not None
+                if replaces or not self.draft.is_repeat(self.key, chunk):
+                    self.draft.write(chunk)
+            case StartStep():
+                self._finish_step(FinishStep())
+                self._in_step = True
+                self.step += 1
+                self.draft.start_step()
+            case FinishStep():
+                self._finish_step(chunk)
+            case ResetStep():
+                self.draft.reset_step(len(self._open))
+                self._open.clear()
+            case Start() | Finish() | MessageMetadata():
+                self.draft.add_metadata(chunk.message_metadata)
+                if isinstance(chunk, Finish) and chunk.finish_reason:
+                    self.draft.finish_reason = chunk.finish_reason
+            case Abort() | Error():
+                self._on_ending(chunk)
+            case _:
+                self.draft.write(chunk)
+
+    def _finish_step(self, chunk: FinishStep) -> None:
+        if self._in_step:
+            self._in_step = False
+            self.draft.finish_step(chunk)
+
+    def _owner(self, part: OpenPart, chunk: Chunk) -> "tuple[Source, str]":
+        """Find who has the part open, this source or one above it, and under which id."""
+        if part in self._open:
+            return self, self._open[part]
+        if self._parent is None:
+            raise ChunkError(f"{chunk.TYPE}: no such part is open with id {part[1]!r}")
+        return self._parent._owner(part, chunk)
+
+    def _begin(self, kind: type[Delta], chunk: TextStart | ReasoningStart) -> None:
+        if (kind, chunk.id) in self._open:
+            raise ChunkError(f"{chunk.TYPE}: a part with id {chunk.id!r} is already open")
+        part_id = self.draft.claim_id(chunk.id)
+        self.draft.mark_first_token()
+        self.draft.write(_changed(chunk, id=part_id))
+        self._open[kind, chunk.id] = part_id
+
+    def _end(self, kind: type[Delta], chunk: TextEnd | ReasoningEnd) -> None:
+        owner, part_id = self._owner((kind, chunk.id), chunk)
+        self.draft.write(_changed(chunk, id=part_id))
+        del owner._open[kind, chunk.id]
+
+    def _call_id(self, local_id: str) -> str:
+        if local_id in self._calls or self._parent is None:
+            return self._calls.get(local_id, local_id)
+        return self._parent._call_id(local_id)
+
+    def _write_call(self, chunk: CallChunk | ToolApprovalRequest | ToolOutputDenied) -> None:
+        local_id = chunk.tool_call_id
+        streaming = (ToolInputDelta, local_id)
+        if isinstance(chunk, ToolInputStart) and streaming in self._open:
+            raise ChunkError(f"{chunk.TYPE}: the input of {local_id!r} is already open")
+        if isinstance(chunk, ToolInput) and streaming not in self._open:
+            self._calls[local_id] = self.draft.claim_id(local_id)
+            self.draft.mark_first_token()
+        changes: JsonObject = {"tool_call_id": self._call_id(local_id)}
+        call = self.draft.reducer.call(changes["tool_call_id"])
+        _check_order(chunk, call)
+        if call and isinstance(chunk, CallChunk):
+            # ai 5 loses a call whose chunks disagree on this.
+            changes["dynamic"] = call.dynamic or None
+        self.draft.write(_changed(chunk, **changes))
+        if isinstance(chunk, ToolInputStart):
+            self._open[streaming] = changes["tool_call_id"]
+        else:
+            self._open.pop(streaming, None)
+
+
+def _check_order(chunk: Chunk, call: ToolPart | None) -> None:
+    if call and isinstance(chunk, ToolApprovalRequest) and call.state != "input-available":
+        raise ChunkError(f"{chunk.TYPE}: the call is {call.state}, not input-available")
+
+
+def _changed(chunk: Chunk, **fields: object) -> Chunk:
+    if all(getattr(chunk, name) == value for name, value in fields.items()):
+        return chunk
+    return evolve(chunk, **fields).fixed()

@@ -1,0 +1,39 @@
+"""OpenTelemetry spans for runs, steps and tools. They carry no message content."""
+
+import sys
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from typing import Any
+
+Attributes = dict[str, Any]
+
+
+@contextmanager
+def span(
+    name: str, attributes: Attributes, *, client: bool = False
+) -> Generator[Callable[[Attributes], None]]:
+    """Trace a block, and give a function that adds attributes. `error.type` marks a failure."""
+    # An app that has set up tracing has imported this module. The others are spared the import.
+    if "opentelemetry.trace" not in sys.modules:
+        yield lambda _: None
+        return
+    from opentelemetry import trace
+
+    def describe(more: Attributes) -> None:
+        current.set_attributes({key: value for key, value in more.items() if value is not None})
+        if more.get("error.type"):
+            current.set_status(trace.StatusCode.ERROR)
+
+    # An exception's text may quote a message, so only its type is recorded.
+    with trace.get_tracer("manywire").start_as_current_span(
+        name,
+        kind=trace.SpanKind.CLIENT if client else trace.SpanKind.INTERNAL,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as current:
+        describe(attributes)
+        try:
+            yield describe
+        except Exception as error:
+            describe({"error.type": type(error).__name__})
+            raise

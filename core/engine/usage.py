@@ -1,0 +1,38 @@
+"""Token counts."""
+
+from typing import Self
+
+import attrs
+
+from ..protocol.codec import Json, JsonObject
+
+
+@attrs.frozen
+class Usage:
+    """The tokens of one model call, or the sum of several. Unreported counts are zero."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+        )
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+    def to_wire(self) -> JsonObject:
+        """Give the form that message metadata holds."""
+        return {
+            "inputTokens": self.input_tokens,
+            "outputTokens": self.output_tokens,
+            "totalTokens": self.total_tokens,
+        }
+
+    @classmethod
+    def from_wire(cls, wire: Json) -> Self:
+        """Read that form. Nothing gives zeros."""
+        return cls(wire["inputTokens"], wire["outputTokens"]) if wire else cls()

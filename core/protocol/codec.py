@@ -1,0 +1,104 @@
+"""All JSON, in and out.
+
+orjson does the work. It refuses lone surrogates, which JavaScript strings may hold and models may
+split over two deltas, so those go through the standard library.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
+
+import attrs
+import orjson
+
+from .errors import JSONError
+
+Json = Any
+JsonObject = dict[str, Any]
+
+Encoded = orjson.Fragment
+"""Wraps bytes that are JSON already, so that `dumps` copies them in as they are."""
+
+
+def dumps(value: Json) -> bytes:
+    """Encode strict JSON on one line. NaN and infinities become `null`.
+
+    Dates, dataclasses, attrs and pydantic values are converted. Anything else raises `JSONError`.
+    """
+    try:
+        return orjson.dumps(value, _convert)
+    except TypeError:
+        pass
+    try:
+        return orjson.dumps(_escape(value), _convert, orjson.OPT_NON_STR_KEYS)
+    except (TypeError, RecursionError) as error:
+        raise JSONError(f"cannot be encoded as JSON: {error}") from error
+
+
+def loads(text: bytes | bytearray | str) -> Json:
+    """Decode strict JSON, or raise `JSONError` with the place of the fault."""
+    try:
+        return orjson.loads(text)
+    except ValueError:
+        pass
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except ValueError as error:
+        raise JSONError(f"not valid JSON: {error}") from None
+    except RecursionError:
+        raise JSONError("JSON nesting is too deep") from None
+
+
+def plain(value: Json) -> Json:
+    """Copy a value as JSON would carry it."""
+    return loads(dumps(value))
+
+
+def join_text(pieces: Iterable[str]) -> str:
+    """Concatenate as JavaScript does: the halves of a surrogate pair become one character."""
+    text = "".join(pieces)
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def levels(value: Json) -> Iterator[list[Json]]:
+    """Yield the objects and arrays of a decoded value, one depth at a time."""
+    level: list[Json] = [value]
+    while level := [item for item in level if type(item) in (dict, list)]:
+        yield level
+        level = [child for item in level for child in _children(item)]
+
+
+def _children(container: Json) -> Iterable[Json]:
+    return getattr(container, "values", container.__iter__)()
+
+
+def _convert(value: Json) -> Json:
+    if hasattr(value, "to_wire"):
+        return value.to_wire()
+    if attrs.has(value.__class__):
+        return attrs.asdict(value, recurse=False)
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
+
+
+def _escape(value: Json) -> Json:
+    """Encode ahead of time what orjson refuses: lone surrogates and integers past 64 bits."""
+    kind: type[Json] = value.__class__
+    if issubclass(kind, dict):
+        return {_escape_key(key): _escape(item) for key, item in value.items()}
+    if issubclass(kind, list | tuple):
+        return [_escape(item) for item in value]
+    if kind is int or (kind is str and not value.isascii()):
+        return Encoded(json.dumps(value))
+    return value
+
+
+def _escape_key(key: object) -> object:
+    return key.encode(errors="replace").decode() if isinstance(key, str) else key
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not allowed")

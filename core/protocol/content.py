@@ -1,0 +1,155 @@
+"""Chunks that arrive whole, and so are their own parts: data, files and sources."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Self, cast
+
+import attrs
+
+from .chunks import Chunk
+from .codec import Json, JsonObject
+from .errors import ChunkError
+from .records import ProviderMetadata
+from .shapes import SteeringPart
+
+_KEBAB_CASE = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+
+
+class Content(Chunk):
+    """A chunk that becomes a part as it is."""
+
+    __slots__ = ()
+
+
+@attrs.frozen
+class Data(Content):
+    """Your own event, which clients see as `data-<name>`.
+
+    The name is kebab-case. Writing the same name and `id` again replaces the part in place.
+    """
+
+    name: str
+    data: Json
+    id: str | None = None
+    transient: bool = attrs.field(default=False, init=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not _is_proper(self.name):
+            words = re.findall(
+                r"[a-z0-9]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", self.name).lower()
+            )
+            better = "-".join(words).removeprefix("data-") or "my-event"
+            raise ChunkError(
+                f"A Data name is kebab-case, without the data- prefix: write {better!r}, "
+                f"not {self.name!r}. A raw chunk (a dict) may have any name."
+            )
+
+    def as_transient(self) -> "Data":
+        """Give the fixed form that clients show once and never keep."""
+        if self.transient:
+            return self.fixed()
+        copy = attrs.evolve(self)
+        object.__setattr__(copy, "transient", True)
+        return copy.fixed()
+
+    def to_wire(self) -> JsonObject:
+        wire: JsonObject = {"type": f"data-{self.name}", "data": self.data}
+        if self.id is not None:
+            wire["id"] = self.id
+        if self.transient:
+            wire["transient"] = True
+        return wire
+
+    @classmethod
+    def from_wire(cls, wire: Mapping[str, Any]) -> Self:
+        name = wire["type"].removeprefix("data-")
+        if cls is Data and not _is_proper(name):
+            return cast(Self, _RawData.from_wire(wire))
+        data = super().from_wire({**wire, "name": name})
+        object.__setattr__(data, "transient", bool(wire.get("transient")))
+        return data
+
+    @classmethod
+    def wire_keys(cls) -> set[str]:
+        return {"type", "data", "id", "transient"}
+
+
+def _is_proper(name: str) -> bool:
+    return bool(_KEBAB_CASE.fullmatch(name)) and not name.startswith("data-")
+
+
+class _RawData(Data):
+    """Data from a raw chunk, whose name follows another framework's rules."""
+
+    __slots__ = ()
+
+    def __attrs_post_init__(self) -> None:
+        pass
+
+
+@attrs.frozen
+class File(Content):
+    """A file, by URL or inline as a data URL."""
+
+    TYPE = "file"
+    url: str
+    media_type: str
+    filename: str | None = None
+    provider_metadata: ProviderMetadata | None = None
+
+
+@attrs.frozen
+class ReasoningFile(Content):
+    """A file that the model made while reasoning."""
+
+    TYPE = "reasoning-file"
+    url: str
+    media_type: str
+    provider_metadata: ProviderMetadata | None = None
+
+
+@attrs.frozen
+class SourceUrl(Content):
+    """A page that the answer draws on."""
+
+    TYPE = "source-url"
+    source_id: str
+    url: str
+    title: str | None = None
+    provider_metadata: ProviderMetadata | None = None
+
+
+@attrs.frozen
+class SourceDocument(Content):
+    """A document that the answer draws on."""
+
+    TYPE = "source-document"
+    source_id: str
+    media_type: str
+    title: str
+    filename: str | None = None
+    provider_metadata: ProviderMetadata | None = None
+
+
+@attrs.frozen
+class Custom(Content):
+    """A provider's own kind of content."""
+
+    TYPE = "custom"
+    kind: str
+    provider_metadata: ProviderMetadata | None = None
+
+
+@attrs.frozen
+class SteeringMessage(Content):
+    """What a user said in the middle of an answer."""
+
+    TYPE = "steering-message"
+    id: str
+    parts: list[SteeringPart]
+
+
+CONTENT: dict[str, type[Content]] = {
+    kind.TYPE: kind
+    for kind in (File, ReasoningFile, SourceUrl, SourceDocument, Custom, SteeringMessage)
+}

@@ -1,0 +1,130 @@
+"""Every exception that manywire raises.
+
+ManywireError
+├── UsageError       the program misuses the library, or its set-up cannot work
+│   └── ChunkError   a chunk would break the client
+├── JSONError        a value cannot be written as JSON, or bytes cannot be read as it
+├── ModelError       a model call failed
+└── PublicError      its text is meant for clients
+    ├── ToolError    a tool failed, and the model may know why
+    └── Refusal      a request is turned down, with a status and a code
+"""
+
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class ManywireError(Exception):
+    """The root of manywire's exceptions."""
+
+
+class UsageError(ManywireError):
+    """The program misuses the library, or its set-up cannot work. The text says what to change."""
+
+
+class ChunkError(UsageError, ValueError):
+    """A chunk or part is malformed or out of order. Nothing of it was written."""
+
+
+class JSONError(ManywireError, ValueError):
+    """A value cannot be written as JSON, or bytes cannot be read as it."""
+
+
+class ModelError(ManywireError):
+    """A model call failed. The text is for the operator's log and never reaches a client.
+
+    A `retryable` failure is tried again if the step has shown nothing yet, after `retry_after`
+    seconds where the server asked for that.
+    """
+
+    def __init__(
+        self, message: str, *, retryable: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class PublicError(ManywireError):
+    """A failure whose text clients may see. Any other shows as a reference to the log."""
+
+
+class ToolError(PublicError):
+    """Raise it in a tool to tell the model and the client why the call failed."""
+
+
+class Refusal(PublicError):
+    """A request is turned down. Transports send `status`, `code` and the text."""
+
+    status: ClassVar[int] = 500
+    code: ClassVar[str] = "internal"
+
+
+class BadRequest(Refusal):
+    """The request is malformed. The text names the field."""
+
+    status, code = 400, "bad-request"
+
+
+class Unauthenticated(Refusal):
+    """The credentials are missing or wrong."""
+
+    status, code = 401, "unauthenticated"
+
+
+class Forbidden(Refusal):
+    """The user or the page may not do this."""
+
+    status, code = 403, "forbidden"
+
+
+class Conflict(Refusal):
+    """The request does not fit the chat as it now stands."""
+
+    status, code = 409, "conflict"
+
+
+class Deleted(Refusal):
+    """The chat was deleted."""
+
+    status, code = 410, "deleted"
+
+    def __init__(self, message: str = "This chat was deleted. Start one with a new id.") -> None:
+        super().__init__(message)
+
+
+class TooLarge(Refusal):
+    """A size limit is passed. The text names it."""
+
+    status, code = 413, "too-large"
+
+
+class TooMany(Refusal):
+    """A limit on waiting or open requests is passed. The text names it."""
+
+    status, code = 429, "too-many"
+
+
+class Unavailable(Refusal):
+    """The server cannot do this now. The same request may work later."""
+
+    status, code = 503, "unavailable"
+
+
+class TooSlow(Unavailable):
+    """A viewer fell too far behind. It can resume."""
+
+    code = "too-slow"
+
+
+def explain_invalid(error: "ValidationError") -> str:
+    """Name the first few fields that pydantic refused, without repeating their values."""
+    faults: list[str] = []
+    for fault in error.errors(include_url=False, include_input=False)[:5]:
+        path = "".join(
+            f"[{key}]" if isinstance(key, int) else f".{key[:60]}" for key in fault["loc"]
+        )
+        faults.append(f"{path.removeprefix('.')}: {fault['msg']}".removeprefix(": "))
+    return "; ".join(faults)
