@@ -1,0 +1,1 @@
+"""What the ports of `manywire.core` plug into. Import from its subpackages."""

@@ -1,0 +1,81 @@
+"""The little that the store needs from a SQL connection."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+import attrs
+
+T = TypeVar("T")
+Row = Sequence[Any]
+_BATCH = 500
+
+
+@attrs.frozen(cache_hash=True)
+class Dialect:
+    """What stands for each mark in a statement."""
+
+    p: str
+    """The prefix of every table's and index's name."""
+    now: str
+    """The database's clock, in milliseconds since 1970."""
+    lock: str
+    """What makes a SELECT lock its rows, if a transaction does not lock everything."""
+    blob: str
+    parameter: str
+
+
+class Connection(Protocol):
+    """A DB-API connection with the `execute` shortcut."""
+
+    def execute(self, statement: Any, parameters: Any, /) -> Any: ...
+
+
+@attrs.frozen
+class Session:
+    """Runs statements in an open transaction."""
+
+    connection: Connection
+    dialect: Dialect
+
+    def rows(self, statement: str, parameters: Row = ()) -> list[Any]:
+        """Give the rows that a statement selects."""
+        return self.connection.execute(_render(statement, self.dialect), parameters).fetchall()
+
+    def count(self, statement: str, parameters: Row = ()) -> int:
+        """Give how many rows a statement changed."""
+        return self.connection.execute(_render(statement, self.dialect), parameters).rowcount
+
+    def lock(self, statement: str, parameters: Row) -> None:
+        """Run a SELECT that is there only for its locks."""
+        if self.dialect.lock:
+            self.rows(statement, parameters)
+
+
+@functools.lru_cache(maxsize=512)
+def _render(statement: str, dialect: Dialect) -> str:
+    return statement.format(**attrs.asdict(dialect)).replace("?", dialect.parameter)
+
+
+def in_batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Cut a list so that no statement has too many parameters."""
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+
+def marks(values: Row) -> str:
+    """Give `(?, ?, ...)` for these values."""
+    return f"({', '.join('?' * len(values))})"
+
+
+def select_in(db: Session, statement: str, values: Row) -> Iterator[Any]:
+    """Give the rows of a SELECT whose `{list}` stands for these values."""
+    for batch in in_batches(values):
+        yield from db.rows(statement.replace("{list}", marks(batch)), batch)
+
+
+def insert(db: Session, target: str, rows: Sequence[Row]) -> None:
+    """Insert rows, many to a statement, skipping those whose key is taken."""
+    for batch in in_batches(rows):
+        values = ", ".join([marks(batch[0])] * len(batch))
+        statement = f"INSERT INTO {target} VALUES {values} ON CONFLICT DO NOTHING"
+        db.count(statement, [value for row in batch for value in row])
