@@ -1,0 +1,49 @@
+"""The ASGI app: the HTTP routes, the WebSocket and the chat page."""
+
+from pathlib import Path
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
+from starlette.types import ASGIApp, Lifespan
+
+from ..core.protocol.errors import Forbidden
+from ..transports.gate import Gate
+from ..transports.sse.routes import refusal_response, routes
+from ..transports.websocket.asgi import WebSocketEndpoint
+
+_PAGE = Path(__file__).with_name("page")
+_PAGE_HEADERS = {
+    "content-security-policy": (
+        "default-src 'self'; img-src 'self' data: blob:; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+# Windows takes these from its registry, where they are often wrong.
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+
+
+def build_app(gate: Gate, lifespan: Lifespan[object], page: bool) -> ASGIApp:
+    """Assemble the app."""
+    table: list[BaseRoute] = [*routes(gate), WebSocketRoute("/api/chat", WebSocketEndpoint(gate))]
+    if page:
+        table += [_file_route(gate, f"/{path.name}", path) for path in _PAGE.glob("*")]
+        table.append(_file_route(gate, "/", _PAGE / "index.html"))
+    app = Router(table, lifespan=lifespan)
+    if not gate.origins:
+        return app
+    return CORSMiddleware(app, sorted(gate.origins), ["*"], ["*"], allow_credentials=True)
+
+
+def _file_route(gate: Gate, url: str, path: Path) -> Route:
+    async def send(request: Request) -> Response:
+        try:
+            gate.check(request.headers)
+        except Forbidden as refusal:
+            return refusal_response(refusal)
+        return FileResponse(path, headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES.get(path.suffix))
+
+    return Route(url, send)

@@ -1,0 +1,127 @@
+"""The demo: status events, parallel tools, a merged background task and an approval.
+
+It needs no key or network. Its tools make up their answers and touch nothing.
+"""
+
+import re
+import zlib
+from collections.abc import AsyncIterator
+
+import anyio
+
+from ..adapters.models.scripted import Call, Reasoning, ScriptedModel, Step
+from ..core import Agent, Context, Data, Handler, Model, ModelRequest, ToolPart, tool
+
+_DRAFTS = ["launch-plan-v1.md", "launch-plan-v2-final.md", "untitled-7.md"]
+_SKIES = ["sunny", "cloudy", "rainy", "windy"]
+
+_INTRODUCTION = """\
+I am a **scripted model**, so I only know a few tricks. Try one of these:
+
+- *What's the weather in Paris and Tokyo?* runs tools in parallel, beside a background task.
+- *Clean up my old drafts* waits for your approval.
+- *Show me some Markdown* gives a long answer to stop, reload or watch in a second tab.
+
+For a real model, start me with `--model openai:NAME`."""
+
+_MARKDOWN = """\
+## One handler, three wires
+
+This comes from a scripted model, but it streams as a real answer does. **Reload the page** now, or
+open it in a second tab: the answer goes on, and nothing is doubled.
+
+```python
+async def handler(ctx: Context) -> None:
+    ctx.write_transient(Data("agent-state", {"text": "Thinking"}))
+    await agent(ctx)
+```
+
+| Transport | Serves | Command |
+|---|---|---|
+| SSE | a web page | `manywire serve` |
+| WebSocket | a shared room | `manywire serve` |
+| stdio | a desktop app | `manywire sidecar` |
+
+The runtime takes care of the parts that are easy to get wrong:
+
+1. A run belongs to the server, so a dropped connection stops nothing.
+2. Stop works from any tab, and the partial answer is kept.
+3. An approval survives a restart, and is decided once.
+
+> Open the inspector to see each chunk as it arrives."""
+
+
+@tool
+async def get_weather(city: str) -> dict[str, object]:
+    """Give made-up weather for a city.
+
+    Args:
+        city: The city's name.
+    """
+    seed = zlib.crc32(city.encode(errors="replace"))
+    await anyio.sleep(0.4 + seed % 5 / 10)
+    return {"city": city, "celsius": 8 + seed % 20, "sky": _SKIES[seed % len(_SKIES)]}
+
+
+@tool(needs_approval=True)
+async def delete_drafts(names: list[str]) -> dict[str, object]:
+    """Pretend to delete drafts.
+
+    Args:
+        names: The drafts' file names.
+    """
+    await anyio.sleep(0.3)
+    return {"deleted": len(names)}
+
+
+async def index_notes() -> AsyncIterator[Data]:
+    """Stand in for slow work that runs beside the agent. One id keeps it to one part."""
+    for done in range(1, 6):
+        await anyio.sleep(0.2)
+        yield Data("task", {"title": "Indexing your notes", "done": done, "total": 5}, id="index")
+
+
+def make_demo(model: Model | None = None) -> Handler:
+    """Give the demo's handler, on a real model or the scripted one."""
+    agent = Agent(
+        model or ScriptedModel(_script, delay=0.025),
+        instructions="You are a helpful assistant. Answer briefly.",
+        tools=[get_weather, delete_drafts],
+    )
+
+    async def demo(ctx: Context) -> None:
+        ctx.write_transient(Data("agent-state", {"text": "Building the agent"}))
+        if len(ctx.messages) == 1 and not ctx.is_continuation:
+            ctx.merge(index_notes())
+        await anyio.sleep(0.2)
+        ctx.write_transient(Data("agent-state", {"text": "Thinking"}))
+        await agent(ctx)
+
+    return demo
+
+
+def _script(request: ModelRequest) -> Step:
+    last = request.messages[-1]
+    if last.tool_calls:
+        return "\n".join(map(_describe, last.tool_calls)) + "\n\n(I am a scripted model.)"
+    text = last.text.lower()
+    if "draft" in text:
+        return ["I found three old drafts.", Call("delete_drafts", {"names": _DRAFTS})]
+    if "markdown" in text:
+        return _MARKDOWN
+    if "weather" not in text and len(request.messages) > 1:
+        return _INTRODUCTION
+    cities: list[str] = re.findall(r"\b(?:in|and) ([A-Z]\w+(?: [A-Z]\w+)?)", last.text)[:4]
+    return [
+        Reasoning("The cities do not depend on each other, so I can look them up at once."),
+        *([] if "weather" in text else [_INTRODUCTION + "\n\nHere is the first one."]),
+        *(Call("get_weather", {"city": city}) for city in cities or ["Paris", "Tokyo"]),
+    ]
+
+
+def _describe(call: ToolPart) -> str:
+    if call.state != "output-available":
+        return "All right, I left things as they are."
+    if call.tool_name == "delete_drafts":
+        return f"Done: {call.output['deleted']} pretend drafts are gone."
+    return "- **{city}** is {sky}, at {celsius} °C.".format(**call.output)

@@ -1,0 +1,28 @@
+"""Picks a model by its name."""
+
+import os
+
+from ..core.agents.model import Model
+from ..core.protocol.errors import UsageError
+
+
+def load_model(spec: str | None = None) -> Model:
+    """Give the model for `PROVIDER:NAME`, by default from `--model` or `MANYWIRE_MODEL`.
+
+    `openai:NAME` is Chat Completions, and reads `OPENAI_API_KEY` and `OPENAI_BASE_URL`. Any other
+    provider goes through pydantic-ai's model layer.
+    """
+    spec = (spec or os.environ.get("MANYWIRE_MODEL", "")).strip()
+    provider, _, name = spec.partition(":")
+    if not name:
+        raise UsageError(
+            f"A model is PROVIDER:NAME, such as openai:NAME, not {spec!r}. "
+            "Pass one to load_model(), or with --model."
+        )
+    if provider == "openai":
+        from ..adapters.models.chat_completions import ChatCompletionsModel
+
+        return ChatCompletionsModel(name)
+    from ..adapters.models.pydantic_ai import PydanticAIModel
+
+    return PydanticAIModel(spec)

@@ -1,0 +1,62 @@
+"""What a process of the command line sets up around a runtime: loop, logs, signals and exit."""
+
+import asyncio
+import gc
+import importlib.util
+import os
+import signal
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from ..core.engine import log
+
+
+def run(main: Callable[[], Awaitable[None]]) -> None:
+    """Run on uvloop where it exists, with logs on standard error."""
+    log.before_first_entry.append(_configure_logging)
+    anyio.run(main, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
+
+
+def settle() -> None:
+    """Spare the garbage collector what start-up made, and let it run less often."""
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+
+
+def on_termination(stop: Callable[[], object]) -> None:
+    """Call `stop` on the event loop at SIGTERM or Ctrl-C, in a way that Windows has too."""
+    loop = asyncio.get_running_loop()
+
+    def handle(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+
+
+def exit_within(seconds: float) -> None:
+    """End the process then, whatever a tool's thread or the event loop is stuck in."""
+    timer = threading.Timer(seconds, os._exit, [0])  # pyright: ignore[reportPrivateUsage]
+    timer.daemon = True
+    timer.start()
+
+
+def _configure_logging() -> None:
+    """Leave the app's own set-up alone, if it has one."""
+    import structlog
+
+    if structlog.is_configured():
+        return
+    is_terminal = sys.stderr.isatty()
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso"),
+            structlog.dev.ConsoleRenderer(colors=is_terminal and os.name != "nt"),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

@@ -1,0 +1,136 @@
+"""One handler, with its chats, offered over any transport."""
+
+import sys
+from collections.abc import AsyncGenerator, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from ..core.chats.access import Authenticate
+from ..core.chats.bus import Bus
+from ..core.chats.node import ChatOptions, check_options
+from ..core.chats.orchestrator import Orchestrator, open_orchestrator
+from ..core.engine.context import Handler
+from ..core.protocol.content import Data
+from ..core.protocol.errors import UsageError
+from ..transports.gate import Gate
+from .storage import StoreSpec, default_store_path, load_bus, load_store
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+    from websockets.asyncio.server import Server
+
+
+class Runtime:
+    """Owns a handler's runs, store and connections, from entering it to leaving it.
+
+    `store` is `memory`, a SQLite file, a `postgresql://` URL or a `Store`. The default is a SQLite
+    file in the user's data folder, separate for each app. `bus` is a `redis://` URL or a `Bus`.
+    Leaving gives live runs `Limits.shutdown_grace` to finish, then saves them as interrupted.
+    """
+
+    def __init__(
+        self,
+        handler: Handler,
+        *,
+        store: StoreSpec | None = None,
+        bus: Bus | str | None = None,
+        **options: Unpack[ChatOptions],
+    ) -> None:
+        if not callable(handler):
+            raise UsageError(f"A handler is an async callable, not {type(handler).__name__}.")
+        check_options(options)
+        self.handler = handler
+        self.store = store
+        self.bus = bus
+        self.options = options
+        self._defined_in: str | None = sys._getframe(1).f_globals.get("__file__")  # pyright: ignore[reportPrivateUsage]
+        self._session: AbstractAsyncContextManager[Orchestrator] | None = None
+        self._chats: Orchestrator | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._session is not None:
+            raise UsageError("This Runtime is already entered.")
+        store = self.store
+        if store is None:
+            store = default_store_path(self._defined_in, getattr(self.handler, "__name__", ""))
+        bus = load_bus(self.bus) if self.bus else None
+        session = open_orchestrator(self.handler, load_store(store), bus, self.options)
+        self._chats, self._session = await session.__aenter__(), session
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        assert self._session
+        try:
+            return await self._session.__aexit__(kind, error, traceback)
+        finally:
+            self._chats = self._session = None
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
+        """Enter the runtime as an app's lifespan: `FastAPI(lifespan=runtime.lifespan)`."""
+        async with self:
+            yield
+
+    @property
+    def chats(self) -> Orchestrator:
+        """What a transport of your own calls to send, resume, join, stop and read."""
+        if self._chats is None:
+            raise UsageError(
+                "The Runtime has not been entered. Use `async with runtime`. A mounted app gets no "
+                "lifespan, so give the outer app `lifespan=runtime.lifespan`."
+            )
+        return self._chats
+
+    def broadcast(self, chat_id: str, data: Data) -> None:
+        """Show data to all who have joined a chat, with or without a run. It is not stored.
+
+        Call it on the runtime's event loop.
+        """
+        self.chats.broadcast(chat_id, data)
+
+    def asgi(
+        self,
+        *,
+        auth: Authenticate,
+        origins: Collection[str] = (),
+        hosts: Collection[str] | None = None,
+        page: bool = False,
+    ) -> "ASGIApp":
+        """Give the app with the HTTP routes and the WebSocket, and with `page` the chat page.
+
+        Pages on other origins need to be in `origins`. With `hosts`, other `Host` names are
+        refused. Served by itself, the app enters the runtime in its own lifespan.
+        """
+        from .app import build_app
+
+        return build_app(Gate(lambda: self.chats, auth, origins, hosts), self._ensure_entered, page)
+
+    def serve_websockets(
+        self,
+        host: str,
+        port: int,
+        *,
+        auth: Authenticate,
+        origins: Collection[str] = (),
+        **options: Any,
+    ) -> "AbstractAsyncContextManager[Server]":
+        """Give a plain `websockets` server to enter with `async with`. It takes the `options`."""
+        from ..transports.websocket.server import serve_rooms
+
+        return serve_rooms(Gate(lambda: self.chats, auth, origins), host, port, **options)
+
+    async def serve_stdio(self) -> None:
+        """Serve frames on stdin and stdout until stdin ends. Prints go to stderr."""
+        from ..transports.ipc.pipes import claim_stdio
+        from ..transports.ipc.sidecar import serve_pipes
+
+        await serve_pipes(self.chats, claim_stdio())
+
+    def _ensure_entered(self, app: object) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self._session else self.lifespan()

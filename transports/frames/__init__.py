@@ -1,0 +1,1 @@
+"""The frame protocol that WebSocket and stdio share. docs/protocol.md specifies it."""

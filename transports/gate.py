@@ -1,0 +1,85 @@
+"""The checks that come before any chat: which page is asking, through which name, and for whom."""
+
+import ipaddress
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+
+from ..core.chats.access import Authenticate, Credentials, identify
+from ..core.chats.orchestrator import Orchestrator
+from ..core.engine.context import User
+from ..core.protocol.errors import Forbidden, UsageError
+
+
+def _read_origins(origins: Collection[str]) -> frozenset[str]:
+    read: set[str] = set()
+    for origin in [origins] if isinstance(origins, str) else origins:
+        url = urlsplit(origin.strip().lower())
+        if not (url.scheme and url.netloc) or "*" in origin:
+            raise UsageError(
+                f"An origin is a scheme and a host, such as http://localhost:5173, not {origin!r}."
+            )
+        default_port = {"http": ":80", "https": ":443"}.get(url.scheme, "")
+        read.add(f"{url.scheme}://{url.netloc.removesuffix(default_port)}")
+    return frozenset(read)
+
+
+@attrs.frozen
+class Gate:
+    """What the network transports need to let a request in.
+
+    A browser's request must come from the server's own origin or one of `origins`. If `hosts` is
+    given, `Host` must be one of them, `localhost` or an address, which defeats DNS rebinding.
+    """
+
+    chats: Callable[[], Orchestrator]
+    auth: Authenticate = attrs.field(validator=attrs.validators.is_callable())
+    origins: frozenset[str] = attrs.field(default=frozenset[str](), converter=_read_origins)
+    hosts: Collection[str] | None = None
+
+    def check(self, headers: Mapping[str, str]) -> None:
+        """Raise `Forbidden` for a foreign `Host` or `Origin`."""
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if self.hosts is not None and not _is_known(_hostname(host), self.hosts):
+            raise Forbidden("This Host is not allowed. List it with --allow-host.")
+        # Sec-Fetch-Site covers a proxy that rewrites Host. A page cannot set it.
+        if origin is None or headers.get("sec-fetch-site") == "same-origin":
+            return
+        if origin.lower() not in self.origins and origin.lower().partition("://")[2] != host:
+            raise Forbidden("This Origin is not allowed. List it in origins, or with --origin.")
+
+    async def identify(self, credentials: Credentials) -> User:
+        """Give the user, or raise a `Refusal`."""
+        return await identify(self.auth, credentials, self.chats().limits)
+
+
+def read_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Give headers by lower-case name, with repeated ones joined."""
+    headers: dict[str, str] = {}
+    for name, value in pairs:
+        name = name.lower()
+        separator = "; " if name == "cookie" else ", "
+        headers[name] = f"{headers[name]}{separator}{value}" if name in headers else value
+    return headers
+
+
+def asgi_credentials(scope: Mapping[str, Any]) -> Credentials:
+    """Give the credentials of an ASGI request or handshake."""
+    pairs = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"])
+    return Credentials(read_headers(pairs), scope)
+
+
+def _hostname(host: str) -> str:
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _is_known(name: str, hosts: Collection[str]) -> bool:
+    if name == "localhost" or name in (_hostname(host.lower()) for host in hosts):
+        return True
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

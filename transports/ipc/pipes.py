@@ -1,0 +1,73 @@
+"""The process's own standard input and output, kept for frames alone.
+
+Blocking reads and writes in threads are the one way that works for pipes, files and consoles on
+every system.
+"""
+
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable
+
+import anyio
+import anyio.to_thread
+
+_READ_SIZE = 1 << 20
+
+
+class Pipes:
+    """Two descriptors that carry bytes, whatever the locale."""
+
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self.on_end: Callable[[], object] = lambda: None
+        """Called in a thread when input ends, even if the event loop is stuck."""
+        self._incoming = incoming
+        self._outgoing = outgoing
+
+    @functools.cached_property
+    def _limiter(self) -> anyio.CapacityLimiter:
+        return anyio.CapacityLimiter(2)
+
+    async def read(self) -> bytes:
+        """Give the next bytes, or none at the end."""
+        return await anyio.to_thread.run_sync(
+            self._read, abandon_on_cancel=True, limiter=self._limiter
+        )
+
+    async def write(self, payloads: list[bytes]) -> None:
+        """Write with no buffer between here and the host."""
+        await anyio.to_thread.run_sync(
+            self._write, b"".join(payloads), abandon_on_cancel=True, limiter=self._limiter
+        )
+
+    def _read(self) -> bytes:
+        try:
+            data = os.read(self._incoming, _READ_SIZE)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self.on_end()
+        return data
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._outgoing, rest) :]
+
+
+@functools.cache
+def claim_stdio() -> Pipes:
+    """Move the real standard input and output out of reach of prints, libraries and children.
+
+    From now on descriptor 0 is empty and descriptor 1 is standard error. Call it before importing
+    code that may print.
+    """
+    pipes = Pipes(os.dup(0), os.dup(1))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A print must not fail because the locale cannot spell it.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # pyright: ignore
+    return pipes

@@ -1,0 +1,52 @@
+"""Serves one host over a pair of pipes."""
+
+import math
+from collections.abc import Mapping
+
+import anyio
+import anyio.lowlevel
+import attrs
+
+from ...core.chats.orchestrator import Orchestrator
+from ...core.engine.context import LOCAL_USER, User
+from ...core.engine.outbox import open_outbox
+from ...core.engine.tasks import background
+from .lines import Lines
+from .pipes import Pipes
+from .writer import IPCWriter
+
+PROTOCOL_VERSION = 1
+_LAST_CALL = 0.4
+
+
+async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | None = None) -> None:
+    """Answer frames until input ends, output breaks or `stop` is set; then save and return."""
+    await pipes.write([IPCWriter.frame("ready", "", protocol=PROTOCOL_VERSION)])
+    # This loads pydantic, which the host need not wait for.
+    from ..frames.session import Session
+
+    async def identify(_: Mapping[str, str]) -> User:
+        return LOCAL_USER
+
+    async def read() -> None:
+        lines, data = Lines(chats.limits.request_size), b"?"
+        while data:
+            for line in lines.feed(data := await pipes.read()):
+                await session.receive(line)
+                await anyio.lowlevel.checkpoint()
+        over.set()
+
+    over = stop or anyio.Event()
+    # A host that is suspended or in a debugger has not gone. It says so by closing the pipe.
+    limits = attrs.evolve(chats.limits, send_timeout=math.inf)
+    async with (
+        background() as tasks,
+        open_outbox(pipes.write, limits, on_broken=over.set) as outbox,
+    ):
+        session = Session(chats, outbox, IPCWriter, identify, tasks)
+        tasks.start_soon(read)
+        await over.wait()
+        with anyio.move_on_after(_LAST_CALL):
+            await session.until_answered()
+        await chats.shut_down(grace=0)
+        tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL
