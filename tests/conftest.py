@@ -1,0 +1,20 @@
+import pytest
+
+from support.oracle import open_oracle
+
+
+@pytest.fixture
+def anyio_backend():
+    """Servers and their clients run on asyncio. tests/core adds trio."""
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def private_data_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+async def oracle():
+    async with open_oracle() as oracle:
+        yield oracle

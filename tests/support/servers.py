@@ -1,0 +1,117 @@
+"""Real servers on loopback: in this process, or as the installed command."""
+
+import asyncio
+import os
+import socket
+import sys
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import uvicorn
+
+from manywire.composition import Runtime
+from manywire.core import User
+from support.wire import Frames, http_client
+
+ROOT = Path(__file__).parents[2]
+MANYWIRE = str(Path(sys.executable).with_name("manywire"))
+TOKEN = "test-token"
+
+
+def token_is_user(credentials):
+    return credentials.token and User(credentials.token)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@asynccontextmanager
+async def serve_asgi(app, **config):
+    """Run an ASGI app on uvicorn in this event loop, and give its URL."""
+    started = anyio.Event()
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets=None):
+            await super().startup(sockets)
+            started.set()
+
+    config = {"log_config": None, "timeout_graceful_shutdown": 1} | config
+    server = Server(uvicorn.Config(app, **config))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        # Not serve(), which would take over this process's signals.
+        serving = asyncio.create_task(server._serve([listener]))
+        try:
+            await started.wait()
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@asynccontextmanager
+async def live(handler, *, auth=token_is_user, origins=(), store="memory", **options):
+    """Serve a handler in this event loop. Gives an `Http` for the user ann, with `.runtime`."""
+    async with Runtime(handler, store=store, **options) as runtime:
+        app = runtime.asgi(auth=auth, origins=origins)
+        async with serve_asgi(app) as url, http_client(url, "ann") as client:
+            client.runtime = runtime
+            try:
+                yield client
+            finally:
+                await runtime.chats.shut_down(grace=0)
+
+
+@asynccontextmanager
+async def command(*arguments, cwd=ROOT, env=None):
+    """Run a process with pipes. `.log()` gives its standard error. It is killed at the end."""
+    with tempfile.TemporaryDirectory() as folder, open(log := Path(folder, "log"), "wb") as stderr:
+        process = await asyncio.create_subprocess_exec(
+            *map(str, arguments),
+            cwd=cwd,
+            env=os.environ | (env or {}),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=stderr,
+            limit=1 << 28,
+        )
+        process.log = lambda: log.read_text(errors="replace")
+        try:
+            yield process
+        finally:
+            if process.returncode is None:
+                process.kill()
+            process.stdin.close()
+            await process.communicate()
+            print(process.log())
+
+
+@asynccontextmanager
+async def serve(*arguments, port=0, **options):
+    """Run `manywire serve`. Gives an `Http`, with `.process`."""
+    flags = ("--port", port, "--token", TOKEN)
+    async with command(MANYWIRE, "serve", *arguments, *flags, **options) as process:
+        while b"http://" not in (line := await process.stdout.readline()):
+            assert line, process.log()
+        async with http_client(line.decode().split()[-1].rstrip("/"), TOKEN) as client:
+            client.process = process
+            yield client
+
+
+@asynccontextmanager
+async def sidecar(*arguments, program=(MANYWIRE, "sidecar"), **options):
+    """Run `manywire sidecar` up to its ready frame. Gives `Frames`, with `.process`."""
+    async with command(*program, *arguments, **options) as process:
+
+        async def send(line):
+            process.stdin.write((line.encode() if isinstance(line, str) else line) + b"\n")
+            await process.stdin.drain()
+
+        ready = await process.stdout.readline()
+        assert ready == b'{"type":"ready","requestId":"","protocol":1}\n', process.log()
+        frames = Frames(send, process.stdout.readline)
+        frames.process = process
+        yield frames
