@@ -59,6 +59,11 @@ export class Answer {
     }
   }
 
+  #resume(): Chunks {
+    const { id, headers } = this.#request;
+    return this.#ask({ type: "resume", id, headers });
+  }
+
   async *#recover(): Chunks {
     const { messageId } = this.#outline;
     // The server knows a repeated message by its id, and joins the run that it started.
@@ -67,10 +72,9 @@ export class Answer {
       await this.#repeatContinuation();
       yield { type: "start", messageId };
     }
-    const { id, headers } = this.#request;
     const lacking = this.#outline.catchUp();
     let isReplayed = false;
-    for await (const chunk of this.#ask({ type: "resume", id, headers })) {
+    for await (const chunk of this.#resume()) {
       if (chunk.type === "start" && chunk.messageId !== messageId) break;
       isReplayed = true;
       const rest = lacking(chunk);
@@ -79,8 +83,14 @@ export class Answer {
     if (!isReplayed) yield* this.#fromHistory();
   }
 
-  /** If the first try arrived, this one is refused or adds nothing, so its stream is of no use. */
+  /** Makes sure that a continuation has arrived. Its chunks are then had by resuming. */
   async #repeatContinuation(): Promise<void> {
+    // A repeat would wait for the end of the run that the first try started.
+    for await (const chunk of this.#resume()) {
+      const isOurs = chunk.type === "start" && chunk.messageId === this.#outline.messageId;
+      if (isOurs && metadataOf({ metadata: chunk.messageMetadata }).outcome !== "paused") return;
+      break;
+    }
     try {
       for await (const _ of this.#ask()) break;
     } catch (error) {

@@ -123,7 +123,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
         )) {
           backoff.reset();
           view.apply(reply);
-          if (reply.type === "chunk") this.#announce(reply.chunk);
+          if (reply.type === "chunk") this.#hear(reply.chunk);
           this.#scheduleUpdate();
         }
         throw disconnected();
@@ -136,7 +136,9 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     }
   }
 
-  #announce(chunk: UIMessageChunk): void {
+  #hear(chunk: UIMessageChunk): void {
+    // An error is about what this tab last asked for, and a later answer makes it stale.
+    if (chunk.type === "start" && chunk.messageId !== this.#lastAnswerId) this.chat.clearError();
     // In a microtask of its own, a callback that throws is reported and the room goes on.
     queueMicrotask(() => {
       this.options.onChunk?.(chunk);
@@ -183,10 +185,6 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const answerId = this.#own?.answerId;
     const isBehind = this.#own && (answerId ? !this.#arrived.has(answerId) : !view.isRunning);
     if (!isBehind) this.chat.messages = this.#merge(shared);
-    // An error is about the answer that this tab last asked for, and a later one makes it stale.
-    if (!this.#own && view.isRunning && shared.at(-1)?.id !== this.#lastAnswerId) {
-      this.chat.clearError();
-    }
     const { members, self } = view;
     this.#set({
       connection: "online",

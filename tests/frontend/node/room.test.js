@@ -1,0 +1,165 @@
+import { Room } from "manywire";
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { describe, it } from "node:test";
+import { callsOf, Chat, connect, essence, outcomeOf, release } from "./support.js";
+import { textOf, textsOf, until, withApprovals } from "./support.js";
+
+async function enter(test, id = randomUUID(), options = {}, link = connect(test)) {
+  const calls = [];
+  const onToolCall = ({ toolCall: { toolName, toolCallId } }) => {
+    if (toolName !== "locate") return;
+    calls.push(toolCallId);
+    void room.chat.addToolOutput({ tool: toolName, toolCallId, output: "Lyon" });
+  };
+  const { transport } = link;
+  const room = new Room({ transport, id, onToolCall, ...options }, (init) => new Chat(init));
+  const leave = room.join();
+  test.after(leave);
+  await until(() => room.state.connection !== "connecting");
+  return { ...link, id, room, chat: room.chat, leave, calls };
+}
+
+async function pair(test, options) {
+  const ann = await enter(test, undefined, { name: "Ann" });
+  return [ann, await enter(test, ann.id, { name: "Bo", ...options })];
+}
+
+/** Waits until every tab is idle with this outcome, and checks that each holds what is stored. */
+async function settle(outcome, ...tabs) {
+  const isThere = ({ room, chat }) => room.state.activity === "idle" && outcomeOf(chat) === outcome;
+  await until(() => tabs.every(isThere));
+  const stored = essence(await tabs[0].transport.history(tabs[0].id));
+  for (const { chat } of tabs) assert.deepEqual(essence(chat.messages), stored);
+}
+
+async function hold(asker, ...others) {
+  void asker.chat.sendMessage({ text: "hold" });
+  await until(() =>
+    [asker, ...others].every(({ chat }) => textOf(chat.lastMessage) === "one two "),
+  );
+}
+
+describe("a room", { concurrency: true }, () => {
+  it("lists who comes and goes", async (t) => {
+    const [ann, bo] = await pair(t);
+    const names = ({ room }) => room.state.members.map(({ name }) => name).join();
+    await until(() => names(ann) === "Ann,Bo" && names(bo) === "Ann,Bo");
+    assert.equal(bo.room.state.self, ann.room.state.members[1].connection);
+    bo.leave();
+    await until(() => names(ann) === "Ann");
+  });
+
+  it("shows everyone the same messages, and data once", async (t) => {
+    const data = [];
+    const [ann, bo] = await pair(t, { onData: ({ type }) => data.push(type) });
+    await ann.chat.sendMessage({ text: "rich" });
+    await settle("completed", ann, bo);
+    await bo.chat.sendMessage({ text: "status" }, release(bo));
+    await until(() => textOf(ann.chat.lastMessage) === "read");
+    await settle("completed", ann, bo, await enter(t, ann.id));
+    assert.deepEqual(data, ["data-task", "data-note", "data-task", "data-agent-state"]);
+  });
+
+  it("shows an edit to everyone", async (t) => {
+    const [ann, bo] = await pair(t);
+    await ann.chat.sendMessage({ text: "a" });
+    await ann.chat.sendMessage({ text: "b" });
+    await ann.chat.sendMessage({ text: "c", messageId: ann.chat.messages[0].id });
+    await until(() => textsOf(bo.chat).join() === "c,Heard c, message 1");
+    await settle("completed", ann, bo);
+  });
+
+  it("lets a latecomer stop the answer for all", async (t) => {
+    const ann = await enter(t);
+    await hold(ann);
+    const bo = await enter(t, ann.id);
+    await until(() => bo.room.state.activity === "streaming");
+    await bo.room.stop();
+    await settle("stopped", ann, bo);
+  });
+
+  it("goes on when the asker leaves, even at once", async (t) => {
+    const [ann, bo] = await pair(t);
+    void ann.chat.sendMessage({ text: "hold" });
+    ann.leave();
+    await until(() => textOf(bo.chat.lastMessage) === "one two ");
+    release(ann);
+    await settle("completed", bo);
+  });
+
+  it("takes a second message while the first is being answered", async (t) => {
+    const [ann, bo] = await pair(t);
+    await hold(ann, bo);
+    await ann.chat.sendMessage({ text: "b" });
+    await settle("completed", ann, bo);
+    assert.deepEqual(textsOf(ann.chat), ["hold", "one two ", "b", "Heard b, message 3"]);
+  });
+
+  it("catches up after being offline, and sends what was typed meanwhile", async (t) => {
+    const [ann, bo] = await pair(t);
+    await hold(ann, bo);
+    bo.wire.goDown();
+    await until(() => bo.room.state.connection === "offline");
+    release(ann);
+    await settle("completed", ann);
+    void bo.chat.sendMessage({ text: "b" });
+    bo.wire.isDown = false;
+    await until(() => [ann, bo].every(({ chat }) => textsOf(chat)[1] === "one two three four"));
+    await until(() => ann.chat.messages.length === 4);
+    await settle("completed", ann, bo);
+  });
+
+  it("runs a client tool only in the tab that asked", async (t) => {
+    const [ann, bo] = await pair(t);
+    void ann.chat.sendMessage({ text: "locate" });
+    await settle("completed", ann, bo);
+    assert.deepEqual([ann.calls.length, bo.calls.length, bo.wire.frames("send").length], [1, 0, 0]);
+  });
+
+  it("runs a client tool that was called while the asker was in another chat", async (t) => {
+    const [ann, bo] = await pair(t);
+    void ann.chat.sendMessage({ text: "locate later" });
+    await until(() => ann.chat.messages.length === 2);
+    ann.leave();
+    release(ann);
+    await settle("paused", bo);
+    const back = await enter(t, ann.id, {}, ann);
+    await settle("completed", back, bo);
+    assert.deepEqual([ann.calls.length, back.calls.length, bo.calls.length], [0, 1, 0]);
+    assert.equal(ann.wire.frames("send").length, 2);
+  });
+
+  it("keeps a spectator's first decision until the second is made", withApprovals, async (t) => {
+    const [ann, bo] = await pair(t);
+    await ann.chat.sendMessage({ text: "wipe /a /b" });
+    await settle("paused", ann, bo);
+    const [first, second] = callsOf(bo.chat).map(({ approval }) => approval.id);
+    await bo.chat.addToolApprovalResponse({ id: first, approved: true });
+    ann.leave();
+    await until(() => bo.room.state.members.length === 1);
+    await bo.chat.addToolApprovalResponse({ id: second, approved: false });
+    await settle("completed", bo);
+    const states = callsOf(bo.chat).map(({ state }) => state);
+    assert.deepEqual(states, ["output-available", "output-denied"]);
+  });
+
+  it("keeps its error until someone tries again", async (t) => {
+    const [ann, bo] = await pair(t);
+    await ann.chat.sendMessage({ text: "fail" });
+    await settle("failed", ann, bo);
+    assert.ok(ann.chat.error);
+    await bo.chat.sendMessage({ text: "b" });
+    await settle("completed", ann, bo);
+    assert.ifError(ann.chat.error);
+  });
+
+  it("says why it is refused", async (t) => {
+    const stranger = await enter(t, undefined, {}, connect(t, { headers: {} }));
+    assert.equal(stranger.room.state.refusal.status, 401);
+    const ann = await enter(t);
+    await ann.chat.sendMessage({ text: "a" });
+    await ann.transport.delete(ann.id);
+    await until(() => ann.room.state.refusal?.code === "deleted");
+  });
+});

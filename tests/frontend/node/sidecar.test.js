@@ -1,0 +1,101 @@
+import { ManywireTransport, messagePort } from "manywire";
+import { startSidecar } from "manywire/node";
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { describe, it } from "node:test";
+import { Chat, textOf, textsOf, until } from "./support.js";
+
+async function start(test, { store = "memory", ...options } = {}) {
+  const args = ["sidecar", "agent_app:handler", "--store", store];
+  const sidecar = await startSidecar({ args, ...options });
+  test.after(() => sidecar.close());
+  return sidecar;
+}
+
+function over(test, channel, init) {
+  const transport = new ManywireTransport(channel);
+  test.after(() => transport.disconnect());
+  return { transport, chat: new Chat({ transport, ...init }) };
+}
+
+function windowOf(test, sidecar) {
+  const { port1, port2 } = new MessageChannel();
+  sidecar.serve(port2);
+  test.after(() => port1.close());
+  return port1;
+}
+
+async function hold(chat) {
+  const done = chat.sendMessage({ text: "hold" });
+  await until(() => textOf(chat.lastMessage) === "one two ");
+  return { done };
+}
+
+describe("a sidecar", { concurrency: 2 }, () => {
+  it("serves its host and several windows", async (t) => {
+    const sidecar = await start(t);
+    const text = `你好 🙂\u2028${"x".repeat(300_000)}`;
+    const host = over(t, sidecar.channel).chat;
+    await host.sendMessage({ text: `echo ${text}` });
+    assert.equal(textOf(host.lastMessage), text);
+
+    const port = windowOf(t, sidecar);
+    const first = over(t, messagePort(port)).chat;
+    const { done } = await hold(first);
+    port.close();
+    await done;
+    assert.equal(first.error.code, "closed");
+
+    const second = over(t, messagePort(windowOf(t, sidecar)), { id: first.id }).chat;
+    writeFileSync(first.id, "");
+    await second.resumeStream();
+    assert.deepEqual(textsOf(second), ["one two three four"]);
+
+    const clumsy = windowOf(t, sidecar);
+    clumsy.postMessage({ not: "text" });
+    assert.equal(JSON.parse((await once(clumsy, "message"))[0]).code, "bad-request");
+  });
+
+  it("saves the answer being written when it is closed", async (t) => {
+    const sidecar = await start(t, { store: "closed.db", onCrash: assert.fail });
+    const { chat } = over(t, sidecar.channel);
+    await hold(chat);
+    await sidecar.close();
+    assert.throws(() => process.kill(sidecar.pid, 0), { code: "ESRCH" });
+    const { transport } = over(t, (await start(t, { store: "closed.db" })).channel);
+    assert.deepEqual((await transport.history(chat.id)).map(textOf), ["hold", "one two "]);
+  });
+
+  it("reports a crash, with the end of its stderr, to the host and to each chat", async (t) => {
+    const crashes = [];
+    let log = "";
+    const onStderr = (text) => (log += text);
+    const sidecar = await start(t, { onStderr, onCrash: (error) => crashes.push(error) });
+    const { chat, transport } = over(t, messagePort(windowOf(t, sidecar)));
+    await chat.sendMessage({ text: "fail" });
+    await until(() => log.includes("secret cause"));
+    const { done } = await hold(chat);
+    process.kill(sidecar.pid, "SIGKILL");
+    await done;
+    assert.equal(crashes.length, 1);
+    assert.match(crashes[0].message, /ended by SIGKILL[^]*secret cause/);
+    assert.equal(chat.error.code, "crashed");
+    await assert.rejects(transport.list(), { code: "crashed" });
+  });
+
+  it("says why it did not start", async () => {
+    await assert.rejects(startSidecar({ command: "./absent" }), /could not be started.*ENOENT/);
+    await assert.rejects(startSidecar({ args: ["sidecar", "absent:app"] }), /exited[^]*absent/);
+    const idle = { command: "node", args: ["-e", "setInterval(() => {}, 1000)"] };
+    await assert.rejects(startSidecar({ ...idle, startTimeout: 100 }), /not ready within 100 ms/);
+  });
+
+  it("is killed if it ignores the end of its input", async () => {
+    const ready = JSON.stringify({ type: "ready", requestId: "", protocol: 1 });
+    const args = ["-e", `console.log('a banner\\n${ready}'); setInterval(() => {}, 1000)`];
+    const sidecar = await startSidecar({ command: "node", args, closeTimeout: 100 });
+    await sidecar.close();
+    assert.throws(() => process.kill(sidecar.pid, 0), { code: "ESRCH" });
+  });
+});

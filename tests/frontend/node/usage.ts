@@ -1,0 +1,13 @@
+import type { AbstractChat, ChatInit, ChatTransport, UIMessage } from "ai";
+import { isReadyToContinue, ManywireTransport, Room, webSocket } from "manywire";
+import type { AnswerMetadata } from "manywire";
+
+type Message = UIMessage<AnswerMetadata>;
+declare const createChat: (init: ChatInit<Message>) => AbstractChat<Message>;
+
+const transport = new ManywireTransport<Message>(webSocket());
+export const stock: ChatTransport<Message> = transport;
+export const init: ChatInit<Message> = { transport, sendAutomaticallyWhen: isReadyToContinue };
+export const room = new Room({ transport, id: "chat" }, createChat);
+// @ts-expect-error A history is typed, and this is no outcome.
+(await transport.history("chat"))[0].metadata?.outcome === "lost";
