@@ -1,0 +1,81 @@
+"""The workloads that all servers run. Each checks every client's text and gives its figures."""
+
+import asyncio
+import statistics
+import uuid
+
+from benchmarks.harness import percentile
+from benchmarks.load import Socket, send_body, streams
+
+_SETTLE = 0.2
+_HELD_DELAY = 100
+
+
+async def _measure(server, count, tokens, rate, spread=0.0):
+    before = server.cpu()
+    requests = await streams(server.port, count, f"tokens={tokens} rate={rate}", spread)
+    await asyncio.sleep(_SETTLE)
+    return server.cpu() - before, [request.answer().check(tokens) for request in requests]
+
+
+def _p99(answers):
+    return percentile([delay for answer in answers for delay in answer.delays], 99)
+
+
+async def paced(server):
+    cpu, answers = await _measure(server, 50, 250, rate=50, spread=1)
+    return {"µs/token": cpu * 1e6 / (50 * 250), "p99 ms": _p99(answers)}
+
+
+async def unpaced(server):
+    cpu, _ = await _measure(server, 8, 5000, rate=0)
+    return {"µs/token": cpu * 1e6 / (8 * 5000)}
+
+
+async def turns(server):
+    cpu, _ = await _measure(server, 200, 20, rate=0)
+    return {"ms/turn": cpu * 1e3 / 200}
+
+
+async def idle(server):
+    answers = [(await _measure(server, 1, 10, rate=50))[1][0] for _ in range(8)]
+    return {
+        "first token ms": statistics.median(answer.first_token for answer in answers),
+        "token delay ms": statistics.median(d for answer in answers for d in answer.delays),
+    }
+
+
+async def room(server, viewers=1000, tokens=500):
+    chat, sockets = uuid.uuid4().hex, []
+    for _ in range(viewers):
+        sockets.append(socket := await Socket.open(server.port))
+        socket.send("join", id=chat)
+        await socket.joined.wait()
+    sender = await Socket.open(server.port)
+    await asyncio.sleep(1)
+    before = server.cpu()
+    sender.send("send", **send_body(f"tokens={tokens} rate=50", chat))
+    await asyncio.gather(*(socket.done for socket in sockets))
+    cpu = server.cpu() - before
+    for socket in (*sockets, sender):
+        socket.close()
+    answers = [socket.answer().check(tokens) for socket in sockets]
+    return {"µs/delivered token": cpu * 1e6 / (viewers * tokens), "p99 ms": _p99(answers)}
+
+
+async def capacity(server):
+    """Find, to a tenth or so, the most streams that keep p99 delay under 100 ms."""
+
+    async def holds(count):
+        _, answers = await _measure(server, count, 300, rate=50, spread=2)
+        # A server that is slow to begin answers has fewer at once than it was given.
+        starts = percentile([answer.first_token for answer in answers], 99)
+        return _p99(answers) < _HELD_DELAY and starts < 1000
+
+    good, bad = 10, 20
+    while bad <= 2560 and await holds(bad):
+        good, bad = bad, bad * 2
+    for _ in range(3):
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if await holds(middle) else (good, middle)
+    return {"streams": good}
