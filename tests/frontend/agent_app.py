@@ -7,7 +7,8 @@ import json
 
 import anyio
 
-from manywire.core import Agent, Context, Data, Model, ModelResponse, client_tool, tool
+from manywire.composition import Runtime
+from manywire.core import Agent, Context, Data, Limits, Model, ModelResponse, client_tool, tool
 
 
 async def gate(ctx: Context) -> None:
@@ -61,8 +62,8 @@ async def trickle(write, text):
         await anyio.sleep(0.015)
 
 
-def agent(*calls):
-    return Agent(Caller(*calls), tools=[forecast, wipe, locate])
+def agent(*calls, tools=(forecast, wipe, locate)):
+    return Agent(Caller(*calls), tools=tools)
 
 
 async def say(ctx, *pieces):
@@ -73,7 +74,7 @@ async def say(ctx, *pieces):
             await gate(ctx)
         else:
             ctx.write({"type": "text-delta", "id": "t", "delta": piece})
-        if count % 8 == 0:
+        if count % 16 == 0:
             await anyio.sleep(0.001)
     ctx.write({"type": "text-end", "id": "t"})
 
@@ -113,6 +114,14 @@ async def handler(ctx: Context) -> None:
             raise RuntimeError("secret cause")
         case "long":
             await say(ctx, *long_answer(rest), gate)
+        case "flood":
+            await say(ctx, "before ")
+            for _ in range(10_100):
+                ctx.write_transient(Data("tick", 0))
+            await say(ctx, "after")
+        case "delegate":
+            helper = agent(("forecast", {"city": "Oslo"}), tools=[forecast]).as_tool("ask", "Ask.")
+            await agent(("ask", {"task": "Look"}), tools=[helper])(ctx)
         case "echo":
             await say(ctx, rest)
         case "type":
@@ -123,3 +132,6 @@ async def handler(ctx: Context) -> None:
                 await anyio.sleep(0.015)
         case _:
             await say(ctx, f"Heard {text}, message {len(ctx.messages)}{ctx.body.get('mark', '')}")
+
+
+strict = Runtime(handler, on_busy="queue", limits=Limits(request_size=100_000))

@@ -84,6 +84,12 @@ def server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def strict_server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("strict"), "agent_app:strict") as server:
+        yield server
+
+
 @pytest.fixture
 def own_server(tmp_path):
     with Server(tmp_path, "agent_app:handler") as server:

@@ -15,12 +15,13 @@ TSC = ["tsc", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext"]
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_transport_and_room(release, project, server, run):
-    settings = {"url": server.url, "token": server.token, "gates": str(server.folder)}
+def test_transport_and_room(release, project, server, strict_server, run):
     folder = project(release)
     run(*TSC, "usage.ts", cwd=folder)
-    files = ["transport.test.js", "room.test.js"]
-    run(*NODE_TEST, *files, cwd=folder, SERVER=json.dumps(settings), RELEASE=release)
+    for peer, names in [(server, ["transport", "room"]), (strict_server, ["limits"])]:
+        settings = json.dumps({"url": peer.url, "token": peer.token, "gates": str(peer.folder)})
+        files = [f"{name}.test.js" for name in names]
+        run(*NODE_TEST, *files, cwd=folder, SERVER=settings, RELEASE=release)
 
 
 def test_sidecar_host(project, run):

@@ -170,6 +170,19 @@ def test_markdown_is_the_same_streamed_as_whole(context, server):
     expect(tab.answers.last.get_by_role("link")).to_have_text("d")
 
 
+def test_data_and_a_sub_agent_have_cards(context, server):
+    tab = Tab(context, server)
+    tab.send("rich")
+    tab.ends("completed")
+    expect(tab.page.get_by_role("progressbar", name="Indexing")).to_have_attribute("value", "2")
+    expect(tab.page.get_by_role("button", name="note n: 1")).to_be_visible()
+    expect(tab.page.get_by_text("Let me see.")).to_have_count(0)
+    tab.button("Reasoning").click()
+    tab.shows("Let me see.")
+    tab.send("delegate")
+    expect(tab.page.get_by_label("Tool ask").get_by_label("Tool forecast")).to_contain_text("Oslo")
+
+
 def test_attachments_and_the_chat_list(context, server):
     pixel = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
     tab = Tab(context, server)

@@ -16,6 +16,8 @@ export class ChunkLog {
   entries: Entry[] = [];
   count = 0;
   statusLine = "";
+  /** When the first delta came, as this tab saw it. */
+  firstDeltaAt: number | undefined;
   /** Changes when listeners are told, so that React sees one value for a whole render. */
   version = 0;
   #startedAt = performance.now();
@@ -26,9 +28,12 @@ export class ChunkLog {
     if (chunk.type === "start") {
       this.entries = [];
       this.count = 0;
+      this.firstDeltaAt = undefined;
       this.#startedAt = performance.now();
     }
-    this.entries.push({ number: ++this.count, at: performance.now() - this.#startedAt, chunk });
+    const at = performance.now() - this.#startedAt;
+    if (chunk.type.endsWith("-delta")) this.firstDeltaAt ??= at;
+    this.entries.push({ number: ++this.count, at, chunk });
     if (this.entries.length > KEPT) this.entries.shift();
 
     if (chunk.type === "data-agent-state") {

@@ -109,7 +109,7 @@ function Welcome({ onPick }: { onPick(text: string): void }) {
     <section className="welcome">
       <img src="icon.svg" alt="" width={52} height={52} />
       <h2>Talk to your agent</h2>
-      <p>Open this chat in a second tab, or reload mid-answer. The answer carries on.</p>
+      <p>Reload the page or open a second tab, and the answer carries on.</p>
       <div className="starters">
         {Object.entries(STARTERS).map(([prompt, shows]) => (
           <button key={prompt} onClick={() => onPick(prompt)}>

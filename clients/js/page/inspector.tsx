@@ -15,8 +15,10 @@ export function Inspector({ log, metadata = {}, onClose }: Props) {
   useSyncExternalStore(log.subscribe, () => log.version);
   const { scroller, content } = useStickToEnd();
   const { createdAt, firstTokenAt, usage, model, outcome } = metadata;
+  // The server's own figure comes with the end of the run.
+  const wait = createdAt && firstTokenAt ? firstTokenAt - createdAt : log.firstDeltaAt;
   const figures = {
-    "First token": createdAt && firstTokenAt && `${firstTokenAt - createdAt} ms`,
+    "First token": wait === undefined ? undefined : `${Math.round(wait)} ms`,
     "Tokens in": usage?.inputTokens?.toLocaleString(),
     "Tokens out": usage?.outputTokens?.toLocaleString(),
     Chunks: log.count.toLocaleString(),

@@ -110,20 +110,28 @@ function Heading({ icon, name, gist }: { icon: IconName; name: string; gist: str
 
 /** A value on one line. */
 function gistOf(value: unknown): string {
-  const show = (item: unknown) => (typeof item === "string" ? item : (JSON.stringify(item) ?? ""));
-  const isRecord = typeof value === "object" && value !== null && !Array.isArray(value);
-  const items = isRecord
-    ? Object.entries(value).map(([key, item]) => `${key}: ${show(item)}`)
-    : [show(value)];
-  return items.join(", ").slice(0, 160);
+  if (typeof value !== "object" || value === null) return String(value ?? "").slice(0, 160);
+  const items = Object.entries(value).slice(0, 8);
+  const label = (key: string) => (Array.isArray(value) ? "" : `${key}: `);
+  return items
+    .map(([key, item]) => label(key) + gistOf(item))
+    .join(", ")
+    .slice(0, 160);
 }
 
-function standing({ state, approval, preliminary }: ToolPart): [IconName, string, tone: string] {
+function standing({
+  state,
+  approval,
+  preliminary,
+  providerExecuted,
+}: ToolPart): [IconName, string, tone: string] {
   if (state === "approval-requested") return ["shield", "Needs approval", "asking"];
   if (state === "output-denied" || approval?.approved === false)
     return ["close", "Denied", "quiet"];
   if (state === "output-error") return ["alert", "Failed", "bad"];
   if (state === "output-available" && !preliminary) return ["check", "Done", "good"];
+  if (state === "input-available" && !providerExecuted)
+    return ["data", "Waiting for a client", "quiet"];
   return ["spinner", state === "approval-responded" ? "Approved" : "Running", "quiet"];
 }
 

@@ -1,6 +1,6 @@
 import { Backoff } from "./backoff.ts";
 import type { Channel, Link } from "./channels.ts";
-import { disconnected, ManywireError } from "./errors.ts";
+import { disconnected, hasStatus, ManywireError } from "./errors.ts";
 import { isLast, type Reply, type Request } from "./frames.ts";
 
 type HeaderList = Record<string, string> | Headers;
@@ -10,7 +10,7 @@ export interface ConnectionOptions {
   headers?: HeaderList | (() => HeaderList | Promise<HeaderList>);
   /** Milliseconds for which a request tries an unreachable server. The default is a minute. */
   timeout?: number;
-  /** A link silent for this many milliseconds is pinged, and then replaced. The default is 15 s. */
+  /** Milliseconds between pings. A link that misses one is replaced. The default is 15 s. */
   heartbeat?: number;
 }
 
@@ -20,7 +20,7 @@ const MAX_UNREAD_FRAMES = 10_000;
 /** The replies to one request that its reader has not taken yet. */
 interface Inbox {
   unread: Reply[];
-  /** A `send` with no reply so far: the only kind of request that can have been too large. */
+  /** A `send` with no reply so far: the only kind of request that can have been unreadable. */
   uploading: boolean;
   failure?: unknown;
   wake?: () => void;
@@ -125,6 +125,8 @@ export class Connection {
       if (silences === 1) this.request({ type: "ping" }).next().catch(ignore);
       else this.#drop(disconnected());
     }, this.#options.heartbeat ?? 15_000);
+    // In Node, the pings alone must not keep the process alive.
+    this.#heartbeat.unref?.();
     return link;
   }
 
@@ -155,9 +157,10 @@ export class Connection {
     inbox.wake?.();
   }
 
-  #drop(error: ManywireError): void {
+  #drop(error: unknown): void {
+    const isAboutUpload = hasStatus(error, 400, 413);
     for (const [requestId, { uploading }] of this.#inboxes) {
-      this.#detach(requestId, error.status === 413 && !uploading ? disconnected() : error);
+      this.#detach(requestId, isAboutUpload && !uploading ? disconnected() : error);
     }
     const link = this.#link;
     this.#link = undefined;

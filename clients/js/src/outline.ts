@@ -143,7 +143,7 @@ function lacking(held: Part, replayed: Part, chunk: Fields): Fields | undefined 
   return known === delta ? undefined : { ...renamed, [field]: delta.slice(known.length) };
 }
 
-export function diverged(): ManywireError {
+function diverged(): ManywireError {
   const text = "The answer changed while the connection was down. Load the chat's history again.";
   return new ManywireError(text, "diverged", 409);
 }

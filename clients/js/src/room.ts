@@ -1,5 +1,5 @@
 import type { AbstractChat, ChatInit, ChatTransport, UIMessage, UIMessageChunk } from "ai";
-import { disconnected, hasStatus } from "./errors.ts";
+import { disconnected, hasStatus, ManywireError } from "./errors.ts";
 import { metadataOf, type Member } from "./frames.ts";
 import { isReadyToContinue, toolParts, withLocalAnswers } from "./pauses.ts";
 import { RoomView } from "./room-view.ts";
@@ -7,6 +7,8 @@ import type { ManywireTransport, SendOptions } from "./transport.ts";
 
 /** Milliseconds between updates. A burst of frames becomes one. */
 export const UPDATE_INTERVAL = 50;
+
+const BROKEN_STREAM = ["disconnected", "diverged"];
 
 type Callbacks = "onToolCall" | "onData" | "onFinish" | "onError" | "sendAutomaticallyWhen";
 
@@ -185,6 +187,10 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const answerId = this.#own?.answerId;
     const isBehind = this.#own && (answerId ? !this.#arrived.has(answerId) : !view.isRunning);
     if (!isBehind) this.chat.messages = this.#merge(shared);
+    // The room has made up for a broken stream, unless a message has yet to be sent.
+    const { error, lastMessage } = this.chat;
+    const isBroken = error instanceof ManywireError && BROKEN_STREAM.includes(error.code);
+    if (isBroken && this.#arrived.has(lastMessage?.id ?? "")) this.chat.clearError();
     const { members, self } = view;
     this.#set({
       connection: "online",

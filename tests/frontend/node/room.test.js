@@ -1,44 +1,7 @@
-import { Room } from "manywire";
 import assert from "node:assert/strict";
-import { randomUUID } from "node:crypto";
 import { describe, it } from "node:test";
-import { callsOf, Chat, connect, essence, outcomeOf, release } from "./support.js";
-import { textOf, textsOf, until, withApprovals } from "./support.js";
-
-async function enter(test, id = randomUUID(), options = {}, link = connect(test)) {
-  const calls = [];
-  const onToolCall = ({ toolCall: { toolName, toolCallId } }) => {
-    if (toolName !== "locate") return;
-    calls.push(toolCallId);
-    void room.chat.addToolOutput({ tool: toolName, toolCallId, output: "Lyon" });
-  };
-  const { transport } = link;
-  const room = new Room({ transport, id, onToolCall, ...options }, (init) => new Chat(init));
-  const leave = room.join();
-  test.after(leave);
-  await until(() => room.state.connection !== "connecting");
-  return { ...link, id, room, chat: room.chat, leave, calls };
-}
-
-async function pair(test, options) {
-  const ann = await enter(test, undefined, { name: "Ann" });
-  return [ann, await enter(test, ann.id, { name: "Bo", ...options })];
-}
-
-/** Waits until every tab is idle with this outcome, and checks that each holds what is stored. */
-async function settle(outcome, ...tabs) {
-  const isThere = ({ room, chat }) => room.state.activity === "idle" && outcomeOf(chat) === outcome;
-  await until(() => tabs.every(isThere));
-  const stored = essence(await tabs[0].transport.history(tabs[0].id));
-  for (const { chat } of tabs) assert.deepEqual(essence(chat.messages), stored);
-}
-
-async function hold(asker, ...others) {
-  void asker.chat.sendMessage({ text: "hold" });
-  await until(() =>
-    [asker, ...others].every(({ chat }) => textOf(chat.lastMessage) === "one two "),
-  );
-}
+import { enter, hold, pair, settle } from "./rooms.js";
+import { callsOf, connect, release, textOf, textsOf, until, withApprovals } from "./support.js";
 
 describe("a room", { concurrency: true }, () => {
   it("lists who comes and goes", async (t) => {
@@ -55,7 +18,8 @@ describe("a room", { concurrency: true }, () => {
     const [ann, bo] = await pair(t, { onData: ({ type }) => data.push(type) });
     await ann.chat.sendMessage({ text: "rich" });
     await settle("completed", ann, bo);
-    await bo.chat.sendMessage({ text: "status" }, release(bo));
+    release(bo);
+    await bo.chat.sendMessage({ text: "status" });
     await until(() => textOf(ann.chat.lastMessage) === "read");
     await settle("completed", ann, bo, await enter(t, ann.id));
     assert.deepEqual(data, ["data-task", "data-note", "data-task", "data-agent-state"]);
@@ -108,6 +72,17 @@ describe("a room", { concurrency: true }, () => {
     await until(() => [ann, bo].every(({ chat }) => textsOf(chat)[1] === "one two three four"));
     await until(() => ann.chat.messages.length === 4);
     await settle("completed", ann, bo);
+  });
+
+  it("makes up for its own stream after that has given up", async (t) => {
+    const ann = await enter(t, undefined, {}, connect(t, { timeout: 1 }));
+    await hold(ann);
+    ann.wire.goDown();
+    await until(() => ann.chat.error);
+    release(ann);
+    ann.wire.isDown = false;
+    await settle("completed", ann);
+    assert.ifError(ann.chat.error);
   });
 
   it("runs a client tool only in the tab that asked", async (t) => {

@@ -87,14 +87,14 @@ describe("a sidecar", { concurrency: 2 }, () => {
   it("says why it did not start", async () => {
     await assert.rejects(startSidecar({ command: "./absent" }), /could not be started.*ENOENT/);
     await assert.rejects(startSidecar({ args: ["sidecar", "absent:app"] }), /exited[^]*absent/);
-    const idle = { command: "node", args: ["-e", "setInterval(() => {}, 1000)"] };
+    const idle = { command: process.execPath, args: ["-e", "setInterval(() => {}, 1000)"] };
     await assert.rejects(startSidecar({ ...idle, startTimeout: 100 }), /not ready within 100 ms/);
   });
 
   it("is killed if it ignores the end of its input", async () => {
     const ready = JSON.stringify({ type: "ready", requestId: "", protocol: 1 });
     const args = ["-e", `console.log('a banner\\n${ready}'); setInterval(() => {}, 1000)`];
-    const sidecar = await startSidecar({ command: "node", args, closeTimeout: 100 });
+    const sidecar = await startSidecar({ command: process.execPath, args, closeTimeout: 100 });
     await sidecar.close();
     assert.throws(() => process.kill(sidecar.pid, 0), { code: "ESRCH" });
   });
