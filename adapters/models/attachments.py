@@ -1,0 +1,102 @@
+"""What a model is given of the files that users attach. Nothing here opens a URL."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote_to_bytes
+
+import attrs
+
+from ...core.protocol.content import File
+from ...core.protocol.messages import Message, TextPart
+
+PDF = "application/pdf"
+
+Withheld = frozenset[str]
+"""The URLs of the files that a request leaves out."""
+
+
+@attrs.frozen
+class Media:
+    """A file that only the provider can read. `data` is `None` where `url` is a web address."""
+
+    url: str
+    media_type: str
+    filename: str | None
+    data: bytes | None
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it is a picture, which more models take than any other kind."""
+        return self.media_type.startswith("image/")
+
+
+def user_content(message: Message, withheld: Withheld = frozenset()) -> list[str | Media]:
+    """Give a message's text and files in order.
+
+    A text file becomes text. So does a file that cannot be passed on: a note that says why, so
+    that the model can tell the user.
+    """
+    content: list[str | Media] = []
+    for part in message.parts:
+        if isinstance(part, TextPart):
+            content.append(part.text)
+        elif isinstance(part, File):
+            content.append(_read(part, withheld))
+    return content
+
+
+def unreadable(file: File | Media, cause: str = "this model does not accept it") -> str:
+    """Give the note that stands in for a file."""
+    return f"[The user attached {_label(file)}, which you cannot see: {cause}. Say so if needed.]"
+
+
+def fallbacks(messages: Iterable[Message]) -> Iterator[Withheld]:
+    """Yield up to four sets of files to leave out of a refused request, the last being all.
+
+    Servers do not say which file they mind, and a file stays in the history, so without this one
+    bad upload would fail every later turn.
+    """
+    turns = [[item for item in user_content(m) if isinstance(item, Media)] for m in messages]
+    if not (turns := [files for files in turns if files]):
+        return
+    every = frozenset(file.url for files in turns for file in files)
+    images = frozenset(file.url for files in turns for file in files if file.is_image)
+    newest = frozenset(file.url for file in turns[-1])
+    choices = [every - images, every - newest, newest]
+    yield from dict.fromkeys([*(c for c in choices if c and c != every), every])
+
+
+def _read(file: File, withheld: Withheld) -> str | Media:
+    if file.url in withheld:
+        return unreadable(file)
+    media_type = file.media_type.partition(";")[0].strip().lower()
+    is_media = media_type == PDF or (
+        media_type.startswith(("image/", "audio/")) and media_type != "image/svg+xml"
+    )
+    if file.url.startswith(("https://", "http://")):
+        if is_media:
+            return Media(file.url, media_type, file.filename, None)
+        return unreadable(file, f"it is only a link, to {file.url}")
+    if not file.url.startswith("data:"):
+        return unreadable(file, "its URL is neither data nor a web address")
+    try:
+        data = _decode(file.url)
+    except ValueError:
+        return unreadable(file, "its data URL is damaged")
+    if is_media:
+        return Media(file.url, media_type, file.filename, data)
+    # The type is no guide here: browsers call a .ts file video, and a .csv file a spreadsheet.
+    try:
+        return f"[The user attached {_label(file)}:]\n{data.decode('utf-8-sig')}\n[End of file]"
+    except UnicodeDecodeError:
+        return unreadable(file, "it is not an image, a PDF, audio or UTF-8 text")
+
+
+def _decode(url: str) -> bytes:
+    header, payload = url.split(",", 1)
+    data = unquote_to_bytes(payload)
+    return base64.b64decode(data) if header.endswith(";base64") else data
+
+
+def _label(file: File | Media) -> str:
+    return f"the file {file.filename!r}" if file.filename else f"a file ({file.media_type})"

@@ -1,0 +1,109 @@
+"""Sorts the fragments of streamed tool calls into calls.
+
+OpenAI gives each call an index, and its id and name once. Others leave out the index or the id,
+put every call at index 0, or repeat the name or make up a new id with each fragment. So no single
+field tells calls apart.
+"""
+
+from collections.abc import Container
+
+import attrs
+
+from ...core.agents.model import ModelOutput
+from ...core.protocol import codec
+from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.errors import JSONError, ModelError
+from .metadata import CHAT_COMPLETIONS
+
+SIGNATURES = ("extra_content", "provider_specific_fields", "thought_signature")
+"""The opaque fields of a call that its server wants back."""
+
+
+@attrs.define(eq=False)
+class _Call:
+    id: str | None
+    name: str = ""
+    is_shown: bool = False
+    pieces: list[str] = attrs.field(factory=list[str])
+    signatures: JsonObject = attrs.field(factory=JsonObject)
+
+    def is_whole(self) -> bool:
+        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+            return False
+        try:
+            codec.loads("".join(self.pieces))
+        except JSONError:
+            return False
+        return True
+
+
+class CallSorter:
+    """Writes one step's calls to `output`. `tools` has the names that the model was offered."""
+
+    def __init__(self, output: ModelOutput, tools: Container[str]) -> None:
+        self.calls: list[_Call] = []
+        self._output = output
+        self._tools = tools
+        self._by_index: dict[Json, _Call] = {}
+        self._by_id: dict[tuple[Json, str], _Call] = {}
+
+    def add(self, fragment: JsonObject) -> None:
+        """Take one item of a delta's `tool_calls`."""
+        function: JsonObject = fragment.get("function") or {}
+        index, call_id = fragment.get("index"), fragment.get("id")
+        name, text = function.get("name") or "", function.get("arguments")
+        if not isinstance(text, str):
+            text = "" if text is None else codec.dumps(text).decode()
+        call = self._find(index, call_id, name)
+        if call and name and call.is_shown and text.lstrip()[:1] == "{" and call.is_whole():
+            # With its id and all of its input, this is the same call said again.
+            call, text = (call, "") if call_id and text == "".join(call.pieces) else (None, text)
+        if call is None:
+            self.calls.append(call := _Call(call_id or None))
+            if call_id:
+                self._by_id[index, call_id] = call
+        self._by_index[index] = call
+        if text:
+            call.pieces.append(text)
+        if call.is_shown:
+            self._output.tool_input(call, text)
+        else:
+            call.name = name if name == call.name else call.name + name
+            # A name that is not a tool's may be the first piece of one.
+            if call.name in self._tools or (call.name and text):
+                self._show(call)
+        if not fragment.keys().isdisjoint(SIGNATURES):
+            self._sign(call, fragment)
+
+    def sign_last(self, delta: JsonObject) -> None:
+        """Take a signature that came beside the calls and not in one."""
+        if self.calls and not self.calls[-1].signatures:
+            self._sign(self.calls[-1], delta)
+
+    def finish(self) -> None:
+        """Write what was held back."""
+        for call in self.calls:
+            if not call.name and call.pieces:
+                raise ModelError("The model server sent a tool call with no name.")
+            if call.name and not call.is_shown:
+                self._show(call)
+            if call.is_shown and call.signatures:
+                self._output.tool_input(call, "", {CHAT_COMPLETIONS: call.signatures})
+
+    def _find(self, index: Json, call_id: str | None, name: str) -> _Call | None:
+        known = self._by_id.get((index, call_id)) if call_id else None
+        call = known or self._by_index.get(index)
+        if call is None:
+            is_nameless = not name and not (call_id and index is not None)
+            return self.calls[-1] if self.calls and is_nameless else None
+        if name and call.name and call_id and not known:
+            return None
+        return None if name and call.is_shown and name != call.name else call
+
+    def _show(self, call: _Call) -> None:
+        call.is_shown = True
+        self._output.tool_call(call, call.name, call.id)
+        self._output.tool_input(call, "".join(call.pieces))
+
+    def _sign(self, call: _Call, fields: JsonObject) -> None:
+        call.signatures |= {key: fields[key] for key in SIGNATURES if fields.get(key)}

@@ -1,0 +1,153 @@
+"""The model for OpenAI and the many servers that copy its Chat Completions API."""
+
+import os
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlsplit
+
+import anyio.to_thread
+
+from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
+from ...core.engine.log import logger
+from ...core.protocol.errors import ModelError, UsageError
+from .attachments import Withheld, fallbacks
+from .chat_request import Dialect, request_body
+from .chat_stream import AnswerReader
+from .failures import Rejection
+
+if TYPE_CHECKING:
+    from .chat_http import Connections
+
+__all__ = ["ChatCompletionsModel"]
+
+_OPENAI = "https://api.openai.com/v1"
+_ROUTE = "/chat/completions"
+
+
+class ChatCompletionsModel(Model):
+    """A model behind a Chat Completions endpoint. It runs on asyncio.
+
+    - `base_url` defaults to `OPENAI_BASE_URL`, and then to OpenAI.
+    - `api_key` defaults to `OPENAI_API_KEY`, but only for that default server.
+    - `headers` go with each request.
+    - `send_reasoning` says whether earlier reasoning goes back to the server. By default it does,
+      unless the server refuses it.
+    - `read_timeout` is the longest silence, in seconds, before or within an answer.
+
+    Where a server refuses a field or an attachment, the request is corrected and sent again.
+    """
+
+    provider = "openai"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        send_reasoning: bool | None = None,
+        connect_timeout: float = 10,
+        read_timeout: float = 300,
+    ) -> None:
+        self.name = name
+        default = _endpoint(os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI)
+        url = _endpoint(base_url) if base_url else default
+        key_name = "OPENAI_API_KEY" if api_key is None and url == default else "api_key"
+        key = (os.environ.get(key_name, "") if key_name.isupper() else api_key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise UsageError(f"{key_name} has a character that no key has. Copy it again.")
+        is_openai = url.hostname == "api.openai.com"
+        self._url = url.geturl()
+        self._server = f"The model server at {url.scheme}://{url.netloc}{url.path}"
+        self._headers = _headers(url, key, headers or {})
+        self._secrets = " ".join([key, url.query, *(headers or {}).values()])
+        self._key_advice = f"Check {key_name}." if key else f"No key was given: set {key_name}."
+        self._lacks_key = is_openai and "authorization" not in self._headers
+        self._connect_timeout = connect_timeout
+        self._read_timeout = read_timeout
+        self._dialect = Dialect(
+            token_limit="max_completion_tokens" if is_openai else "max_tokens",
+            reasoning=send_reasoning,
+        )
+
+    async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
+        if self._lacks_key:
+            raise ModelError(
+                f"{self._key_advice} For a server other than OpenAI, set OPENAI_BASE_URL."
+            )
+        connections = await request.resources.get((__name__, self._url), self._connect)
+        tools = {tool.name for tool in request.tools}
+        dialect = known = self._dialect
+        withheld, next_withheld = Withheld(), fallbacks(request.messages)
+        while True:
+            reader = AnswerReader(output, tools)
+            try:
+                await connections.call(
+                    request_body(self.name, request, dialect, withheld),
+                    self._headers,
+                    reader,
+                    server=self._server,
+                    connect_timeout=self._connect_timeout,
+                    read_timeout=self._read_timeout,
+                )
+            except Rejection as rejection:
+                if reader.has_output:
+                    raise self._explain(rejection, request) from None
+                if rejection.blames_request and (better := dialect.corrected(rejection.complaint)):
+                    dialect = better
+                elif rejection.may_blame_files and (withheld := next(next_withheld, Withheld())):
+                    error = str(self._explain(rejection, request))
+                    logger().warning("attachments left out", count=len(withheld), error=error)
+                else:
+                    raise self._explain(rejection, request) from None
+            else:
+                if dialect is not known:
+                    self._dialect = dialect
+                return reader.finish()
+
+    def _explain(self, rejection: Rejection, request: ModelRequest) -> ModelError:
+        return rejection.explain(
+            request,
+            server=self._server,
+            model=self.name,
+            key_advice=self._key_advice,
+            secrets=self._secrets,
+        )
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncGenerator["Connections"]:
+        def load() -> "Connections":
+            from .chat_http import Connections
+
+            return Connections(self._url)
+
+        connections = await anyio.to_thread.run_sync(load)
+        async with connections.open():
+            yield connections
+
+
+def _endpoint(base_url: str) -> SplitResult:
+    """Give the URL to post to. Azure's has a query, and people paste the whole route."""
+    try:
+        url = urlsplit(base_url.strip())
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        url, is_valid = None, False
+    if url is None or not is_valid or "@" in url.netloc:
+        raise UsageError(
+            "The base URL (OPENAI_BASE_URL) must look like http://localhost:11434/v1, with "
+            "http:// or https:// in front and no password in it."
+        )
+    return url._replace(path=url.path.rstrip("/").removesuffix(_ROUTE) + _ROUTE, fragment="")
+
+
+def _headers(url: SplitResult, key: str, extra: Mapping[str, str]) -> dict[str, str]:
+    # A compressed stream is held back by whatever compresses it.
+    headers = {"content-type": "application/json", "accept-encoding": "identity"}
+    if key:
+        headers["authorization"] = f"Bearer {key}"
+        if url.path.startswith("/openai/deployments/"):
+            headers["api-key"] = key
+    return headers | {name.lower(): value for name, value in extra.items()}

@@ -1,0 +1,175 @@
+"""Writes a Chat Completions request in the dialect that a server takes."""
+
+import base64
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Self, cast
+
+import attrs
+
+from ...core.agents.model import ModelRequest
+from ...core.agents.prompt import result_text
+from ...core.protocol import codec
+from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.messages import Message, ReasoningPart, ToolPart
+from .attachments import PDF, Media, Withheld, unreadable, user_content
+from .chat_calls import SIGNATURES
+from .metadata import CHAT_COMPLETIONS, instructions_for, kept
+
+_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_REASONING = ("reasoning_content", "reasoning")
+
+
+@attrs.frozen(kw_only=True)
+class Dialect:
+    """The points on which servers disagree. The defaults suit most."""
+
+    token_limit: str = "max_tokens"
+    stream_options: bool = True
+    response_format: bool = True
+    signatures: bool = True
+    alternating_roles: bool = False
+    reasoning: bool | None = None
+    """Always send reasoning back, never, or (`None`) where it came from such a server."""
+
+    def corrected(self, complaint: str) -> Self | None:
+        """Give the dialect that a server's complaint asks for, if that is another one.
+
+        Each point changes one way only, so a run of corrections ends.
+        """
+        changes: JsonObject = {}
+        if "max_completion_tokens" in complaint:
+            changes["token_limit"] = "max_completion_tokens"
+        if "stream_options" in complaint:
+            changes["stream_options"] = False
+        if re.search("response_format|json_schema", complaint):
+            changes["response_format"] = False
+        if re.search("|".join(("reasoning_details", *SIGNATURES[:2])), complaint):
+            changes["signatures"] = False
+        if re.search("must alternate|successive user", complaint):
+            changes["alternating_roles"] = True
+        if self.reasoning is None and re.search(r"\breasoning(_content)?\b", complaint):
+            if re.search("passed back|missing", complaint, re.I):
+                changes["reasoning"] = True
+            elif "messages" in complaint:
+                changes["reasoning"] = False
+        dialect = attrs.evolve(self, **changes)
+        return None if dialect == self else dialect
+
+
+def request_body(name: str, request: ModelRequest, dialect: Dialect, withheld: Withheld) -> bytes:
+    """Encode a streaming request."""
+    settings = request.settings
+    messages = list(_messages(request, dialect, withheld))
+    body: JsonObject = {
+        "model": name,
+        "messages": _alternating(messages) if dialect.alternating_roles else messages,
+        "stream": True,
+        "stream_options": {"include_usage": True} if dialect.stream_options else None,
+        "temperature": settings.temperature,
+        "top_p": settings.top_p,
+        "seed": settings.seed,
+        "stop": settings.stop_sequences or None,
+        dialect.token_limit: settings.max_output_tokens,
+    }
+    if request.tools:
+        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        choice = settings.tool_choice
+        is_mode = choice in (None, "auto", "none", "required")
+        body["tool_choice"] = (
+            choice if is_mode else {"type": "function", "function": {"name": choice}}
+        )
+    elif request.output_schema and dialect.response_format:
+        # Not beside tools: a server that enforces the schema leaves no way to call one.
+        schema = {"name": "output", "schema": request.output_schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    body.update(settings.extra)
+    return codec.dumps({key: value for key, value in body.items() if value is not None})
+
+
+def _messages(request: ModelRequest, dialect: Dialect, withheld: Withheld) -> Iterator[JsonObject]:
+    if instructions := instructions_for(request):
+        yield {"role": "system", "content": instructions}
+    for message in request.messages:
+        if message.role != "assistant":
+            items = [_item(item) for item in user_content(message, withheld)]
+            yield {"role": message.role, "content": _content(items)}
+            continue
+        wire: JsonObject = {"role": "assistant", "content": message.text}
+        if calls := message.tool_calls:
+            wire["tool_calls"] = [_call(call, dialect) for call in calls]
+        yield wire | _reasoning(message, dialect)
+        for call in calls:
+            yield {"role": "tool", "tool_call_id": call.tool_call_id, "content": result_text(call)}
+
+
+def _content(items: list[str | JsonObject]) -> Json:
+    """Give plain text wherever that will do, since text-only servers refuse a list."""
+    if all(isinstance(item, str) for item in items):
+        return "\n\n".join(cast(list[str], items))
+    return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
+
+
+def _item(item: str | Media) -> str | JsonObject:
+    if isinstance(item, str):
+        return item
+    if item.data is None:
+        if item.is_image:
+            return {"type": "image_url", "image_url": {"url": item.url}}
+        return unreadable(item, f"it is only a link, to {item.url}")
+    data = base64.b64encode(item.data).decode()
+    url = f"data:{item.media_type};base64,{data}"
+    if item.is_image:
+        return {"type": "image_url", "image_url": {"url": url}}
+    if item.media_type == PDF:
+        return {"type": "file", "file": {"filename": item.filename or "file.pdf", "file_data": url}}
+    if audio_format := _AUDIO.get(item.media_type):
+        return {"type": "input_audio", "input_audio": {"data": data, "format": audio_format}}
+    return unreadable(item)
+
+
+def _call(call: ToolPart, dialect: Dialect) -> JsonObject:
+    function = {"name": call.tool_name, "arguments": codec.dumps(call.input).decode()}
+    wire: JsonObject = {"id": call.tool_call_id, "type": "function", "function": function}
+    if dialect.signatures:
+        stored = kept(call.call_provider_metadata, CHAT_COMPLETIONS)
+        wire |= {key: stored[key] for key in SIGNATURES if key in stored}
+    return wire
+
+
+def _reasoning(message: Message, dialect: Dialect) -> JsonObject:
+    """Give reasoning back under the name that it came by."""
+    field = _REASONING[0] if dialect.reasoning else None
+    texts: list[str] = []
+    details: list[Json] = []
+    for part in message.parts:
+        if isinstance(part, ReasoningPart):
+            texts.append(part.text)
+            stored = kept(part.provider_metadata, CHAT_COMPLETIONS)
+            if stored.get("field") in _REASONING:
+                field = stored["field"]
+            if stored.get("details").__class__ is list:
+                details += stored["details"]
+    wire: JsonObject = {}
+    if field and dialect.reasoning is not False:
+        wire[field] = "".join(texts)
+    if details and dialect.signatures:
+        wire["reasoning_details"] = details
+    return wire
+
+
+def _alternating(messages: list[JsonObject]) -> list[JsonObject]:
+    """Join neighbours of one role. A failed turn leaves two user messages in a row."""
+    joined: list[JsonObject] = []
+    for role, group in itertools.groupby(messages, lambda message: message["role"]):
+        run = list(group)
+        if role == "tool" or len(run) == 1:
+            joined += run
+            continue
+        items: list[str | JsonObject] = []
+        for message in run:
+            content = message["content"]
+            items += [content] if isinstance(content, str) else content
+        joined.append(run[-1] | {"content": _content(items)})
+    return joined

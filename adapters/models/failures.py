@@ -1,0 +1,157 @@
+"""Turns a provider's error into one that tells the operator what to change.
+
+Servers quote the request in their errors, so what they say is logged only with the words of the
+conversation taken out.
+"""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import cast
+
+from ...core.agents.model import ModelRequest
+from ...core.agents.prompt import result_text
+from ...core.protocol import codec
+from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.errors import JSONError, ModelError
+from ...core.protocol.messages import ReasoningPart, ToolPart
+from .attachments import user_content
+
+_READ, _QUOTED = 2000, 400
+_WORD = re.compile(r"\w+")
+_ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")
+_NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|credit balance", re.I)
+_TOO_LONG = re.compile(r"context.(length|size|window)|prompt is too long", re.I)
+_NO_TOOLS = re.compile(r"not support tools|tool-call-parser|--jinja", re.I)
+_BAD_KEY = re.compile(r"api.key.(is.)?(not.valid|invalid)|(invalid|valid).api.key", re.I)
+_ABOUT_FILES = re.compile(r"image|audio|pdf|multi.?modal|mmproj|vision|content.type", re.I)
+_TRANSIENT = re.compile(r"overload|rate.limit|server.error|api_error|unavailable|time.?out", re.I)
+
+
+class Rejection(Exception):
+    """An error as a server sent it. `status` is 200 for one inside a stream that names none.
+
+    `complaint` may hold users' text and keys, so only `explain` turns it into a message.
+    """
+
+    def __init__(self, status: int, body: Json, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(status)
+        if isinstance(body, bytes):
+            try:
+                body = codec.loads(body)
+            except JSONError:
+                body = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace"))
+        self.status = _status_in(body) or status if status < 300 else status
+        self.complaint = " ".join(" ".join(_remarks(body))[:_READ].split())
+        self.retry_after = _retry_after({k.lower(): v for k, v in (headers or {}).items()})
+
+    @property
+    def blames_request(self) -> bool:
+        """Whether another request might pass. llama.cpp and Ollama use 500 for that too."""
+        return self.status in (200, 400, 413, 415, 422, 500)
+
+    @property
+    def may_blame_files(self) -> bool:
+        """Whether the request might pass without its attachments."""
+        if self.status in (400, 413, 415, 422):
+            return not _BAD_KEY.search(self.complaint)
+        return self.status in (200, 404, 500) and bool(_ABOUT_FILES.search(self.complaint))
+
+    def explain(
+        self, request: ModelRequest, *, server: str, model: str, key_advice: str, secrets: str
+    ) -> ModelError:
+        """Give the error to raise. No word of `request`'s messages or of `secrets` is in it."""
+        status, complaint = self.status, self.complaint
+        retryable = False
+        if status == 401 or _BAD_KEY.search(complaint):
+            advice, complaint = key_advice, ""
+        elif status == 402 or _NO_CREDIT.search(complaint):
+            advice = "The account has no credit left. Check its billing."
+        elif status == 403:
+            advice = f"Access is denied. {key_advice}"
+        elif status in (404, 405):
+            advice = f"Check the model name {model!r} and the base URL, which often ends in /v1."
+        elif 300 <= status < 400:
+            advice = "That is a redirect. Set the base URL to the address that it leads to."
+        elif status == 413 or _TOO_LONG.search(complaint):
+            advice = "The chat is too long for the model. Trim its messages in prepare_step."
+        elif _NO_TOOLS.search(complaint):
+            advice = "Turn on tool calling in the server, or pick a model that has it."
+        elif status in (408, 409, 425, 429) or (status >= 500 and status != 501):
+            advice, retryable = "It may work later.", True
+        elif status == 200 and _TRANSIENT.search(complaint):
+            advice, retryable = "It may work later.", True
+        else:
+            advice = f"Check the model name {model!r} and the settings."
+        what = "reported an error" if status == 200 else f"answered {status}"
+        said = _censor(complaint, "\n".join([secrets, *_private_text(request)]))
+        return ModelError(
+            f"{server} {what}. {advice}" + (f" It said: {said}" if said else ""),
+            retryable=retryable,
+            retry_after=self.retry_after,
+        )
+
+
+def _remarks(body: Json, depth: int = 0) -> Iterator[str]:
+    """Yield the telling fields of an error, wherever this server nests them."""
+    if isinstance(body, str):
+        yield body
+    elif isinstance(body, list) and depth < 6:
+        for item in cast(list[Json], body):
+            yield from _remarks(item, depth + 1)
+    elif isinstance(body, dict) and depth < 6:
+        for key in ("error", "message", "detail", "msg", "loc", "param", "code", "type"):
+            yield from _remarks(cast(JsonObject, body).get(key), depth + 1)
+        # OpenRouter passes on its provider's error here.
+        if isinstance(metadata := cast(JsonObject, body).get("metadata"), dict):
+            yield from _remarks(cast(JsonObject, metadata).get("raw"), depth + 1)
+
+
+def _status_in(body: Json) -> int | None:
+    match body:
+        case {"error": {"code": code}} | {"code": code} if re.fullmatch(r"[45]\d\d", str(code)):
+            return int(code)
+        case _:
+            return None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        value = headers.get(name, "")
+        try:
+            seconds = float(value) * unit
+        except ValueError:
+            seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else math.nan
+        if math.isfinite(seconds):
+            return max(seconds, 0)
+    return None
+
+
+def _private_text(request: ModelRequest) -> Iterator[str]:
+    yield request.instructions or ""
+    for message in request.messages:
+        for item in user_content(message):
+            if isinstance(item, str):
+                yield item
+            else:
+                yield f"{item.filename} {item.url if item.data is None else item.url[:_READ]}"
+        for part in message.parts:
+            if isinstance(part, ReasoningPart):
+                yield part.text
+            elif isinstance(part, ToolPart):
+                text = f"{codec.dumps(part.input).decode()} {result_text(part)}"
+                yield from (text, text.replace("\\n", " "))
+
+
+def _censor(complaint: str, private: str) -> str:
+    def keep_public(match: re.Match[str]) -> str:
+        word = match[0]
+        # A long word may be a quote that was cut short. A short one is part of too many others.
+        found = word in private and (len(word) > 3 or re.search(rf"\b{word}\b", private))
+        return "…" if found else word
+
+    text = _WORD.sub(keep_public, _ESCAPE_OR_INPUT.sub("…", complaint)[:_QUOTED])
+    return re.sub(r"…(\W*…)+", "…", "".join(filter(str.isprintable, text)))

@@ -1,0 +1,23 @@
+"""What both model adapters add to a request, and keep with a part for later ones."""
+
+from ...core.agents.model import ModelRequest
+from ...core.protocol import codec
+from ...core.protocol.codec import JsonObject
+from ...core.protocol.records import ProviderMetadata
+
+CHAT_COMPLETIONS = "chatCompletions"
+PYDANTIC_AI = "pydanticAi"
+
+
+def kept(metadata: ProviderMetadata | None, adapter: str) -> JsonObject:
+    """Give what an adapter kept with a part. A new chat's history is a client's, so check it."""
+    return (metadata or {}).get(adapter) or {}
+
+
+def instructions_for(request: ModelRequest) -> str | None:
+    """Give the instructions with the output schema, which many servers never show the model."""
+    if request.output_schema is None:
+        return request.instructions
+    schema = codec.dumps(request.output_schema).decode()
+    wish = f"Give your final answer as JSON alone, fitting this JSON Schema:\n{schema}"
+    return f"{request.instructions}\n\n{wish}" if request.instructions else wish
