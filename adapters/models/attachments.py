@@ -6,7 +6,9 @@ from urllib.parse import unquote_to_bytes
 
 import attrs
 
+from ...core.engine.log import logger
 from ...core.protocol.content import File
+from ...core.protocol.errors import ModelError
 from ...core.protocol.messages import Message, TextPart
 
 PDF = "application/pdf"
@@ -50,12 +52,31 @@ def unreadable(file: File | Media, cause: str = "this model does not accept it")
     return f"[The user attached {_label(file)}, which you cannot see: {cause}. Say so if needed.]"
 
 
-def fallbacks(messages: Iterable[Message]) -> Iterator[Withheld]:
-    """Yield up to four sets of files to leave out of a refused request, the last being all.
+def only_a_link(file: File | Media) -> str:
+    """Give the note for a file that would have to be downloaded."""
+    return unreadable(file, f"it is only a link, to {file.url}")
+
+
+class Fallbacks:
+    """Which files to leave out of a refused request: up to four tries, the last with none.
 
     Servers do not say which file they mind, and a file stays in the history, so without this one
     bad upload would fail every later turn.
     """
+
+    def __init__(self, messages: Iterable[Message]) -> None:
+        self.withheld = Withheld()
+        self._choices = _choices(messages)
+
+    def advance(self, error: ModelError) -> bool:
+        """Change `withheld` for another try after this error, if there is one left."""
+        self.withheld = next(self._choices, Withheld())
+        if self.withheld:
+            logger().warning("attachments left out", count=len(self.withheld), error=str(error))
+        return bool(self.withheld)
+
+
+def _choices(messages: Iterable[Message]) -> Iterator[Withheld]:
     turns = [[item for item in user_content(m) if isinstance(item, Media)] for m in messages]
     if not (turns := [files for files in turns if files]):
         return
@@ -76,7 +97,7 @@ def _read(file: File, withheld: Withheld) -> str | Media:
     if file.url.startswith(("https://", "http://")):
         if is_media:
             return Media(file.url, media_type, file.filename, None)
-        return unreadable(file, f"it is only a link, to {file.url}")
+        return only_a_link(file)
     if not file.url.startswith("data:"):
         return unreadable(file, "its URL is neither data nor a web address")
     try:

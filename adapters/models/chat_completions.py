@@ -9,9 +9,8 @@ from urllib.parse import SplitResult, urlsplit
 import anyio.to_thread
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
-from ...core.engine.log import logger
 from ...core.protocol.errors import ModelError, UsageError
-from .attachments import Withheld, fallbacks
+from .attachments import Fallbacks
 from .chat_request import Dialect, request_body
 from .chat_stream import AnswerReader
 from .failures import Rejection
@@ -80,12 +79,12 @@ class ChatCompletionsModel(Model):
         connections = await request.resources.get((__name__, self._url), self._connect)
         tools = {tool.name for tool in request.tools}
         dialect = known = self._dialect
-        withheld, next_withheld = Withheld(), fallbacks(request.messages)
+        fallbacks = Fallbacks(request.messages)
         while True:
             reader = AnswerReader(output, tools)
             try:
                 await connections.call(
-                    request_body(self.name, request, dialect, withheld),
+                    request_body(self.name, request, dialect, fallbacks.withheld),
                     self._headers,
                     reader,
                     server=self._server,
@@ -93,28 +92,24 @@ class ChatCompletionsModel(Model):
                     read_timeout=self._read_timeout,
                 )
             except Rejection as rejection:
-                if reader.has_output:
-                    raise self._explain(rejection, request) from None
-                if rejection.blames_request and (better := dialect.corrected(rejection.complaint)):
+                better = rejection.blames_request and dialect.corrected(rejection.complaint)
+                if better and not reader.has_output:
                     dialect = better
-                elif rejection.may_blame_files and (withheld := next(next_withheld, Withheld())):
-                    error = str(self._explain(rejection, request))
-                    logger().warning("attachments left out", count=len(withheld), error=error)
-                else:
-                    raise self._explain(rejection, request) from None
+                    continue
+                failure = rejection.explain(
+                    request,
+                    server=self._server,
+                    model=self.name,
+                    key_advice=self._key_advice,
+                    secrets=self._secrets,
+                )
+                may_pass = rejection.may_blame_files and not reader.has_output
+                if not (may_pass and fallbacks.advance(failure)):
+                    raise failure from None
             else:
                 if dialect is not known:
                     self._dialect = dialect
                 return reader.finish()
-
-    def _explain(self, rejection: Rejection, request: ModelRequest) -> ModelError:
-        return rejection.explain(
-            request,
-            server=self._server,
-            model=self.name,
-            key_advice=self._key_advice,
-            secrets=self._secrets,
-        )
 
     @asynccontextmanager
     async def _connect(self) -> AsyncGenerator["Connections"]:

@@ -13,7 +13,7 @@ from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.messages import Message, ReasoningPart, ToolPart
-from .attachments import PDF, Media, Withheld, unreadable, user_content
+from .attachments import PDF, Media, Withheld, only_a_link, unreadable, user_content
 from .chat_calls import SIGNATURES
 from .metadata import CHAT_COMPLETIONS, instructions_for, kept
 
@@ -117,7 +117,7 @@ def _item(item: str | Media) -> str | JsonObject:
     if item.data is None:
         if item.is_image:
             return {"type": "image_url", "image_url": {"url": item.url}}
-        return unreadable(item, f"it is only a link, to {item.url}")
+        return only_a_link(item)
     data = base64.b64encode(item.data).decode()
     url = f"data:{item.media_type};base64,{data}"
     if item.is_image:

@@ -78,9 +78,7 @@ class Rejection(Exception):
             advice = "The chat is too long for the model. Trim its messages in prepare_step."
         elif _NO_TOOLS.search(complaint):
             advice = "Turn on tool calling in the server, or pick a model that has it."
-        elif status in (408, 409, 425, 429) or (status >= 500 and status != 501):
-            advice, retryable = "It may work later.", True
-        elif status == 200 and _TRANSIENT.search(complaint):
+        elif self._is_transient():
             advice, retryable = "It may work later.", True
         else:
             advice = f"Check the model name {model!r} and the settings."
@@ -91,6 +89,11 @@ class Rejection(Exception):
             retryable=retryable,
             retry_after=self.retry_after,
         )
+
+    def _is_transient(self) -> bool:
+        if self.status == 200:
+            return bool(_TRANSIENT.search(self.complaint))
+        return self.status in (408, 409, 425, 429) or (self.status >= 500 and self.status != 501)
 
 
 def _remarks(body: Json, depth: int = 0) -> Iterator[str]:

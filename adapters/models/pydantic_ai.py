@@ -1,0 +1,157 @@
+"""Every provider that pydantic-ai's model layer knows."""
+
+from typing import cast
+
+import anyio.lowlevel
+
+from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
+from ...core.engine.usage import Usage
+from ...core.protocol.chunks import FinishReason
+from ...core.protocol.codec import JsonObject
+from ...core.protocol.errors import ModelError, UsageError
+from ..extras import MissingExtra, needs_extra
+from .attachments import Fallbacks, Withheld
+from .failures import Rejection
+from .metadata import instructions_for
+from .pydantic_ai_messages import PartWriter, to_model_messages
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import exceptions, models
+    from pydantic_ai import messages as ai
+    from pydantic_ai.direct import model_request_stream
+    from pydantic_ai.output import OutputObjectDefinition
+    from pydantic_ai.settings import ModelSettings
+    from pydantic_ai.tools import ToolDefinition
+
+__all__ = ["PydanticAIModel"]
+
+_EVENTS_AT_ONCE = 64
+_REASONS: dict[str | None, FinishReason] = {
+    "stop": "stop",
+    "length": "length",
+    "content_filter": "content-filter",
+    "tool_call": "tool-calls",
+}
+
+
+class PydanticAIModel(Model):
+    """A model by pydantic-ai's name for it, such as `anthropic:NAME`, or one of its model objects.
+
+    A name's connections close with the runtime. An object's are yours to close, and its `settings`
+    are the place for a provider's own options. The provider SDK's retries are turned off, since
+    the agent has its own.
+    """
+
+    def __init__(self, spec_or_model: str | models.Model) -> None:
+        self._spec = spec_or_model if isinstance(spec_or_model, str) else None
+        try:
+            self._model = models.infer_model(spec_or_model)
+        except ImportError as error:
+            raise MissingExtra(str(error)) from error
+        except exceptions.UserError as error:
+            raise UsageError(f"The model {self._spec!r} cannot be used. {error}") from None
+        self.name = self._model.model_name
+        self.provider = self._model.system
+
+    async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
+        model = self._model
+        if self._spec:
+            model = await request.resources.get((__name__, self._spec), lambda: self._model)
+        fallbacks = Fallbacks(request.messages)
+        while True:
+            writer = PartWriter(output)
+            try:
+                return await _stream(model, request, fallbacks.withheld, writer)
+            except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
+                rejection = _rejection(error, self.provider)
+            failure = rejection.explain(
+                request,
+                server=f"The provider {self.provider}",
+                model=self.name,
+                key_advice=f"Check the API key for {self.provider}.",
+                secrets=str(getattr(getattr(model, "client", None), "api_key", "")),
+            )
+            if writer.has_output or not (rejection.may_blame_files and fallbacks.advance(failure)):
+                raise failure
+
+
+async def _stream(
+    model: models.Model, request: ModelRequest, withheld: Withheld, writer: PartWriter
+) -> ModelResponse:
+    async with model_request_stream(
+        model,
+        to_model_messages(request.messages, withheld),
+        model_settings=_settings(model, request),
+        model_request_parameters=_parameters(model, request),
+        instrument=False,
+    ) as events:
+        count = 0
+        async for event in events:
+            writer.write(event)
+            if (count := count + 1) % _EVENTS_AT_ONCE == 0:
+                await anyio.lowlevel.checkpoint()
+        response = events.get()
+    # Not every provider's stream notices a cut, but a whole one from a server gives some reason.
+    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+    if response.state != "complete" or reason == "error" or (response.provider_url and not reason):
+        raise ModelError(
+            f"The provider {model.system} ended its stream before the answer was complete.",
+            retryable=True,
+        )
+    usage = Usage(response.usage.input_tokens, response.usage.output_tokens)
+    finish = _REASONS.get(response.finish_reason or "stop", "other")
+    if finish == "stop" and response.tool_calls:
+        finish = "tool-calls"
+    return ModelResponse(finish, usage, response.model_name)
+
+
+def _settings(model: models.Model, request: ModelRequest) -> ModelSettings:
+    ours = request.settings
+    choice = ours.tool_choice if request.tools else None
+    settings: JsonObject = {
+        "temperature": ours.temperature,
+        "top_p": ours.top_p,
+        "max_tokens": ours.max_output_tokens,
+        "stop_sequences": list(ours.stop_sequences or ()) or None,
+        "seed": ours.seed,
+        "tool_choice": choice if choice in (None, "auto", "none", "required") else [choice],
+        "extra_body": dict(ours.extra) or None,
+        "max_retries": None if "max_retries" in model.unsupported_settings else 0,
+    }
+    return cast(ModelSettings, {key: value for key, value in settings.items() if value is not None})
+
+
+def _parameters(model: models.Model, request: ModelRequest) -> models.ModelRequestParameters:
+    instructions = instructions_for(request)
+    parameters = models.ModelRequestParameters(
+        instruction_parts=[ai.InstructionPart(instructions)] if instructions else None,
+        function_tools=[
+            ToolDefinition(
+                name=tool.name, description=tool.description, parameters_json_schema=tool.parameters
+            )
+            for tool in request.tools
+        ],
+    )
+    can_enforce = model.profile.get("supports_json_schema_output") and not request.tools
+    if request.output_schema and can_enforce:
+        parameters.output_mode = "native"
+        parameters.output_object = OutputObjectDefinition(request.output_schema, name="output")
+        parameters.prompted_output_template = False
+    return parameters
+
+
+def _rejection(error: Exception, provider: str) -> Rejection:
+    """Give what the provider refused. If it could not be heard at all, raise that."""
+    if isinstance(error, exceptions.ModelHTTPError):
+        return Rejection(error.status_code, error.body, error.headers)
+    if isinstance(error, exceptions.ModelConnectionError | exceptions.ModelRequestTimeout):
+        raise ModelError(
+            f"The provider {provider} cannot be reached, or broke off ({type(error).__name__}). "
+            "Check the network and the base URL.",
+            retryable=True,
+        ) from None
+    if isinstance(error, exceptions.UserError | NotImplementedError):
+        # pydantic-ai refused on the provider's behalf, as for a kind of file that it cannot send.
+        return Rejection(400, str(error))
+    body = getattr(error, "body", None) if isinstance(error, exceptions.ModelAPIError) else None
+    return Rejection(200, [type(error).__name__, body])

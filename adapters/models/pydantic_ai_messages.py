@@ -1,0 +1,164 @@
+"""Our messages as pydantic-ai's, and its stream events as our output."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ...core.agents.model import ModelOutput
+from ...core.agents.prompt import result_text
+from ...core.protocol import codec
+from ...core.protocol.codec import JsonObject
+from ...core.protocol.content import File
+from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
+from ...core.protocol.records import ProviderMetadata
+from ..extras import needs_extra
+from .attachments import Media, Withheld, only_a_link, user_content
+from .metadata import PYDANTIC_AI, kept
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import messages as ai
+
+__all__ = ["PartWriter", "to_model_messages"]
+
+_Said = ai.TextPart | ai.ThinkingPart | ai.ToolCallPart
+_KEPT = {"id": str, "signature": str, "provider_name": str, "provider_details": dict}
+
+
+def to_model_messages(
+    messages: Iterable[Message], withheld: Withheld = frozenset()
+) -> list[ai.ModelMessage]:
+    """Convert prompt messages, as `as_prompt` gives them, with the signatures `PartWriter` kept.
+
+    A file's URL is never passed on as a file, because pydantic-ai would download it from this
+    server for some providers. Files whose URLs are in `withheld` become notes.
+    """
+    converted: list[ai.ModelMessage] = []
+    for message in messages:
+        if message.role == "system":
+            converted.append(ai.ModelRequest([ai.SystemPromptPart(message.text)]))
+        elif message.role == "user":
+            items = [_user_item(item) for item in user_content(message, withheld)]
+            content = items[0] if len(items) == 1 and isinstance(items[0], str) else items
+            converted.append(ai.ModelRequest([ai.UserPromptPart(content)]))
+        else:
+            parts = list(_said(message))
+            provider = next((part.provider_name for part in parts if part.provider_name), None)
+            converted.append(ai.ModelResponse(parts, provider_name=provider))
+            if calls := message.tool_calls:
+                converted.append(ai.ModelRequest([_result(call) for call in calls]))
+    return converted
+
+
+class PartWriter:
+    """Writes the events of one model response to `output`. A call's key is its part's index.
+
+    Other events, and the calls of tools that the provider runs itself, are passed over.
+    """
+
+    def __init__(self, output: ModelOutput) -> None:
+        self.has_output = False
+        self._output = output
+        self._parts: dict[int, _Said] = {}
+        self._open: int | None = None
+        self._has_input: set[int] = set()
+
+    def write(self, event: object) -> None:
+        """Take the next event."""
+        if isinstance(event, ai.PartDeltaEvent):
+            if event.index in self._parts:
+                self._delta(event.index, event.delta)
+        elif isinstance(event, ai.PartStartEvent):
+            self._start(event.index, event.part)
+        elif isinstance(event, ai.PartEndEvent):
+            self._end(event.index, event.part)
+
+    def _start(self, index: int, part: ai.ModelResponsePart) -> None:
+        if isinstance(part, ai.ToolCallPart):
+            if index not in self._parts:
+                self.has_output = True
+                self._output.tool_call(index, part.tool_name, part.tool_call_id)
+            self._parts[index] = part
+            self._input(index, part.args)
+        elif isinstance(part, ai.TextPart | ai.ThinkingPart):
+            self._parts[index] = part
+            self._say(index, part.content, _metadata(part))
+        elif isinstance(part, ai.FilePart):
+            self.has_output = True
+            self._output.content(File(part.content.data_uri, part.content.media_type))
+
+    def _delta(self, index: int, delta: ai.ModelResponsePartDelta) -> None:
+        part = self._parts[index]
+        if isinstance(delta, ai.ToolCallPartDelta):
+            self._input(index, delta.args_delta)
+            if delta.provider_details:
+                self._output.tool_input(index, "", _metadata(delta.apply(part)))
+        elif isinstance(delta, ai.TextPartDelta | ai.ThinkingPartDelta):
+            metadata = None
+            if delta.provider_details or getattr(delta, "signature_delta", None):
+                # Without its text, which would be copied again for each delta.
+                part = self._parts[index] = replace(delta, content_delta="").apply(part)
+                metadata = _metadata(part)
+            self._say(index, delta.content_delta or "", metadata)
+
+    def _end(self, index: int, part: ai.ModelResponsePart) -> None:
+        if isinstance(part, ai.ToolCallPart) and index in self._parts:
+            # Input that comes as an object may be merged with more until here.
+            if part.args and index not in self._has_input:
+                self._input(index, part.args_as_json_str())
+            self._output.tool_input(index, "", _metadata(part))
+        elif index == self._open:
+            self._output.end_part()
+            self._open = None
+
+    def _input(self, index: int, text: object) -> None:
+        if text and isinstance(text, str):
+            self._has_input.add(index)
+            self._output.tool_input(index, text)
+
+    def _say(self, index: int, text: str, metadata: ProviderMetadata | None) -> None:
+        if text or metadata:
+            if index != self._open:
+                self._output.end_part()
+                self._open, self.has_output = index, True
+            is_text = isinstance(self._parts[index], ai.TextPart)
+            (self._output.text if is_text else self._output.reasoning)(text, metadata)
+
+
+def _metadata(part: object) -> ProviderMetadata | None:
+    fields = {name: value for name in _KEPT if (value := getattr(part, name, None))}
+    return {PYDANTIC_AI: codec.plain(fields)} if fields.keys() - {"provider_name"} else None
+
+
+def _restored(metadata: ProviderMetadata | None, *, signed: bool = False) -> JsonObject:
+    return {
+        name: value
+        for name, value in kept(metadata, PYDANTIC_AI).items()
+        if value.__class__ is _KEPT.get(name) and (signed or name != "signature")
+    }
+
+
+def _said(message: Message) -> Iterator[_Said]:
+    for part in message.parts:
+        if isinstance(part, TextPart):
+            yield ai.TextPart(part.text, **_restored(part.provider_metadata))
+        elif isinstance(part, ReasoningPart):
+            fields = _restored(part.provider_metadata, signed=True)
+            if part.text or fields:
+                yield ai.ThinkingPart(part.text, **fields)
+        elif isinstance(part, ToolPart):
+            fields = _restored(part.call_provider_metadata)
+            yield ai.ToolCallPart(part.tool_name, part.input, part.tool_call_id, **fields)
+
+
+def _result(call: ToolPart) -> ai.ToolReturnPart:
+    result = ai.ToolReturnPart(call.tool_name, result_text(call), call.tool_call_id)
+    if call.state != "output-available":
+        result.outcome = "denied" if call.state == "output-denied" else "failed"
+    return result
+
+
+def _user_item(item: str | Media) -> ai.UserContent:
+    if isinstance(item, str):
+        return item
+    if item.data is None:
+        return only_a_link(item)
+    return ai.BinaryContent(item.data, media_type=item.media_type)
