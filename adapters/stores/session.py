@@ -21,6 +21,10 @@ class Dialect:
     """The database's clock, in milliseconds since 1970."""
     lock: str
     """What makes a SELECT lock its rows, if a transaction does not lock everything."""
+    skip_locked: str
+    """The same, passing over the rows that are locked already."""
+    text: str
+    """A type for strings that sorts by bytes."""
     blob: str
     parameter: str
 
@@ -41,6 +45,10 @@ class Session:
     def rows(self, statement: str, parameters: Row = ()) -> list[Any]:
         """Give the rows that a statement selects."""
         return self.connection.execute(_render(statement, self.dialect), parameters).fetchall()
+
+    def many(self, statement: str, parameters: Row, *, values: int, blobs: int = 0) -> list[Any]:
+        """Give what may be many rows. Each has `values` strings or numbers, and then `blobs`."""
+        return self.rows(statement, parameters)
 
     def count(self, statement: str, parameters: Row = ()) -> int:
         """Give how many rows a statement changed."""
@@ -67,15 +75,17 @@ def marks(values: Row) -> str:
     return f"({', '.join('?' * len(values))})"
 
 
-def select_in(db: Session, statement: str, values: Row) -> Iterator[Any]:
-    """Give the rows of a SELECT whose `{list}` stands for these values."""
-    for batch in in_batches(values):
-        yield from db.rows(statement.replace("{list}", marks(batch)), batch)
+def select_in(db: Session, statement: str, keys: Row, *, values: int) -> Iterator[Any]:
+    """Give the rows of a SELECT whose `{list}` stands for these keys."""
+    for batch in in_batches(keys):
+        yield from db.many(statement.replace("{list}", marks(batch)), batch, values=values)
 
 
-def insert(db: Session, target: str, rows: Sequence[Row]) -> None:
-    """Insert rows, many to a statement, skipping those whose key is taken."""
+def insert(db: Session, target: str, rows: Sequence[Row]) -> int:
+    """Insert rows, many to a statement, skipping those whose key is taken. Gives how many."""
+    count = 0
     for batch in in_batches(rows):
         values = ", ".join([marks(batch[0])] * len(batch))
         statement = f"INSERT INTO {target} VALUES {values} ON CONFLICT DO NOTHING"
-        db.count(statement, [value for row in batch for value in row])
+        count += db.count(statement, [value for row in batch for value in row])
+    return count

@@ -1,12 +1,19 @@
 """The store's logic, once for every SQL database.
 
-A subclass runs these synchronous transactions somewhere off the event loop. Statements take `?`
+Each call is a synchronous transaction, which a `Lane` runs off the event loop. Statements take `?`
 parameters, and the marks in braces that `Dialect` lists.
+
+No two writers wait in a circle: a chat's row is locked before its runs' rows, a checkpoint locks
+runs alone and in the order of their ids, and a sweep waits for nobody.
 """
 
 import abc
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from typing import Literal, TypeVar
+
+import anyio.to_thread
+import attrs
 
 from ...core.chats.store import (
     JOURNAL_KEPT,
@@ -20,25 +27,62 @@ from ...core.chats.store import (
     Store,
     StoredMessage,
 )
+from ...core.engine.tasks import background
+from ...core.protocol.messages import new_id
+from .lane import Lane
 from .session import Row, Session, in_batches, insert, marks, select_in
 
 T = TypeVar("T")
 LEASE_MS = 10_000
+_RENEW_BELOW_MS = 9_000
+_SWEPT_AT_ONCE = 200
+
+
+@attrs.frozen(kw_only=True)
+class Lanes:
+    """Where a store's transactions run. One lane may have several roles."""
+
+    reads: Lane
+    writes: Lane
+    checkpoints: Lane
+    """Leases must not run out behind a queue of other writes."""
+    others: Sequence[Lane] = ()
 
 
 class SqlStore(Store):
     """Chats in four tables. `schema.py` has them."""
 
     node: str
-    """Names this opening of the store as the owner of runs. A subclass sets it in `open`."""
+    """Names this opening of the store as the owner of runs."""
+    _lanes: Lanes
 
     @abc.abstractmethod
+    def connect(self, stack: ExitStack) -> Lanes:
+        """Connect and migrate, in a thread. What is put on `stack` is closed with the store."""
+
+    @asynccontextmanager
+    async def open(self) -> AsyncGenerator[None]:
+        self.node = new_id()
+        with ExitStack() as stack:
+            self._lanes = made = await anyio.to_thread.run_sync(self.connect, stack)
+            async with background() as tasks:
+                lanes = {made.reads, made.writes, made.checkpoints, *made.others}
+                for lane in lanes:
+                    for worker in lane.workers:
+                        tasks.start_soon(lane.serve, worker)
+                try:
+                    yield
+                finally:
+                    for lane in lanes:
+                        lane.close()
+
     async def read(self, work: Callable[[Session], T]) -> T:
         """Run `work` on one snapshot. Raises `Unavailable` if the database fails."""
+        return await self._lanes.reads.run(work)
 
-    @abc.abstractmethod
     async def write(self, work: Callable[[Session], T]) -> T:
         """Run `work` in a transaction. It may be run again after a rollback."""
+        return await self._lanes.writes.run(work)
 
     def is_alive(self, node: str, lease_left: int) -> bool:
         """Say whether a run's owner is still there, given the milliseconds left of its lease."""
@@ -63,7 +107,7 @@ class SqlStore(Store):
 
     async def versions(self, chat_ids: Collection[str]) -> Mapping[str, int]:
         query = "SELECT id, version FROM {p}chats WHERE id IN {list}"
-        return await self.read(lambda db: dict(select_in(db, query, list(chat_ids))))
+        return await self.read(lambda db: dict(select_in(db, query, list(chat_ids), values=2)))
 
     async def commit(self, change: Change) -> bool:
         chat_id, run = change.chat_id, change.run
@@ -86,21 +130,12 @@ class SqlStore(Store):
             ]
             insert(db, "{p}messages (chat_id, position, id, role, author, body, notes)", rows)
             if run:
-                fence = change.version + 1
+                owner = (self.node, change.version + 1, LEASE_MS)
                 db.count(
                     """INSERT INTO {p}runs
                     (id, chat_id, message_id, user_id, request_key, node, fence, expires_at)
                     VALUES (?, ?, ?, ?, ?, ?, ?, {now} + ?)""",
-                    [
-                        run.id,
-                        chat_id,
-                        run.message_id,
-                        run.user,
-                        run.key,
-                        self.node,
-                        fence,
-                        LEASE_MS,
-                    ],
+                    [run.id, chat_id, run.message_id, run.user, run.key, *owner],
                 )
             return True
 
@@ -113,11 +148,10 @@ class SqlStore(Store):
             query = """SELECT id, fence, stop_requested, expires_at - {now} FROM {p}runs
                 WHERE id IN {list} AND ended_at IS NULL ORDER BY id {lock}"""
             fences = {lease.run_id: lease.fence for lease in leases}
-            found = select_in(db, query, sorted(fences))
+            found = select_in(db, query, sorted(fences), values=4)
             held = {run: (stop, left) for run, fence, stop, left in found if fences[run] == fence}
-            for batch in in_batches(
-                [run for run, (_, left) in held.items() if left < LEASE_MS * 0.9]
-            ):
+            due = [run for run, (_, left) in held.items() if left < _RENEW_BELOW_MS]
+            for batch in in_batches(due):
                 renew = "UPDATE {p}runs SET expires_at = {now} + ? WHERE id IN "
                 db.count(renew + marks(batch), [LEASE_MS, *batch])
             _append(db, [entry for entry in entries if entry.run_id in held])
@@ -127,20 +161,20 @@ class SqlStore(Store):
                 if run not in held or held[run][0]
             }
 
-        return await self.write(work)
+        return await self._lanes.checkpoints.run(work)
 
     async def finish(
         self, lease: Lease, message: StoredMessage, entries: Sequence[JournalEntry]
     ) -> bool:
         def work(db: Session) -> bool:
-            # The chat's row is always locked before its run's, so no two writers wait in a circle.
             db.lock("SELECT 1 FROM {p}chats WHERE id = ? {lock}", [lease.chat_id])
             if not db.count(
                 """UPDATE {p}runs SET ended_at = {now}
                 WHERE id = ? AND fence = ? AND ended_at IS NULL""",
                 [lease.run_id, lease.fence],
             ):
-                return False
+                query = "SELECT 1 FROM {p}runs WHERE id = ? AND fence = ?"
+                return bool(db.rows(query, [lease.run_id, lease.fence]))
             db.count(
                 """UPDATE {p}chats SET version = version + 1, is_busy = 0, updated_at = {now}
                 WHERE id = ?""",
@@ -173,7 +207,7 @@ class SqlStore(Store):
     async def journal(self, run_id: str, position: int = 0) -> list[bytes]:
         query = """SELECT line_count, lines FROM {p}journal
             WHERE run_id = ? AND line_count > ? ORDER BY line_count"""
-        rows = await self.read(lambda db: db.rows(query, [run_id, position]))
+        rows = await self.read(lambda db: db.many(query, [run_id, position], values=1, blobs=1))
         lines = [line for _, text in rows for line in text.split(b"\n")]
         return lines[position - rows[-1][0] :] if rows else []
 
@@ -187,24 +221,28 @@ class SqlStore(Store):
         query = """SELECT id, title, created_at, updated_at FROM {p}chats
             WHERE owner = ? AND deleted = 0 AND (updated_at, id) < (?, ?)
             ORDER BY updated_at DESC, id DESC LIMIT ?"""
-        rows = await self.read(lambda db: db.rows(query, [owner, *(after or (2**62, "")), limit]))
+        parameters = [owner, *(after or (2**62, "")), limit]
+        rows = await self.read(lambda db: db.many(query, parameters, values=4))
         return [ChatSummary(*row) for row in rows]
 
     async def delete(self, chat_id: str) -> None:
         def work(db: Session) -> None:
-            db.count(
+            if db.count(
                 """UPDATE {p}chats SET deleted = 1, title = '', run_id = NULL, is_busy = 0,
                 version = version + 1 WHERE id = ?""",
                 [chat_id],
-            )
-            db.count("DELETE FROM {p}messages WHERE chat_id = ?", [chat_id])
-            db.count("DELETE FROM {p}runs WHERE chat_id = ?", [chat_id])
+            ):
+                db.count("DELETE FROM {p}messages WHERE chat_id = ?", [chat_id])
+                db.count("DELETE FROM {p}runs WHERE chat_id = ?", [chat_id])
 
         await self.write(work)
 
     async def sweep(self) -> None:
-        query = "DELETE FROM {p}runs WHERE ended_at < {now} - ?"
-        await self.write(lambda db: db.count(query, [JOURNAL_KEPT * 1000]))
+        query = """DELETE FROM {p}runs WHERE id IN (
+            SELECT id FROM {p}runs WHERE ended_at < {now} - ? LIMIT ? {skip_locked})"""
+        parameters = [JOURNAL_KEPT * 1000, _SWEPT_AT_ONCE]
+        while await self.write(lambda db: db.count(query, parameters)) == _SWEPT_AT_ONCE:
+            pass
 
     def _state(self, row: Row) -> RunState | None:
         run_id, message_id, user, key, node, lease_left, since_end = row
@@ -238,14 +276,16 @@ def _advance_chat(db: Session, change: Change) -> int | None:
 
 
 def _messages(db: Session, chat_id: str) -> tuple[list[StoredMessage], set[str]]:
-    rows = db.rows(
-        """SELECT id, role, author,
-            CASE WHEN hidden = 0 THEN body END, CASE WHEN hidden = 0 THEN notes END
+    rows = db.many(
+        """SELECT hidden, id, role, author,
+            CASE WHEN hidden = 0 THEN body ELSE '' END, CASE WHEN hidden = 0 THEN notes ELSE '' END
         FROM {p}messages WHERE chat_id = ? ORDER BY position""",
         [chat_id],
+        values=4,
+        blobs=2,
     )
-    shown = [StoredMessage(*row) for row in rows if row[3] is not None]
-    return shown, {row[0] for row in rows if row[3] is None}
+    shown = [StoredMessage(*row[1:]) for row in rows if not row[0]]
+    return shown, {row[1] for row in rows if row[0]}
 
 
 def _revise(db: Session, chat_id: str, message: StoredMessage) -> None:

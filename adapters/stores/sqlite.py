@@ -4,94 +4,56 @@ import functools
 import os
 import sqlite3
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import anyio
 import anyio.to_thread
 
-from ...core.engine.log import logger
-from ...core.engine.tasks import background
-from ...core.protocol.errors import Unavailable, UsageError
-from ...core.protocol.messages import new_id
-from .lane import Job, Lane
+from ...core.protocol.errors import UsageError
+from .lane import Job, Lane, StoreFailed
 from .liveness import hold_lock, is_locked
+from .packing import PackingSession
 from .schema import migrate
 from .session import Dialect, Session
-from .sql import SqlStore
+from .sql import Lanes, SqlStore
 
-T = TypeVar("T")
 _DIALECT = Dialect(
     p="manywire_",
     now="CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
     lock="",
+    skip_locked="",
+    text="TEXT",
     blob="BLOB",
     parameter="?",
 )
 _BUSY_TIMEOUT = 5
+_JOBS_A_COMMIT = 256
 
 
 class MemoryStore(SqlStore):
     """Keeps chats until it is closed. It is SQLite with no file, so it behaves the same."""
 
-    def __init__(self) -> None:
-        self._lanes: list[Lane] = []
-
-    @asynccontextmanager
-    async def open(self) -> AsyncGenerator[None]:
-        self.node = new_id()
-        with ExitStack() as stack:
-            connections = await anyio.to_thread.run_sync(self._connect, stack)
-            begins = zip(connections, ("BEGIN IMMEDIATE", "BEGIN"), strict=False)
-            self._lanes = [Lane(functools.partial(_run_batch, *pair)) for pair in begins]
-            async with background() as tasks:
-                for lane in self._lanes:
-                    tasks.start_soon(lane.serve)
-                try:
-                    yield
-                finally:
-                    for lane in self._lanes:
-                        lane.close()
-
-    async def read(self, work: Callable[[Session], T]) -> T:
-        return await self._lanes[-1].run(work)
-
-    async def write(self, work: Callable[[Session], T]) -> T:
-        return await self._lanes[0].run(work)
+    def connect(self, stack: ExitStack) -> Lanes:
+        connection = _open_connection(":memory:", stack)
+        _migrate(connection)
+        lane = _lane(connection, "BEGIN")
+        return Lanes(reads=lane, writes=lane, checkpoints=lane)
 
     def is_alive(self, node: str, lease_left: int) -> bool:
         return node == self.node
 
-    def _connect(self, stack: ExitStack) -> list[sqlite3.Connection]:
-        """Give the connection that writes, and then one that reads if there can be two."""
-        connection = _open_connection(":memory:", stack)
-        _migrate(connection)
-        return [connection]
 
-
-class SQLiteStore(MemoryStore):
+class SQLiteStore(SqlStore):
     """Keeps chats in a file that only its user can read. Processes on one machine may share it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__()
         self.path = Path(path).expanduser().resolve()
         self._locks = self.path.with_name(f"{self.path.name}-nodes")
+        self._log_has_erased_text = False
+        self._emptying = anyio.CapacityLimiter(1)
 
-    def is_alive(self, node: str, lease_left: int) -> bool:
-        return node == self.node or is_locked(self._locks / node)
-
-    async def delete(self, chat_id: str) -> None:
-        await super().delete(chat_id)
-        await anyio.to_thread.run_sync(self._empty_log)
-
-    def _empty_log(self) -> None:
-        """Reset the write-ahead log, which keeps old pages. If it is busy, that happens later."""
-        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, timeout=1)) as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-    def _connect(self, stack: ExitStack) -> list[sqlite3.Connection]:
+    def connect(self, stack: ExitStack) -> Lanes:
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # SQLite gives its other files this one's mode. An existing file is not opened here,
@@ -102,9 +64,32 @@ class SQLiteStore(MemoryStore):
             _migrate(writer)
             _use_wal(writer)
             stack.enter_context(hold_lock(self._locks, self.node))
-            return [writer, _open_connection(self.path, stack)]
+            reads = _lane(_open_connection(self.path, stack), "BEGIN")
         except (OSError, sqlite3.Error) as error:
             raise UsageError(f"Cannot use {self.path} as a SQLite store: {error}") from error
+        writes = _lane(writer, "BEGIN IMMEDIATE")
+        return Lanes(reads=reads, writes=writes, checkpoints=writes)
+
+    def is_alive(self, node: str, lease_left: int) -> bool:
+        return node == self.node or is_locked(self._locks / node)
+
+    async def delete(self, chat_id: str) -> None:
+        await super().delete(chat_id)
+        self._log_has_erased_text = True
+        await anyio.to_thread.run_sync(self._empty_log, limiter=self._emptying)
+
+    async def sweep(self) -> None:
+        await super().sweep()
+        if self._log_has_erased_text:
+            await anyio.to_thread.run_sync(self._empty_log, limiter=self._emptying)
+
+    def _empty_log(self) -> None:
+        """Reset the write-ahead log, which keeps old pages. If it is busy, `sweep` tries again."""
+        self._log_has_erased_text, is_busy = False, True
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, timeout=1)) as connection:
+            is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        if is_busy:
+            self._log_has_erased_text = True
 
 
 def _open_connection(path: Path | str, stack: ExitStack) -> sqlite3.Connection:
@@ -136,22 +121,28 @@ def _use_wal(connection: sqlite3.Connection) -> None:
             time.sleep(0.02)
 
 
+def _lane(connection: sqlite3.Connection, begin: str) -> Lane:
+    return Lane([functools.partial(_run_batch, connection, begin)], _JOBS_A_COMMIT)
+
+
 def _run_batch(connection: sqlite3.Connection, begin: str, jobs: list[Job]) -> None:
-    session, began = Session(connection, _DIALECT), False
+    """Run jobs in one transaction, since it is the commit that takes time."""
+    session, began = PackingSession(connection, _DIALECT), False
     try:
         with connection:
             connection.execute(begin)
             began = True
             for job in jobs:
                 job.result = job.work(session)
+        return
     except Exception as error:
-        if began and len(jobs) > 1:
-            # One job's failure must not be the others'.
-            for job in jobs:
-                _run_batch(connection, begin, [job])
-            return
-        if isinstance(error, sqlite3.Error):
-            logger().error("the store failed", error=str(error))
-            error = Unavailable(f"The store failed: {error}.")
-        for job in jobs:
+        if not began or len(jobs) == 1:
+            if isinstance(error, sqlite3.Error):
+                raise StoreFailed(f"The store failed: {error}.", str(error)) from None
+            raise
+    # One job's failure must not be the others'.
+    for job in jobs:
+        try:
+            _run_batch(connection, begin, [job])
+        except Exception as error:
             job.error = error

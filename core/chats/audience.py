@@ -1,6 +1,6 @@
 """Those who have joined a chat: what they are told of its history and of each other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 import anyio
@@ -10,12 +10,13 @@ from anyio.abc import TaskGroup
 from ..engine.context import User
 from ..engine.writer import StreamWriter
 from ..protocol.codec import JsonObject
+from ..protocol.content import Data
 from ..protocol.errors import Refusal
 from ..protocol.messages import new_id
+from .presence import Elsewhere
 from .store import StoredMessage
 
 _PRESENCE_PAUSE = 0.1
-_PRESENCE_KEPT = 12
 
 
 class Watcher(StreamWriter, Protocol):
@@ -49,28 +50,27 @@ class Member:
         return {"connection": self.connection, "user": self.user.id, "name": self.name}
 
 
-@attrs.frozen
-class _Node:
-    members: list[JsonObject]
-    is_watching: bool
-    heard: float = attrs.field(factory=anyio.current_time)
-
-
 class Audience:
     """A chat's members on this node, and what other nodes have said of theirs."""
 
-    def __init__(self, tasks: TaskGroup, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        on_change: Callable[[], None],
+        on_leave: Callable[[Watcher], None],
+    ) -> None:
         self.members: dict[str, Member] = {}
         self._tasks = tasks
         self._on_change = on_change
-        self._nodes: dict[str, _Node] = {}
+        self._on_leave = on_leave
+        self._elsewhere = Elsewhere()
         self._present: dict[str, JsonObject] = {}
         self._announcing = False
 
     @property
     def is_watched_elsewhere(self) -> bool:
         """Whether another node has a member or a viewer."""
-        return any(node.is_watching for node in self._nodes.values())
+        return self._elsewhere.is_watched
 
     def add(self, member: Member) -> None:
         """Seat a member, and tell it who is there."""
@@ -83,19 +83,44 @@ class Audience:
         """Unseat a member."""
         if self.members.pop(member.connection, None):
             self._announce_soon()
+        self._on_leave(member.watcher)
 
-    def hear(self, node: str, members: list[JsonObject], is_watching: bool) -> None:
+    def dismiss(self, members: Sequence[Member], refusal: Refusal) -> None:
+        """Unseat members, and tell them why."""
+        for member in members:
+            self.remove(member)
+            member.watcher.refuse(refusal)
+
+    async def screen(self, require: Callable[[User], Awaitable[None]]) -> None:
+        """Dismiss the members for whose user `require` raises a `Refusal`."""
+
+        async def check(user: User, members: list[Member]) -> None:
+            try:
+                await require(user)
+            except Refusal as refusal:
+                self.dismiss(members, refusal)
+
+        by_user: dict[User, list[Member]] = {}
+        for member in self.members.values():
+            by_user.setdefault(member.user, []).append(member)
+        if by_user:
+            async with anyio.create_task_group() as tasks:
+                for user, members in by_user.items():
+                    tasks.start_soon(check, user, members)
+
+    def broadcast(self, data: Data) -> None:
+        """Show transient data to the members."""
+        for member in self.members.values():
+            member.watcher.write_transient(data)
+
+    def hear(self, room: str, members: list[JsonObject], is_watched: bool) -> None:
         """Take another node's report."""
-        before = self._nodes.get(node)
-        self._nodes[node] = _Node(members, is_watching)
-        if members != (before.members if before else []):
+        if self._elsewhere.hear(room, members, is_watched):
             self._announce_soon()
 
     def forget_silent_nodes(self) -> None:
         """Drop the members of nodes that have stopped reporting."""
-        oldest = anyio.current_time() - _PRESENCE_KEPT
-        for name in [name for name, node in self._nodes.items() if node.heard < oldest]:
-            del self._nodes[name]
+        if self._elsewhere.forget_silent():
             self._announce_soon()
 
     def show(self, messages: Sequence[StoredMessage], members: Sequence[Member]) -> None:
@@ -129,7 +154,7 @@ class Audience:
         self._announcing = False
 
     def _changes(self) -> tuple[list[JsonObject], list[str]] | None:
-        present = {m["connection"]: m for node in self._nodes.values() for m in node.members}
+        present = {m["connection"]: m for m in self._elsewhere.members()}
         present |= {connection: member.to_wire() for connection, member in self.members.items()}
         joined = [member for key, member in present.items() if key not in self._present]
         left = [key for key in self._present if key not in present]

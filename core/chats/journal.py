@@ -6,6 +6,8 @@ with `~` and given no number.
 
 from collections.abc import Callable, Sequence
 
+import anyio
+
 from ..engine.run import Keeper
 from ..protocol import codec
 from ..protocol.chunks import Chunk, join_deltas
@@ -18,11 +20,18 @@ from ..protocol.reducer import Reducer
 from .store import JournalEntry, Lease, Store, StoredMessage
 
 TRANSIENT = b"~"
+_RESTART_TIME = 5
+_RETRY_PAUSE = 0.2
 
 
 def lease_lost() -> Unavailable:
     """Give the failure of a run that may no longer write."""
     return Unavailable("This answer was cut off: its chat was deleted or taken over elsewhere.")
+
+
+def read_transient(line: bytes) -> Data:
+    """Give the data in a line that is not stored."""
+    return Data.from_wire(codec.loads(line.removeprefix(TRANSIENT)))
 
 
 def fold(reducer: Reducer, line: bytes) -> Chunk | None:
@@ -44,7 +53,6 @@ class Journal(Keeper):
         store: Store,
         lease: Lease,
         publish: Callable[[int, list[bytes]], None] | None = None,
-        position: int = 0,
     ) -> None:
         self.lease = lease
         self.is_published = publish is not None
@@ -54,7 +62,7 @@ class Journal(Keeper):
         self.on_end: Callable[[Message], None] | None = None
         self._store = store
         self._publish = publish
-        self._position = position
+        self._position = 0
         self._items: list[Chunk | bytes] = []
         self._lines: list[bytes] = []
         self._unsent: list[JournalEntry] = []
@@ -81,6 +89,12 @@ class Journal(Keeper):
         self._position += len(lines)
         self._lines += lines
 
+    def repeat(self) -> None:
+        """Publish again what the store may lack, for a node that has just begun to follow."""
+        if self._publish:
+            lines = [line for entry in self._unsent for line in entry.lines] + self._lines
+            self._publish(self._position - len(lines), lines)
+
     def unsent(self) -> list[JournalEntry]:
         """Give the entries that the store has not confirmed. An entry never changes."""
         self.cut()
@@ -103,7 +117,17 @@ class Journal(Keeper):
         return saved
 
     async def save(self, message: Message, last_chunks: Sequence[Chunk]) -> None:
-        if not await self.finish(message, last_chunks):
+        # A database server restarts or fails over in seconds. An answer should outlast that.
+        deadline = anyio.current_time() + (_RESTART_TIME if self._store.is_shared else 0)
+        while True:
+            try:
+                saved = await self.finish(message, last_chunks)
+                break
+            except Unavailable:
+                if anyio.current_time() >= deadline:
+                    raise
+            await anyio.sleep(_RETRY_PAUSE)
+        if not saved:
             raise lease_lost()
 
     def end(self, message: Message) -> None:

@@ -12,8 +12,8 @@ from ..protocol import codec
 from ..protocol.codec import Json
 from .bus import Bus
 
-Kind = Literal["lines", "changed", "stop", "hello", "presence", "broadcast"]
-Receiver = Callable[[str, Kind, list[Json], list[bytes]], None]
+Kind = Literal["lines", "repeat", "changed", "stop", "hello", "presence", "broadcast"]
+Receiver = Callable[[Kind, list[Json], list[bytes]], None]
 
 
 class Relay:
@@ -24,8 +24,14 @@ class Relay:
         self._node = node
         self._chat_id = chat_id
         self._receive = receive
+        self._own_mark = codec.dumps([node])[:-1]
         self._topics: set[str] = set()
         self._is_closed = False
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether there is a bus and it is up."""
+        return self._bus is not None and self._bus.is_connected
 
     def listen(self, *, lines: bool) -> None:
         """Start hearing the chat's news, and with `lines` its runs too."""
@@ -57,10 +63,11 @@ class Relay:
         return f"{'run' if kind == 'lines' else 'room'}:{self._chat_id}"
 
     def _hear(self, message: bytes) -> None:
+        if message.startswith(self._own_mark):
+            return
         try:
             head, *lines = message.split(b"\n")
-            node, kind, *arguments = codec.loads(head)
-            if node != self._node:
-                self._receive(node, kind, arguments, lines)
+            _, kind, *arguments = codec.loads(head)
+            self._receive(kind, arguments, lines)
         except Exception as error:
             report("bus message failed", error, chat=self._chat_id)

@@ -4,10 +4,7 @@
 to call it, so a lost message costs time and nothing else.
 """
 
-import functools
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 
 import anyio
 
@@ -15,24 +12,22 @@ from ..engine.context import User
 from ..engine.log import report
 from ..engine.tasks import Signal
 from ..engine.writer import StreamWriter
-from ..protocol import codec
 from ..protocol.codec import Json
 from ..protocol.content import Data
 from ..protocol.errors import Deleted, Refusal, Unavailable
+from ..protocol.messages import new_id
 from .access import Action
 from .audience import Audience, Member
 from .feed import Feed, retell
-from .journal import lease_lost
-from .mirror import Mirror
+from .journal import read_transient
+from .mirror import Batch, EarlyBatches, Mirror
 from .node import Node
-from .recovery import recover
+from .recovery import end_orphan
 from .relay import Kind, Relay
+from .resync import Resync
 from .store import Chat, RunInfo, StoredMessage
 
-_EARLY_BATCHES = 1024
-_RESYNC_PAUSE = 0.05
 _POLL_INTERVAL = 0.2
-_BUS_SILENCE = 1
 
 
 class Room:
@@ -44,21 +39,23 @@ class Room:
         self.changed = Signal()
         self.version = 0
         """The version that the members have been shown."""
-        self._runs_ended = 0
         self.owner: str | None = None
         self.feed: Feed | None = None
         self.mirror: Mirror | None = None
-        self.audience = Audience(node.tasks, self.report_presence)
+        self.audience = Audience(node.tasks, self.report_presence, self.detach)
         self.relay = Relay(node.bus, node.id, chat_id, self._hear)
         self._node = node
+        self._id = new_id()
+        self._runs_ended = 0
         self._last_run: str | None = None
-        self._early: deque[tuple[str, int, list[bytes]]] = deque(maxlen=_EARLY_BATCHES)
-        self._nudged = self._syncing = False
+        self._early = EarlyBatches()
+        self._resync = Resync(node.tasks, self._look)
 
     @property
     def is_watched(self) -> bool:
-        """Whether anyone, on any node, is watching."""
-        return self._is_watched_here or self.audience.is_watched_elsewhere
+        """Whether anyone, on any node, is watching, or may be for all that a broken bus tells."""
+        is_cut_off = self._node.bus is not None and not self.relay.is_connected
+        return self._is_watched_here or self.audience.is_watched_elsewhere or is_cut_off
 
     @property
     def _is_watched_here(self) -> bool:
@@ -74,14 +71,19 @@ class Room:
         """Whether it has members and no run to show them."""
         return bool(self.audience.members) and self.feed is None
 
+    @property
+    def _wants_news(self) -> bool:
+        return self.mirror is not None or self.is_waiting_for_news
+
     async def sync(self) -> Chat:
         """Load the chat, end its run if that is orphaned, and show the members what is new."""
         chat = await self._load()
         self.owner = chat.owner
         if chat.deleted:
             self.close(Deleted())
-        if self.mirror:
-            await self._catch_up(self.mirror, chat)
+        if mirror := self.mirror:
+            await mirror.catch_up(chat)
+            self._early.offer(mirror)
         if self.feed is None and chat.version > self.version:
             await self._advance(chat)
         return chat
@@ -103,6 +105,7 @@ class Room:
 
     async def until_changed(self, changed: anyio.Event, chat: Chat) -> None:
         """Wait for an event from `self.changed`, or for another process to change the chat."""
+        self.relay.listen(lines=False)
         while True:
             with anyio.move_on_after(None if self.runs_here else _POLL_INTERVAL):
                 return await changed.wait()
@@ -127,7 +130,8 @@ class Room:
         """Give the feed of the live run, and start mirroring it if it is another process's."""
         if self.feed is None and (run := chat.live_run):
             self.relay.listen(lines=True)
-            self.mirror = Mirror(chat.messages[-1].decode(), self.open_feed(run))
+            self.relay.send("repeat", run.id)
+            self.mirror = Mirror(self._node.store, chat.messages[-1].decode(), self.open_feed(run))
             self.nudge()
         return self.feed
 
@@ -139,22 +143,9 @@ class Room:
 
     async def recheck_members(self, owner: str | None) -> None:
         """Remove those who may no longer read the chat, such as one who joined it while unused."""
-
-        async def check(user: User, members: list[Member]) -> None:
-            try:
-                await self._node.require(user, "read", self.chat_id, owner)
-            except Refusal as refusal:
-                for member in members:
-                    self.leave(member)
-                    member.watcher.refuse(refusal)
-
-        by_user: dict[User, list[Member]] = {}
-        for member in self.audience.members.values():
-            by_user.setdefault(member.user, []).append(member)
-        if by_user:
-            async with anyio.create_task_group() as tasks:
-                for user, members in by_user.items():
-                    tasks.start_soon(check, user, members)
+        await self.audience.screen(
+            lambda user: self._node.require(user, "read", self.chat_id, owner)
+        )
 
     def show(self, messages: Sequence[StoredMessage]) -> list[StreamWriter]:
         """Show every member this history, and give their writers."""
@@ -165,7 +156,6 @@ class Room:
     def leave(self, member: Member) -> None:
         """Unseat a member."""
         self.audience.remove(member)
-        self.detach(member.watcher)
 
     def detach(self, writer: StreamWriter) -> None:
         """Send a viewer no more of the run."""
@@ -176,25 +166,23 @@ class Room:
 
     def broadcast(self, data: Data) -> None:
         """Show transient data to the members on this node."""
-        for member in self.audience.members.values():
-            member.watcher.write_transient(data)
+        self.audience.broadcast(data)
 
     def close(self, refusal: Refusal) -> None:
         """Send away the members, and the viewers of a run that is not this node's."""
-        for member in list(self.audience.members.values()):
-            self.leave(member)
-            member.watcher.refuse(refusal)
+        self.audience.dismiss(list(self.audience.members.values()), refusal)
         if self.mirror:
             self.mirror.feed.cut(refusal)
 
     def report_presence(self) -> None:
         """Tell the other nodes who is here."""
         if self._node.bus:
-            self.relay.send("presence", [*self.audience.members.values()], self._is_watched_here)
+            members = list(self.audience.members.values())
+            self.relay.send("presence", self._id, members, self._is_watched_here)
 
     def poll(self, *, reports: bool) -> None:
         """On a tick, sync a mirror that the bus does not feed, and report presence."""
-        if self.mirror and anyio.current_time() - self.mirror.last_heard > _BUS_SILENCE:
+        if self.mirror and (self.mirror.is_silent or not self.relay.is_connected):
             self.nudge()
         if reports:
             self.audience.forget_silent_nodes()
@@ -203,48 +191,38 @@ class Room:
 
     def nudge(self) -> None:
         """Sync soon, if anyone here would see the result."""
-        self._nudged = True
-        if not self._syncing and (self.audience.members or self.mirror):
-            self._syncing = True
-            self._node.tasks.start_soon(self._sync_while_nudged)
+        # Whoever holds the lock may be about to join, with what was read before this news.
+        if self._wants_news or self.lock.locked():
+            self._resync.nudge()
 
-    async def _sync_while_nudged(self) -> None:
-        while self._nudged:
-            self._nudged = False
-            try:
-                with suppress(Unavailable):
-                    async with self.lock:
-                        await self._sync_cheaply()
-            except Exception as error:
-                self.close(Refusal(report("following a chat failed", error, chat=self.chat_id)))
-            await anyio.sleep(_RESYNC_PAUSE)
-        self._syncing = False
+    async def _look(self) -> None:
+        try:
+            async with self.lock:
+                if self._wants_news and not await self._mirror_is_live():
+                    await self.sync()
+        except Unavailable:
+            pass
+        except Exception as error:
+            self.close(Refusal(report("following a chat failed", error, chat=self.chat_id)))
 
-    async def _sync_cheaply(self) -> None:
-        if mirror := self.mirror:
-            head = await self._node.store.load(self.chat_id, messages=False)
-            if head.run and head.run.status == "live" and head.run.info == mirror.feed.run:
-                await self._catch_up(mirror, head)
-                return
-        await self.sync()
+    async def _mirror_is_live(self) -> bool:
+        """Bring the mirror up to date, and say if that was all, which spares loading the chat."""
+        if (mirror := self.mirror) is None:
+            return False
+        has_moved = await mirror.read_journal()
+        self._early.offer(mirror)
+        if has_moved or mirror.has_ended:
+            return True
+        run = (await self._node.store.load(self.chat_id, messages=False)).run
+        return run is not None and run.status == "live" and run.info == mirror.feed.run
 
     async def _load(self) -> Chat:
-        store, upkeep = self._node.store, self._node.upkeep
         while True:
             runs_ended = self._runs_ended
-            chat = await store.load(self.chat_id)
-            if runs_ended != self._runs_ended:
-                continue  # What was read may be from before that.
-            run = chat.run.info if chat.run and chat.run.status == "orphaned" else None
-            if run is None or run.id in upkeep.runs:
+            chat = await self._node.store.load(self.chat_id)
+            # What was read may be from before a run that has just ended here.
+            if runs_ended == self._runs_ended and not await end_orphan(self._node, chat):
                 return chat
-            with anyio.CancelScope(shield=True):
-                if run.id not in upkeep.unfinished:
-                    if (lease := await store.take_over(chat.id, run.id)) is None:
-                        continue
-                    upkeep.unfinished[run.id] = functools.partial(recover, store, chat, lease)
-                await upkeep.finish(run.id)
-            self.relay.send("changed")
 
     async def _advance(self, chat: Chat) -> None:
         if self.audience.members:
@@ -253,55 +231,53 @@ class Room:
             if run and run.id != self._last_run:
                 feed = self.follow(chat)
                 watchers = self.show([m for m in chat.messages if m.id != run.message_id])
-                if feed:
+                if feed and self.mirror:
                     feed.attach(watchers)
-                    self._use_early_lines()
+                    self._early.offer(self.mirror)
                 elif chat.messages[-1].id == run.message_id:
                     # It began and ended between two looks. Members still see it as a run.
-                    self.open_feed(run).attach(watchers, retell(chat.messages[-1].decode()))
+                    start, *rest = retell(chat.messages[-1].decode())
+                    chunks = [start, *self._early.transient_data(run.id), *rest]
+                    self.open_feed(run).attach(watchers, chunks)
                     self.feed = None
             self.show(self.history(chat))
         if chat.run and not chat.live_run:
             self._last_run = chat.run.info.id
         self.version = max(self.version, chat.version)
 
-    async def _catch_up(self, mirror: Mirror, chat: Chat) -> None:
-        position, run = mirror.position, mirror.feed.run
-        mirror.take(position, await self._node.store.journal(run.id, position))
-        self._use_early_lines()
-        if self.mirror is mirror and chat.live_run != run:
-            mirror.feed.cut(lease_lost())
-
-    def _use_early_lines(self) -> None:
-        while self._early and (mirror := self.mirror):
-            run_id, position, lines = self._early[0]
-            if run_id == mirror.feed.run.id and not mirror.take_live(position, lines):
-                return
-            self._early.popleft()
-
     def _end_feed(self) -> None:
+        if self.runs_here:
+            self.relay.send("changed")
         self.feed = self.mirror = None
         self._runs_ended += 1
         self.changed.fire()
         self.nudge()
 
-    def _hear(self, node: str, kind: Kind, arguments: list[Json], lines: list[bytes]) -> None:
+    def _hear(self, kind: Kind, arguments: list[Json], lines: list[bytes]) -> None:
+        runs = self._node.upkeep.runs
         match kind:
             case "lines":
-                self._early.append((arguments[0], arguments[1], lines))
-                self._use_early_lines()
-                if self._early:
-                    self.nudge()
+                self._hear_lines(Batch(arguments[0], arguments[1], lines))
+            case "repeat" if arguments[0] in runs:
+                runs[arguments[0]].journal.repeat()
+            case "stop" if arguments[0] in runs:
+                runs[arguments[0]].run.stop()
             case "changed":
                 self.changed.fire()
-                self.nudge()
-            case "stop":
-                if owned := self._node.upkeep.runs.get(arguments[0]):
-                    owned.run.stop()
-            case "hello":
-                if self._is_watched_here:
-                    self.report_presence()
+                if self.mirror is None:
+                    self.nudge()
+            case "hello" if self._is_watched_here:
+                self.report_presence()
             case "presence":
-                self.audience.hear(node, *arguments)
+                self.audience.hear(*arguments)
             case "broadcast":
-                self.broadcast(Data.from_wire(codec.loads(lines[0])))
+                self.broadcast(read_transient(lines[0]))
+            case _:
+                pass
+
+    def _hear_lines(self, batch: Batch) -> None:
+        if (mirror := self.mirror) and mirror.hear(batch):
+            self._early.offer(mirror)
+        elif mirror or self.audience.members:
+            self._early.add(batch)
+            self.nudge()

@@ -134,8 +134,9 @@ class ChatSummary:
 class Store(abc.ABC):
     """Keeps chats. Each call is atomic and durable, has a deadline, and never blocks the loop.
 
-    A call that cannot be done raises `Unavailable` and changes nothing. `StoreContract` in
-    `manywire.core.chats.contract` tests all that is promised here.
+    A call that cannot be done raises `Unavailable`. It has then changed nothing, or everything if
+    only the database's answer was lost. `StoreContract` in `manywire.core.chats.contract` tests
+    what is promised here.
     """
 
     is_shared: bool = False
@@ -143,7 +144,10 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def open(self) -> AbstractAsyncContextManager[object]:
-        """Connect and migrate, for the length of a block. Each opening is one node."""
+        """Connect and migrate, for the length of a block. Each opening is one node.
+
+        Runs that it has not finished when it closes or dies are orphaned within ten seconds.
+        """
 
     @abc.abstractmethod
     async def load(self, chat_id: str, *, messages: bool = True) -> Chat:
@@ -173,7 +177,10 @@ class Store(abc.ABC):
     async def finish(
         self, lease: Lease, message: StoredMessage, entries: Sequence[JournalEntry]
     ) -> bool:
-        """Save a run's answer and last entries and end it, or give False if the lease is lost."""
+        """Save a run's answer and last entries and end it, or give False if the lease is lost.
+
+        A second call with the lease that ended the run gives True and changes nothing.
+        """
 
     @abc.abstractmethod
     async def take_over(self, chat_id: str, run_id: str) -> Lease | None:

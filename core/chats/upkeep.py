@@ -1,11 +1,11 @@
 """Keeps this node's runs in step with the store: journals out, stop requests in."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import anyio
 import attrs
 
+from ..engine.log import as_refusal, report
 from ..engine.run import Run
 from ..engine.tasks import Signal
 from ..protocol.errors import Unavailable
@@ -73,9 +73,13 @@ class Upkeep:
 
     async def finish_all(self) -> None:
         """Try that for each of them, until the store fails."""
-        with suppress(Unavailable):
-            for run_id in list(self.unfinished):
+        for run_id in list(self.unfinished):
+            try:
                 await self.finish(run_id)
+            except Unavailable:
+                return
+            except Exception as error:
+                report("saving a run failed", error, run=run_id)
 
     async def publish_forever(self) -> None:
         """Cut journals for the bus: at once when idle, and otherwise in batches."""
@@ -100,10 +104,11 @@ class Upkeep:
             try:
                 if await self._checkpoint(renew=began - reached > _RENEW_INTERVAL):
                     reached = began
-            except Unavailable as error:
+            except Exception as error:
                 if anyio.current_time() - reached > _LONGEST_OUTAGE:
+                    refusal = as_refusal(error)
                     for owned in self.runs.values():
-                        owned.run.stop("failed", error)
+                        owned.run.stop("failed", refusal)
 
     async def _checkpoint(self, *, renew: bool) -> bool:
         runs = [owned for owned in self.runs.values() if not owned.journal.is_closed]

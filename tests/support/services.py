@@ -29,6 +29,12 @@ def _find(*names):
     return found
 
 
+def _signal_all(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 class Service:
     """A server with a folder and a port, which it keeps over restarts. Enter it with `with`."""
 
@@ -78,21 +84,21 @@ class Service:
         self.stop()
         self.start()
 
+    def processes(self):
+        """Give its first process, and then that one's children."""
+        parent = psutil.Process(self._process.pid)
+        return [parent, *parent.children()]
+
     @contextmanager
     def frozen(self):
         """Keep its connections open, and answer none of them, for the length of a block."""
-        parent = psutil.Process(self._process.pid)
-        parent.suspend()
-        children = parent.children()
+        self._process.send_signal(signal.SIGSTOP)  # First, so that it has no further children.
+        processes = self.processes()
         try:
-            for child in children:
-                with suppress(psutil.NoSuchProcess):
-                    child.suspend()
+            _signal_all(processes, signal.SIGSTOP)
             yield
         finally:
-            for process in (*children, parent):
-                with suppress(psutil.NoSuchProcess):
-                    process.resume()
+            _signal_all(reversed(processes), signal.SIGCONT)
 
     def probe(self):
         socket.create_connection(("127.0.0.1", self.port)).close()
@@ -102,6 +108,10 @@ class Postgres(Service):
     quit_signal = signal.SIGQUIT
     account = "nobody" if _AS_ROOT else None  # PostgreSQL refuses to run as root.
     _names = itertools.count()
+
+    def __init__(self, *, fsync=False):
+        # A killed server keeps its commits without fsync, since the machine stays up.
+        self._fsync = fsync
 
     def prepare(self):
         (self.folder / "password").write_text(PASSWORD)
@@ -115,8 +125,7 @@ class Postgres(Service):
             check=True,
             stdout=subprocess.DEVNULL,
         )
-        # A killed server keeps its commits without fsync, since the machine stays up.
-        flags = f"-D data -h 127.0.0.1 -p {self.port} -F -c shared_buffers=16MB"
+        flags = f"-D data -h 127.0.0.1 -p {self.port} -c fsync={self._fsync} -c shared_buffers=16MB"
         return [_find("postgres"), *flags.split(), "-k", ""]
 
     def url(self, database="postgres"):
