@@ -1,10 +1,11 @@
 """Chunks, streams, agents, the orchestrator and its ports. No sockets and no SQL."""
 
 from .agents.agent import Agent
+from .agents.functions import client_tool, tool
 from .agents.model import Model, ModelOutput, ModelRequest, ModelResponse, ModelSettings
 from .agents.stage import AgentResult, Stage
 from .agents.steps import StepPlan, has_tool_call
-from .agents.tools import Tool, Toolset, client_tool, tool
+from .agents.tools import Tool, Toolset
 from .chats.access import ChatInfo, Credentials
 from .chats.bus import Bus
 from .chats.store import Store

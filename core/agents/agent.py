@@ -1,4 +1,4 @@
-"""The tool loop."""
+"""An agent: a model, its instructions and its tools."""
 
 import functools
 import zlib
@@ -10,21 +10,20 @@ import anyio
 from ..engine.context import Context
 from ..engine.tasks import MaybeAwaitable, resolve
 from ..engine.usage import Usage
-from ..protocol.chunks import FinishStep, StartStep
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message
-from .calls import run_calls, run_decided
+from .functions import as_tool
+from .loop import Loop
 from .model import Model, ModelSettings
-from .prompt import as_prompt, as_steps
-from .stage import AgentResult, Stage, calls_in, own_steps
-from .steps import StepPlan, StopCondition, call_model
-from .structured import InvalidOutput, OutputType
+from .prompt import as_prompt
+from .stage import AgentResult, Stage
+from .steps import StepPlan, StopCondition
+from .structured import OutputType
 from .subagents import delegate
-from .tools import Tool, Toolset, as_tool
+from .tools import Tool, Toolset, by_name
 
 Output = TypeVar("Output")
-_OUTPUT_RETRIES = 2
 
 
 class Agent(Stage[Output]):
@@ -66,7 +65,7 @@ class Agent(Stage[Output]):
         self._stop_when = [stop_when] if callable(stop_when) else list(stop_when)
         self._prepare_step = prepare_step
         self._retries = retries
-        tool_names = ",".join(sorted(_by_name(self._tools)))
+        tool_names = ",".join(sorted(by_name(self._tools)) + ["*"] * len(self._toolsets))
         super().__init__(name or f"agent-{zlib.crc32(tool_names.encode()):08x}")
 
     def as_tool(self, name: str, description: str, *, timeout: float | None = 600) -> Tool:
@@ -89,52 +88,20 @@ class Agent(Stage[Output]):
 
     async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[Output] | None:
         tools = [*self._tools, *await self._listed_tools(ctx)]
-        plan_step = functools.partial(self._plan, ctx, messages, tools)
-        usage = Usage.from_wire(ctx.recall())
-        steps: list[Message] = []
-        if ctx.is_continuation and (earlier := own_steps(ctx)):
-            steps = list(as_steps(ctx.message, earlier[:-1]))
-            paused = calls_in(earlier[-1])
-            if any(call.state == "approval-responded" for call in paused):
-                await run_decided(ctx, paused, _by_name((await plan_step(steps)).tools))
-            if any(call.is_waiting for call in paused):
-                return None
-            steps = list(as_steps(ctx.message, own_steps(ctx)))
-
-        complaints: list[Message] = []
-        attempts, text = 0, steps[-1].text if steps else ""
-        while not self._should_stop(ctx, steps):
-            plan = await plan_step(steps, complaints)
-            start = len(ctx.source.draft.reducer)
-            ctx.write(StartStep())
-            schema = self._output and self._output.schema
-            writer, response = await call_model(ctx, plan, schema, self._retries)
-            usage += response.usage
-            reason = ctx.source.draft.finish_reason = response.finish_reason
-            if writer.calls:
-                cut = reason in ("length", "content-filter")
-                await run_calls(ctx, writer.calls.values(), _by_name(plan.tools), cut=cut)
-            ctx.write(FinishStep())
-            parts = own_steps(ctx, start)
-            if any(call.is_waiting for step in parts for call in calls_in(step)):
-                ctx.remember(usage)
-                return None
-            step = list(as_steps(ctx.message, parts))
-            steps += step
-            text, complaints = step[0].text if step else "", []
-            if not writer.calls:
-                try:
-                    return AgentResult(text, self._parse(text), usage)
-                except InvalidOutput as error:
-                    if (attempts := attempts + 1) > _OUTPUT_RETRIES:
-                        raise
-                    complaints = [Message.user(error.complaint)]
-        return AgentResult(text, self._parse(text), usage)
-
-    def _should_stop(self, ctx: Context, steps: list[Message]) -> bool:
-        if ctx.source.step >= self._max_steps:
-            return True
-        return bool(steps) and any(condition(steps) for condition in self._stop_when)
+        loop = Loop(
+            ctx=ctx,
+            prompt=list(messages),
+            plan=functools.partial(self._plan, ctx, tools),
+            output=self._output,
+            max_steps=self._max_steps,
+            stop_when=self._stop_when,
+            retries=self._retries,
+            usage=Usage.from_wire(ctx.recall()),
+        )
+        if await loop.run():
+            return AgentResult(loop.text, self._parse(loop.text), loop.usage)
+        ctx.remember(loop.usage)
+        return None
 
     def _parse(self, text: str) -> Any:
         return self._output.parse(text) if self._output else text
@@ -153,36 +120,26 @@ class Agent(Stage[Output]):
         return [tool for toolset in self._toolsets for tool in listed[toolset]]
 
     async def _plan(
-        self,
-        ctx: Context,
-        messages: list[Message],
-        tools: list[Tool],
-        steps: list[Message],
-        complaints: Sequence[Message] = (),
+        self, ctx: Context, tools: list[Tool], prompt: list[Message], steps: list[Message]
     ) -> StepPlan:
         instructions = self._instructions
+        if callable(instructions):
+            instructions = await resolve(instructions(ctx))
         plan = StepPlan(
             number=len(steps),
             steps=tuple(steps),
             model=self._model,
-            instructions=await resolve(instructions(ctx))
-            if callable(instructions)
-            else instructions,
+            instructions=instructions,
             tools=list(tools),
-            messages=[*messages, *steps, *complaints],
+            messages=list(prompt),
             settings=self._settings,
         )
-        if self._prepare_step:
-            await resolve(self._prepare_step(ctx, plan))
-            plan.tools = [as_tool(tool) for tool in plan.tools]
+        if self._prepare_step is None:
+            return plan
+        returned = await resolve(self._prepare_step(ctx, plan))
+        if returned is not plan and isinstance(returned, dict | StepPlan):
+            raise UsageError("prepare_step changes the plan that it is given. It returns nothing.")
+        plan.tools = [as_tool(tool) for tool in plan.tools]
+        if plan.messages != prompt:
             plan.messages = as_prompt(plan.messages)
-        _by_name(plan.tools)
         return plan
-
-
-def _by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
-    named: dict[str, Tool] = {}
-    for tool in tools:
-        if named.setdefault(tool.name, tool) is not tool:
-            raise UsageError(f"Two tools are named {tool.name!r}.")
-    return named

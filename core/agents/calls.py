@@ -6,7 +6,7 @@ import anyio
 
 from ..engine.context import Context
 from ..engine.log import report
-from ..engine.tasks import first_cause, resolve
+from ..engine.tasks import first_cause, is_cancelled, resolve
 from ..engine.tracing import span
 from ..protocol import codec, notes
 from ..protocol.chunks import Chunk
@@ -44,14 +44,12 @@ async def run_decided(ctx: Context, calls: Iterable[ToolPart], tools: Tools) -> 
     """Carry out the user's decisions, with the input that the server stored."""
     async with anyio.create_task_group() as tasks:
         for call in calls:
-            if call.state != "approval-responded" or call.approval is None:
-                continue
-            if not call.approval.approved:
+            if not (call.approval and call.approval.approved):
                 ctx.write(ToolOutputDenied(call.tool_call_id))
                 continue
             try:
                 tool = _find(call.tool_name, tools)
-                arguments = tool.validate(call.input)
+                arguments = tool.validate(codec.plain(call.input))
             except Exception as error:
                 ctx.write(ToolOutputError(call.tool_call_id, _explain(error, call.tool_name)))
             else:
@@ -68,7 +66,8 @@ async def _accept(
         tool = _find(call.name, tools)
         arguments = tool.validate(codec.plain(shown))
         rule = tool.needs_approval
-        asks = bool(await resolve(rule(ctx, arguments)) if callable(rule) else rule)
+        with anyio.fail_after(tool.timeout):
+            asks = bool(await resolve(rule(ctx, arguments)) if callable(rule) else rule)
     except Exception as error:
         text = _explain(error, call.name)
         marks: JsonObject = {"provider_executed": True, "provider_metadata": call.metadata}
@@ -85,7 +84,7 @@ async def _accept(
 
 def _parse(call: StreamedCall, text: str, *, cut: bool) -> JsonObject:
     try:
-        value = codec.loads(text) if text.strip() or cut else JsonObject()
+        value = codec.loads_exactly(text) if text.strip() or cut else JsonObject()
         ToolInputAvailable(call.id, call.name, value).fixed()
     except (JSONError, ChunkError) as error:
         cause = "it was cut off before its end" if cut else error
@@ -108,20 +107,22 @@ def _explain(error: BaseException, name: str) -> str:
 
 async def _execute(ctx: Context, call_id: str, tool: Tool, arguments: JsonObject) -> None:
     facts = {
-        "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": tool.name,
         "gen_ai.tool.call.id": call_id,
         "gen_ai.tool.type": "function",
     }
+    # An approved call gets its mark only now, in time to keep onToolCall quiet in a replay.
     chunk: Chunk
     try:
-        with span(f"execute_tool {tool.name}", facts):
+        with span("execute_tool", tool.name, facts):
             output = await _output(ctx.branch(call_id, call_id), tool, arguments)
-            chunk = ToolOutputAvailable(call_id, output).fixed()
+            chunk = ToolOutputAvailable(call_id, output, provider_executed=True).fixed()
             if tool.to_model:
                 ctx.source.draft.note(notes.seen(call_id), codec.plain(tool.to_model(output)))
-    except (Exception, SystemExit) as error:
-        chunk = ToolOutputError(call_id, _explain(error, tool.name))
+    except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
+        if is_cancelled():
+            raise
+        chunk = ToolOutputError(call_id, _explain(error, tool.name), provider_executed=True)
     ctx.write(chunk)
 
 

@@ -1,117 +1,138 @@
-"""Calls a typed Python function with a model's JSON.
-
-The schema is built on first use, which keeps pydantic out of a program's start-up.
-"""
+"""Makes tools of typed Python functions."""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from typing import Any, Self, TypedDict, Unpack, overload
 
 import anyio.lowlevel
 import anyio.to_thread
+import attrs
 
 from ..engine.context import Context
 from ..protocol.codec import Json, JsonObject
-from ..protocol.errors import ToolError, UsageError, explain_invalid
+from ..protocol.errors import UsageError
+from .signatures import Signature
+from .stage import Stage
+from .tools import ApprovalRule, Tool
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
-class FunctionCall:
-    """The schema, validation and execution of one function."""
-
-    def __init__(self, function: Callable[..., Any], description: str | None) -> None:
-        self._function = function
-        self._description = description
-        self._name = getattr(function, "__name__", "tool")
-        self._parameters = list(inspect.signature(function).parameters.values())
-        self._takes_context = bool(self._parameters) and _is_context(self._parameters[0])
-        del self._parameters[: self._takes_context]
-        for parameter in self._parameters:
-            if parameter.kind in _VARIADIC or parameter.kind is parameter.POSITIONAL_ONLY:
-                raise UsageError(f"{self._name}: a model can fill only named parameters.")
-            if _is_context(parameter):
-                raise UsageError(f"{self._name}: the Context must be the first parameter.")
-
-    def describe(self) -> tuple[str, JsonObject]:
-        """Give the description and the JSON Schema."""
-        return self._built[1:]
-
-    def validate(self, arguments: JsonObject) -> JsonObject:
-        """Give keyword arguments, or raise `ToolError` with each field at fault."""
-        from pydantic import ValidationError
-
-        try:
-            values = self._built[0].model_validate(arguments)
-        except ValidationError as error:
-            raise ToolError(f"Invalid input: {explain_invalid(error)}") from None
-        return {p.name: getattr(values, f"p{n}") for n, p in enumerate(self._parameters)}
-
-    async def execute(self, ctx: Context, arguments: JsonObject) -> Json:
-        """Call the function. If this is cancelled, a thread is left to finish unheard."""
-        function = self._function
-        call = functools.partial(function, *[ctx][: self._takes_context], **arguments)
-        if inspect.iscoroutinefunction(function):
-            return await call()
-        if inspect.isasyncgenfunction(function):
-            last = None
-            async with aclosing(call()) as values:
-                async for last in values:
-                    ctx.progress(last)
-                    await anyio.lowlevel.checkpoint()
-            return last
-        if inspect.isgeneratorfunction(function):
-            call = functools.partial(_exhaust, ctx, call())
-        result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
-        # A sync decorator around an async function hands back its coroutine.
-        return await result if inspect.isawaitable(result) else result
-
-    @functools.cached_property
-    def _built(self) -> "tuple[type[BaseModel], str, JsonObject]":
-        import docstring_parser
-        from pydantic import ConfigDict, Field, PydanticUserError, create_model
-
-        doc = docstring_parser.parse(inspect.getdoc(self._function) or "")
-        documented = {entry.arg_name: entry.description for entry in doc.params}
-        try:
-            hints = get_type_hints(
-                self._function, localns={"Context": Context}, include_extras=True
-            )
-            # Fields go by alias, so that a parameter may be called `schema`, `copy` or `_id`.
-            fields: JsonObject = {}
-            for number, parameter in enumerate(self._parameters):
-                hint: Any = Annotated[hints.get(parameter.name, Any), Field(alias=parameter.name)]
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"p{number}"] = (hint, default)
-            model = create_model(self._name, __config__=ConfigDict(extra="forbid"), **fields)
-            schema = model.model_json_schema()
-        except (NameError, PydanticUserError) as error:
-            raise UsageError(
-                f"{self._name}: its type hints give no JSON Schema: {error}"
-            ) from error
-        del schema["title"]
-        for name, field in schema["properties"].items():
-            field.pop("title", None)
-            if documented.get(name):
-                field.setdefault("description", documented[name])
-        return model, self._description or (doc.description or "").strip(), schema
+Function = Callable[..., Any]
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    hint = parameter.annotation
-    if hint is parameter.empty:
-        return parameter.name == "ctx"
-    return hint is Context or (isinstance(hint, str) and hint.split(".")[-1] == "Context")
+@attrs.frozen(kw_only=True, eq=False)
+class FunctionTool(Tool):
+    """A tool that can still be called as its function, and that binds as a method does."""
+
+    function: Function
+    signature: Signature
+    needs_instance: bool
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        if instance is None or not self.needs_instance:
+            return self
+        method = functools.partial(self.function, instance)
+        execute = self.execute and functools.partial(_execute, method, self.signature)
+        return attrs.evolve(self, function=method, execute=execute, needs_instance=False)
 
 
-def _exhaust(ctx: Context, values: Iterable[Json]) -> Json:
+class Naming(TypedDict, total=False):
+    """What to tell the model in place of the function's name and docstring."""
+
+    name: str
+    description: str
+
+
+class ToolOptions(Naming, total=False):
+    """The keyword arguments of `@tool`. `Tool` explains them."""
+
+    needs_approval: ApprovalRule
+    timeout: float | None
+    to_model: Callable[[Any], Json]
+
+
+@overload
+def tool(function: Function, /, **options: Unpack[ToolOptions]) -> FunctionTool: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Function], FunctionTool]: ...
+def tool(
+    function: Function | None = None, /, **options: Unpack[ToolOptions]
+) -> FunctionTool | Callable[[Function], FunctionTool]:
+    """Make a tool of a function or method, with a schema from its type hints and docstring.
+
+    It may take a `Context` first. A sync function runs in a thread. A generator's values show as
+    progress, and its last one is the result.
+    """
+    if function is None:
+        return functools.partial(tool, **options)
+    if isinstance(function, Stage):
+        raise UsageError("To make a tool of an agent, use its as_tool().")
+    if not callable(function) or isinstance(function, type):
+        raise UsageError(f"Expected a tool or a function, got {function!r:.60}.")
+    signature = Signature(function, options.pop("description", None))
+    fields: JsonObject = {"name": signature.name, **options}
+    return FunctionTool(
+        function=function,
+        signature=signature,
+        needs_instance=signature.takes_self,
+        describe=signature.describe,
+        validate=signature.validate,
+        execute=functools.partial(_execute, function, signature),
+        **fields,
+    )
+
+
+@overload
+def client_tool(function: Function, /, **options: Unpack[Naming]) -> FunctionTool: ...
+@overload
+def client_tool(**options: Unpack[Naming]) -> Callable[[Function], FunctionTool]: ...
+def client_tool(
+    function: Function | None = None, /, **options: Unpack[Naming]
+) -> FunctionTool | Callable[[Function], FunctionTool]:
+    """Declare a tool that the front end runs. Only the signature and the docstring are used."""
+    if function is None:
+        return functools.partial(client_tool, **options)
+    return attrs.evolve(tool(function, **options), execute=None)
+
+
+def as_tool(item: Tool | Function) -> Tool:
+    """Accept a bare function where a tool is wanted."""
+    made = item if isinstance(item, Tool) else tool(item)
+    if isinstance(made, FunctionTool) and made.needs_instance:
+        raise UsageError(f"{made.name} is a method. Take it from an instance, not from its class.")
+    return made
+
+
+async def _execute(
+    function: Function, signature: Signature, ctx: Context, arguments: JsonObject
+) -> Json:
+    """Call the function. If this is cancelled, a thread is left to finish unheard."""
+    call = functools.partial(function, *[ctx][: signature.takes_context], **arguments)
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        result = call()
+    else:
+        result = await anyio.to_thread.run_sync(_in_thread, ctx, call, abandon_on_cancel=True)
+    # By its result, since a sync decorator hides what kind of function it wraps.
+    if inspect.isawaitable(result):
+        return await result
+    if not inspect.isasyncgen(result):
+        return result
     last = None
-    for last in values:
+    async with aclosing(result):
+        async for last in result:
+            ctx.progress(last)
+            await anyio.lowlevel.checkpoint()
+    return last
+
+
+def _in_thread(ctx: Context, call: Function) -> Json:
+    if not inspect.isgenerator(result := call()):
+        return result
+    last = None
+    for last in result:
         if ctx.stopped:
             break
         ctx.progress(last)

@@ -1,35 +1,39 @@
 """Turns UI messages into what a model may be shown."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from attrs import evolve
 
 from ..engine.endings import CALL_INTERRUPTED
 from ..protocol import codec, notes
+from ..protocol.codec import Json
 from ..protocol.content import File
 from ..protocol.messages import Message, Part, ReasoningPart, StepStartPart, TextPart, ToolPart
 from ..protocol.records import UNSET
+from ..protocol.reducer import Reducer
 
-Origin = tuple[str, int]
+Notes = Mapping[str, Json]
 
 
 def steps_of(
-    message: Message, wanted: Callable[[str], bool], start: int = 0
-) -> dict[Origin, list[Part]]:
+    parts: Iterable[Part], noted: Notes, wanted: Callable[[str], bool] | None = None, start: int = 0
+) -> list[list[Part]]:
     """Group an answer's text, reasoning and calls by the source and step that wrote them.
 
     Merged agents interleave their parts, so the message's own step boundaries do not tell this.
+    `start` is the position of the first of `parts`.
     """
-    steps: dict[Origin, list[Part]] = {}
+    steps: dict[tuple[str, int], list[Part]] = {}
     boundaries = 0
-    for index, part in enumerate(message.parts[start:], start):
+    for index, part in enumerate(parts, start):
         if isinstance(part, StepStartPart):
             boundaries += 1
         elif isinstance(part, TextPart | ReasoningPart | ToolPart):
-            source, step = message.notes.get(notes.origin(index)) or ("", 0)
-            if wanted(source):
+            source, step = noted.get(notes.origin(index)) or ("", 0)
+            if wanted is None or wanted(source):
+                # A source that marks no steps of its own goes by the message's.
                 steps.setdefault((source, step or -boundaries), []).append(part)
-    return steps
+    return list(steps.values())
 
 
 def as_prompt(messages: Iterable[Message]) -> list[Message]:
@@ -37,19 +41,19 @@ def as_prompt(messages: Iterable[Message]) -> list[Message]:
     prompt: list[Message] = []
     for message in messages:
         if message.role == "assistant":
-            prompt += as_steps(message, steps_of(message, lambda _: True).values())
+            prompt += as_steps(message, steps_of(message.parts, message.notes))
         elif parts := [p for p in message.parts if isinstance(p, File) or _is_text(p)]:
             whole = len(parts) == len(message.parts)
             prompt.append(message if whole else evolve(message, parts=parts))
     return prompt
 
 
-def as_steps(message: Message, steps: Iterable[list[Part]]) -> Iterator[Message]:
+def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterator[Message]:
     """Give one message for each step of an answer. Reasoning that led to nothing is left out."""
     for step in steps:
         if any(isinstance(part, ToolPart) or _is_text(part) for part in step):
             parts = [
-                _as_result(part, message) if isinstance(part, ToolPart) else part
+                _as_result(part, message.notes) if isinstance(part, ToolPart) else part
                 for part in step
                 if not isinstance(part, TextPart) or part.text
             ]
@@ -70,11 +74,11 @@ def _is_text(part: Part) -> bool:
     return isinstance(part, TextPart) and bool(part.text.strip())
 
 
-def _as_result(call: ToolPart, message: Message) -> ToolPart:
+def _as_result(call: ToolPart, noted: Notes) -> ToolPart:
     if not call.is_settled:
         call = evolve(call, state="output-error", error_text=CALL_INTERRUPTED, preliminary=None)
-    elif (key := notes.seen(call.tool_call_id)) in message.notes:
-        call = evolve(call, output=message.notes[key])
+    elif (key := notes.seen(call.tool_call_id)) in noted:
+        call = evolve(call, output=noted[key])
     elif call.state == "output-available" and call.output is UNSET:
         call = evolve(call, output=None)
     if call.input.__class__ is not dict:

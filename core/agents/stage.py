@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import attrs
 
 from ..engine.context import Context, Paused
+from ..engine.tracing import span
 from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.codec import Json
@@ -43,19 +44,30 @@ class Stage(abc.ABC, Generic[Output]):
 
         `prompt` is one more user message, which this stage alone sees and which is not stored.
         """
-        draft = ctx.source.draft
         with ctx.branch(f"@{self.name}").working() as own:
-            key = notes.result(own.source.key)
-            if (record := draft.reducer.notes.get(key)) is None:
-                result = await self.perform(own, _conversation(own, prompt))
-                if result is None:
-                    if ctx.tool_call_id is not None:
-                        raise UsageError(f"{self.name} cannot wait for the client inside a tool.")
-                    raise Paused
-                draft.note(key, codec.plain([result.text, self.dump(result.output), result.usage]))
-                return result
-        text, output, usage = record
-        return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
+            if record := own.source.draft.reducer.notes.get(notes.result(own.source.key)):
+                text, output, usage = record
+                return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
+            with ctx.stages:
+                result = await self._perform_once(own, prompt)
+        if result is not None:
+            return result
+        if ctx.tool_call_id is not None:
+            own.source.close(failed=True)
+            raise UsageError(f"{self.name} cannot wait for the client inside a tool.")
+        # In a task group the exception would cancel the stages beside this one.
+        await ctx.stages.until_empty()
+        raise Paused
+
+    async def _perform_once(self, ctx: Context, prompt: str | None) -> AgentResult[Output] | None:
+        facts = {"gen_ai.agent.name": self.name, "gen_ai.conversation.id": ctx.chat_id}
+        with span("invoke_agent", self.name, facts) as describe:
+            result = await self.perform(ctx, _conversation(ctx, prompt))
+            if result is not None:
+                describe(result.usage.to_attributes())
+                record = codec.plain([result.text, self.dump(result.output), result.usage])
+                ctx.source.draft.note(notes.result(ctx.source.key), record)
+            return result
 
     @abc.abstractmethod
     async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[Output] | None:
@@ -76,7 +88,8 @@ class Stage(abc.ABC, Generic[Output]):
 
 def own_steps(ctx: Context, start: int = 0) -> list[list[Part]]:
     """Give the text, reasoning and calls that this context wrote from part `start` on, by step."""
-    return list(steps_of(ctx.message, ctx.source.key.__eq__, start).values())
+    reducer = ctx.source.draft.reducer
+    return steps_of(reducer.parts_from(start), reducer.notes, ctx.source.key.__eq__, start)
 
 
 def calls_in(parts: Sequence[Part]) -> list[ToolPart]:
@@ -87,8 +100,8 @@ def calls_in(parts: Sequence[Part]) -> list[ToolPart]:
 def _conversation(ctx: Context, prompt: str | None) -> list[Message]:
     message = ctx.message
     # Agents that are still at work beside this one stay out of its sight.
-    said = steps_of(message, lambda source: _has_spoken(source, message))
-    messages = [*as_prompt(ctx.messages), *as_steps(message, said.values())]
+    said = steps_of(message.parts, message.notes, lambda source: _has_spoken(source, message))
+    messages = [*as_prompt(ctx.messages), *as_steps(message, said)]
     if prompt is None and messages and _ends_in_text(messages[-1]):
         # Many providers take a last assistant message as text to extend, or refuse it.
         request = next((m.text for m in reversed(messages) if m.role == "user"), "")

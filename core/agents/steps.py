@@ -8,6 +8,7 @@ import attrs
 
 from ..engine.context import Context
 from ..engine.log import logger
+from ..engine.tasks import MaybeAwaitable
 from ..engine.tracing import span
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError
@@ -16,7 +17,7 @@ from .model import Model, ModelRequest, ModelResponse, ModelSettings
 from .output import StepWriter
 from .tools import Tool
 
-StopCondition = Callable[[Sequence[Message]], bool]
+StopCondition = Callable[[Sequence[Message]], MaybeAwaitable[bool]]
 """Sees the agent's steps so far, one message each, and says whether to stop."""
 
 _FIRST_DELAY = 0.5
@@ -50,30 +51,34 @@ async def call_model(
     ctx: Context, plan: StepPlan, output_schema: JsonObject | None, retries: int
 ) -> tuple[StepWriter, ModelResponse]:
     """Stream one model call into the message, trying again only while it has shown nothing."""
-    model = plan.model
+    model, settings = plan.model, plan.settings
     request = ModelRequest(
         instructions=plan.instructions,
         messages=plan.messages,
         tools=[tool.spec for tool in plan.tools],
-        settings=plan.settings,
+        settings=settings,
         output_schema=output_schema,
         resources=ctx.scene.resources,
     )
     writer = StepWriter(ctx, {tool.name for tool in plan.tools if tool.dynamic}.__contains__)
     facts = {
-        "gen_ai.operation.name": "chat",
+        "gen_ai.conversation.id": ctx.chat_id,
         "gen_ai.provider.name": model.provider,
         "gen_ai.request.model": model.name,
+        "gen_ai.request.temperature": settings.temperature,
+        "gen_ai.request.top_p": settings.top_p,
+        "gen_ai.request.max_tokens": settings.max_output_tokens,
+        "gen_ai.request.seed": settings.seed,
+        "gen_ai.output.type": "json" if output_schema else None,
     }
     ctx.source.draft.facts["model"] = model.name
-    with span(f"chat {model.name}", facts, client=True) as describe:
+    with span("chat", model.name, facts) as describe:
         response = await _generate(model, request, writer, retries)
         describe(
             {
                 "gen_ai.response.model": response.model,
-                "gen_ai.response.finish_reasons": [response.finish_reason],
-                "gen_ai.usage.input_tokens": response.usage.input_tokens,
-                "gen_ai.usage.output_tokens": response.usage.output_tokens,
+                "gen_ai.response.finish_reasons": [response.finish_reason.replace("-", "_")],
+                **response.usage.to_attributes(),
             }
         )
     writer.end_part()

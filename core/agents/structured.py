@@ -4,14 +4,13 @@ import functools
 import re
 from typing import TYPE_CHECKING, Any
 
-from ..protocol import codec
 from ..protocol.codec import JsonObject
-from ..protocol.errors import JSONError, ModelError, explain_invalid
+from ..protocol.errors import ModelError, explain_invalid
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-_FENCED = re.compile(r"\s*```\w*\s(.*)```\s*", re.DOTALL)
+_FENCED = re.compile(r"^ *```\w*\s(.*)```", re.DOTALL | re.MULTILINE)
 
 
 class InvalidOutput(ModelError):
@@ -19,7 +18,7 @@ class InvalidOutput(ModelError):
 
     def __init__(self, fault: str) -> None:
         super().__init__(f"The model's output does not fit the agent's output type: {fault}")
-        self.complaint = f"That does not fit the schema: {fault}. Answer again, with JSON alone."
+        self.fault = fault
 
 
 class OutputType:
@@ -47,11 +46,17 @@ class OutputType:
         from pydantic import ValidationError
 
         adapter, wrapped = self._adapter
-        fenced = _FENCED.fullmatch(text)
+        fenced = _FENCED.search(text)
         try:
-            value = adapter.validate_python(codec.loads(fenced[1] if fenced else text))
-        except JSONError as error:
-            raise InvalidOutput(str(error)) from None
+            value = adapter.validate_json((fenced[1] if fenced else text).encode(errors="replace"))
         except ValidationError as error:
             raise InvalidOutput(explain_invalid(error)) from None
         return value.result if wrapped else value
+
+    def complaint(self, text: str) -> str | None:
+        """Give what to tell a model whose text does not fit, or `None` if it fits."""
+        try:
+            self.parse(text)
+        except InvalidOutput as error:
+            return f"That does not fit the schema: {error.fault}. Answer again, with JSON alone."
+        return None

@@ -14,8 +14,9 @@ from ..protocol.chunks import Chunk, MessageMetadata
 from ..protocol.codec import Json
 from ..protocol.content import Data
 from ..protocol.messages import Message, new_id
+from .functions import tool
 from .stage import Stage
-from .tools import Tool, tool
+from .tools import Tool
 
 _PROGRESS_INTERVAL = 0.1
 _PROGRESS_BYTES_PER_SECOND = 20_000
@@ -65,6 +66,7 @@ class _Progress:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._signal = Signal()
+        self._changed = self._signal.next()
 
     def write(self, chunk: Chunk) -> None:
         self._signal.fire()
@@ -73,10 +75,9 @@ class _Progress:
         self._ctx.write_transient(data)
 
     async def show(self, draft: Draft) -> None:
-        changed = self._signal.next()
         while True:
-            await changed.wait()
-            changed = self._signal.next()
+            await self._changed.wait()
+            self._changed = self._signal.next()
             encoded = codec.dumps(draft.reducer.message)
             self._ctx.progress(codec.Encoded(encoded))
             await anyio.sleep(max(_PROGRESS_INTERVAL, len(encoded) / _PROGRESS_BYTES_PER_SECOND))

@@ -1,10 +1,9 @@
-"""Tools: what they are, and how a typed function becomes one."""
+"""What a tool is."""
 
 import abc
-import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any
 
 import attrs
 
@@ -12,7 +11,6 @@ from ..engine.context import Context
 from ..engine.tasks import MaybeAwaitable
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import UsageError
-from .functions import FunctionCall
 from .model import ToolSpec
 
 ApprovalRule = bool | Callable[[Context, JsonObject], MaybeAwaitable[bool]]
@@ -34,6 +32,7 @@ class Tool:
     - `validate` turns the model's input into arguments, or raises `ToolError` with the reason.
     - `execute` runs it. Without one, it is a client tool.
     - `needs_approval` is a flag, or a predicate of the context and the validated arguments.
+    - `timeout` is in seconds. Past it the call fails, and the loop goes on.
     - `to_model` picks what the model sees of the output. Clients see all of it.
     - `dynamic` marks a tool that the front end has no type for.
     """
@@ -61,47 +60,10 @@ class Toolset(abc.ABC):
         """Give the tools for this run. Connections belong in `ctx.scene.resources`."""
 
 
-class ToolOptions(TypedDict, total=False):
-    """The keyword arguments of `@tool`. `Tool` explains the last three."""
-
-    name: str
-    description: str
-    needs_approval: ApprovalRule
-    timeout: float | None
-    to_model: Callable[[Any], Json]
-
-
-@overload
-def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
-@overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(
-    function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
-) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Make a tool of a function, with a schema from its type hints and docstring.
-
-    It may take a `Context` first. A sync function runs in a thread. A generator's values show as
-    progress, and its last one is the result.
-    """
-    if function is None:
-        return lambda function: tool(function, **options)
-    call = FunctionCall(function, options.pop("description", None))
-    fields: JsonObject = {"name": getattr(function, "__name__", ""), **options}
-    return Tool(describe=call.describe, validate=call.validate, execute=call.execute, **fields)
-
-
-def client_tool(function: Callable[..., Any], /) -> Tool:
-    """Declare a tool that the front end runs. Only the signature and the docstring are used."""
-    return attrs.evolve(tool(function), execute=None)
-
-
-def as_tool(item: Tool | Callable[..., Any]) -> Tool:
-    """Accept a bare function where a tool is wanted."""
-    if isinstance(item, Tool):
-        return item
-    if not (inspect.isfunction(item) or inspect.ismethod(item)):
-        raise UsageError(
-            f"Expected a tool or a function, got {type(item).__name__}. "
-            "For an agent, use its as_tool()."
-        )
-    return tool(item)
+def by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
+    """Index tools, or raise `UsageError` if two share a name."""
+    named: dict[str, Tool] = {}
+    for tool in tools:
+        if named.setdefault(tool.name, tool) is not tool:
+            raise UsageError(f"Two tools are named {tool.name!r}.")
+    return named

@@ -1,5 +1,6 @@
 """What a handler is given."""
 
+import inspect
 import threading
 from collections.abc import (
     AsyncIterable,
@@ -28,7 +29,7 @@ from ..protocol.tool_chunks import ToolOutputAvailable
 from .limits import Limits
 from .resources import Resources
 from .source import Source
-from .tasks import first_cause
+from .tasks import Latch, first_cause
 
 Args = TypeVarTuple("Args")
 Handler = Callable[["Context"], Awaitable[object]]
@@ -88,6 +89,8 @@ class Context:
         self.source = source
         self.tool_call_id = tool_call_id
         """In a tool, the id of its call."""
+        self.stages = Latch()
+        """The stages that were called with this context and are at work."""
         self._workers = 0
 
     @property
@@ -137,16 +140,15 @@ class Context:
         self.write(fix_transient(data))
 
     def write_text(self, text: str) -> None:
-        """Add a whole text part."""
-        part_id = new_id()
-        for chunk in (TextStart(part_id), TextDelta(part_id, text).fixed(), TextEnd(part_id)):
-            self.write(chunk)
+        """Add a whole text part. Like data, it is not doubled when written again after a pause."""
+        self._on_loop(self._write_whole, TextDelta(new_id(), text).fixed())
 
     def progress(self, output: Json) -> None:
         """In a tool, show a preliminary result. The model sees only the final one."""
         if self.tool_call_id is None:
             raise UsageError("progress() is for tools. Elsewhere, use write_transient().")
-        self._on_loop(self._show, ToolOutputAvailable(self.tool_call_id, output, True).fixed())
+        chunk = ToolOutputAvailable(self.tool_call_id, output, True, provider_executed=True)
+        self._on_loop(self._show, chunk.fixed())
 
     def merge(self, source: Mergeable) -> None:
         """Run a handler, or read a stream of chunks, beside this one. The run waits for it."""
@@ -189,11 +191,18 @@ class Context:
             self.source.close(failed=failed)
 
     def _on_loop(self, function: Callable[[*Args], None], *args: *Args) -> None:
+        if self.stopped:
+            return
         if threading.get_ident() == self.scene.thread:
             function(*args)
-        elif not self.stopped:
+        else:
             with suppress(anyio.RunFinishedError):
                 anyio.from_thread.run_sync(function, *args, token=self.scene.loop)
+
+    def _write_whole(self, text: TextDelta) -> None:
+        if not self.source.draft.is_repeat(self.source.key, text.delta):
+            for chunk in (TextStart(text.id), text, TextEnd(text.id)):
+                self.write(chunk)
 
     def _show(self, chunk: ToolOutputAvailable) -> None:
         # A task that the tool left behind must not reopen the call.
@@ -226,7 +235,7 @@ class Context:
     async def _consume(self, source: Mergeable) -> None:
         with self.working():
             if callable(source):
-                await source(self)
+                await call_handler(source, self)
             else:
                 await self._read(source)
 
@@ -247,4 +256,15 @@ class Context:
             raise
         finally:
             if close := getattr(chunks, "aclose", None):
-                await close()
+                with anyio.move_on_after(self.scene.limits.stop_grace, shield=True):
+                    await close()
+
+
+async def call_handler(handler: Handler, ctx: Context) -> None:
+    """Await a handler, or say why it is not one."""
+    if not inspect.isawaitable(work := handler(ctx)):
+        raise UsageError(
+            f"A handler is an async function that writes to its context, but this one gave "
+            f"{type(work).__name__}. To yield chunks, pass the generator to ctx.merge()."
+        )
+    await work

@@ -8,7 +8,7 @@ Step markers belong to the draft. A source only asks for them, and they are held
 """
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
 from ..protocol import notes
@@ -24,7 +24,7 @@ from ..protocol.chunks import (
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Content, Data
 from ..protocol.errors import ChunkError, TooLarge
-from ..protocol.messages import Message, new_id
+from ..protocol.messages import Message, TextPart, new_id
 from ..protocol.reducer import Reducer
 from .limits import Limits
 from .usage import Usage
@@ -64,22 +64,25 @@ class Draft:
         self.usage = Usage.from_wire(self._earlier.get("usage"))
         self._steps_open = 0
         self._start_wanted = False
-        self._finishes_wanted: list[FinishStep] = []
+        self._finishes_wanted: deque[FinishStep] = deque()
         self.steps_before: dict[str, int] = {}
         """How many steps each source had begun before a pause."""
-        self._repeats = Counter[tuple[str, bytes]]()
+        self._repeats = Counter[tuple[str, bytes | str]]()
         for index, part in enumerate(base.parts):
-            source, step = base.notes.get(notes.origin(index)) or ("", 0)
-            self.steps_before[source] = step
-            if isinstance(part, Content):
-                self._repeats[source, part.json] += 1
+            if origin := base.notes.get(notes.origin(index)):
+                source, self.steps_before[source] = origin
+                if isinstance(part, Content | TextPart):
+                    self._repeats[
+                        source, part.json if isinstance(part, Content) else part.text
+                    ] += 1
 
     def write(self, chunk: Chunk) -> None:
         """Take a fixed chunk whose ids are the message's own."""
         self._room -= len(chunk.delta if isinstance(chunk, Delta) else chunk.json)
         if self._room < 0:
             raise TooLarge(f"The answer is past {self._limits.describe('answer_size')}.")
-        self.emit(chunk)
+        self.reducer.apply(chunk)
+        self._out.write(chunk)
         if self.describe and not isinstance(chunk, MessageMetadata):
             self.add_metadata(self.describe(chunk))
 
@@ -89,6 +92,7 @@ class Draft:
 
     def emit(self, chunk: Chunk) -> None:
         """Fold and pass on a chunk of the run's own, which no limit or hook applies to."""
+        chunk = chunk.fixed()
         self.reducer.apply(chunk)
         self._out.write(chunk)
 
@@ -129,11 +133,11 @@ class Draft:
         self._ids.add(claimed)
         return claimed
 
-    def is_repeat(self, source: str, chunk: Content) -> bool:
-        """Whether this source wrote the same before a pause. Each earlier part excuses one."""
-        if not self._repeats[source, chunk.json]:
+    def is_repeat(self, source: str, content: bytes | str) -> bool:
+        """Whether this source wrote this JSON or text before a pause. Each part excuses one."""
+        if not self._repeats[source, content]:
             return False
-        self._repeats[source, chunk.json] -= 1
+        self._repeats[source, content] -= 1
         return True
 
     def start_step(self) -> None:
@@ -148,10 +152,11 @@ class Draft:
             self._finishes_wanted.append(chunk)
         self.on_step_finish()
 
-    def reset_step(self, own_open_parts: int) -> None:
-        """Take back the current step, if it is the asking source's alone."""
-        if self._start_wanted or self._steps_open > 1 or len(self.reducer.open) > own_open_parts:
-            raise ChunkError("reset-step: it would erase what another source is writing")
+    def reset_step(self, origin: Json) -> None:
+        """Take back the current step, if the asking source wrote all of it in its own last step."""
+        reducer = self.reducer
+        if any(reducer.notes.get(notes.origin(index)) != origin for index in reducer.current_step):
+            raise ChunkError("reset-step: it would erase parts of another source or step")
         self.write(ResetStep())
 
     def release_markers(self) -> None:
@@ -160,10 +165,10 @@ class Draft:
         if reducer.open or reducer.waiting:
             return
         while self._finishes_wanted:
-            self.write(self._finishes_wanted.pop(0))
+            self.write(self._finishes_wanted.popleft())
         start = self._start_wanted and self._steps_open > 0
         self._start_wanted = False
-        if start and reducer.in_step and reducer.step_is_empty:
+        if start and reducer.in_step and not reducer.current_step:
             return
         if reducer.in_step and (start or not self._steps_open):
             self.write(FinishStep())

@@ -9,6 +9,7 @@ import anyio.lowlevel
 from ..protocol.chunks import Chunk, Ending
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data
+from ..protocol.errors import UsageError
 from ..protocol.messages import Message, new_id
 from .context import LOCAL_USER, Handler, Turn, User
 from .hooks import Hooks, RunResult
@@ -41,16 +42,33 @@ async def run_handler(
     is in the result and is not raised. Cancelling this call stops the run, which still ends its
     stream and calls `on_finish`.
     """
+    return await _run(handler, writer, _read_turn(messages, options), options)
+
+
+def _read_turn(messages: Messages, options: Options) -> Turn:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        known = ", ".join(Options.__annotations__)
+        raise UsageError(f"There is no option {min(unknown)!r}. The options are: {known}.")
     if isinstance(messages, str):
         messages = [Message.user(messages)]
     history = [item if isinstance(item, Message) else Message.from_wire(item) for item in messages]
-    turn = Turn(
-        continues=history.pop() if history and history[-1].role == "assistant" else None,
+    continues = history.pop() if history and history[-1].role == "assistant" else None
+    calls = continues.tool_calls if continues and not continues.notes else ()
+    if any(call.state == "approval-responded" for call in calls):
+        raise UsageError(
+            "A client's copy of a message does not say who asked for its approvals. "
+            "Pass the paused run's result.answer(...), or let a Runtime keep the chat."
+        )
+    return Turn(
         messages=history,
+        continues=continues,
         chat_id=options.get("chat_id") or new_id(),
         user=options.get("user", LOCAL_USER),
         body=options.get("body", {}),
     )
+
+
+async def _run(handler: Handler, writer: StreamWriter, turn: Turn, options: Options) -> RunResult:
     async with open_resources() as resources:
         run = Run(
             handler,
@@ -115,6 +133,7 @@ async def stream(
     Leaving the block stops the run. The arguments are those of `run_handler`.
     """
     chunks = ChunkStream(options.get("limits", DEFAULT_LIMITS))
+    turn = _read_turn(messages, options)
     async with background() as tasks:
-        tasks.start_soon(lambda: run_handler(handler, chunks, messages, **options))
+        tasks.start_soon(_run, handler, chunks, turn, options)
         yield chunks

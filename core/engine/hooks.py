@@ -6,8 +6,11 @@ from typing import TypedDict
 import attrs
 
 from ..protocol.chunks import Chunk
-from ..protocol.codec import JsonObject
+from ..protocol.codec import Json, JsonObject
+from ..protocol.errors import UsageError
 from ..protocol.messages import Message
+from ..protocol.reducer import Reducer
+from ..protocol.tool_chunks import ToolApprovalResponse, ToolOutputAvailable
 from .context import User
 from .endings import Outcome
 from .tasks import MaybeAwaitable
@@ -24,6 +27,26 @@ class RunResult:
     is_continuation: bool
     chat_id: str
     user: User
+
+    def answer(self, **answers: Json) -> list[Message]:
+        """Play the client of a paused run, and give the messages that continue it.
+
+        Each keyword is a tool's name. Its value is `True` or `False` for an approval, and the
+        output for a client tool.
+        """
+        waiting = [call for call in self.message.tool_calls if call.is_waiting]
+        if unknown := answers.keys() - {call.tool_name for call in waiting}:
+            raise UsageError(f"No call of {min(unknown)} is waiting for an answer.")
+        reducer = Reducer(self.message)
+        for call in (call for call in waiting if call.tool_name in answers):
+            answer = answers[call.tool_name]
+            chunk = (
+                ToolApprovalResponse(call.approval.id, answer)
+                if call.approval
+                else ToolOutputAvailable(call.tool_call_id, answer)
+            )
+            reducer.apply(chunk.fixed())
+        return [*self.messages[:-1], reducer.message]
 
 
 class Hooks(TypedDict, total=False):

@@ -12,6 +12,8 @@ class Limits:
     """Sizes are bytes and times are seconds. docs/security.md says what happens past each."""
 
     request_size: int = 64 * MIB
+    request_values: int = 1_000_000
+    request_parts: int = 10_000
     nesting: int = 100
     answer_size: int = 64 * MIB
     viewer_backlog: int = 16 * MIB
@@ -35,9 +37,10 @@ class Limits:
     def describe(self, name: str) -> str:
         """Name a limit and its value, for a refusal."""
         value = getattr(self, name)
-        is_size = name in ("request_size", "answer_size", "viewer_backlog")
-        if is_size:
+        if name in ("request_size", "answer_size", "viewer_backlog"):
             value = f"{value // MIB} MiB" if value % MIB == 0 else f"{value} bytes"
+        elif attrs.fields_dict(Limits)[name].type is float:
+            value = f"{value:g} s"
         return f"the {name} limit of {value}"
 
 

@@ -25,12 +25,13 @@ class RecordingWriter:
         return reducer.message
 
     def write(self, chunk: Chunk | RawChunk) -> None:
-        if not self._has_ended():
-            self.chunks.append(fix(chunk))
+        chunk = fix(chunk)
+        if self.chunks and isinstance(self.chunks[-1], Ending):
+            return
+        if isinstance(chunk, Data) and chunk.transient:
+            self.transient.append(chunk)
+        else:
+            self.chunks.append(chunk)
 
     def write_transient(self, data: Data) -> None:
-        if not self._has_ended():
-            self.transient.append(fix_transient(data))
-
-    def _has_ended(self) -> bool:
-        return bool(self.chunks) and isinstance(self.chunks[-1], Ending)
+        self.write(fix_transient(data))

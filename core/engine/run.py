@@ -1,6 +1,5 @@
 """One execution of a handler, from `start` to its one ending."""
 
-import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import PublicError
 from ..protocol.messages import Message, new_id
 from ..protocol.reducer import merge_metadata
-from .context import Context, Handler, Paused, Scene, Turn
+from .context import Context, Handler, Paused, Scene, Turn, call_handler
 from .draft import Draft, now
 from .endings import RUN_INTERRUPTED, Outcome, closing_chunks, ending_for
 from .hooks import Hooks, RunResult
@@ -22,7 +21,7 @@ from .limits import Limits
 from .log import report, run_ids
 from .resources import Resources
 from .source import Source
-from .tasks import first_cause, resolve
+from .tasks import first_cause, is_cancelled, resolve
 from .tracing import span
 from .writer import StreamWriter
 
@@ -102,9 +101,10 @@ class Run:
         """Run to the end. Cancelling this stops the run, which is still saved and ended."""
         turn = self._scene.turn
         token = run_ids.set({"chat": turn.chat_id, "run": run_id})
-        facts = {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": turn.chat_id}
+        name = getattr(self._handler, "__name__", type(self._handler).__name__)
+        facts = {"gen_ai.workflow.name": name, "gen_ai.conversation.id": turn.chat_id}
         try:
-            with span("invoke_agent", facts) as describe:
+            with span("invoke_workflow", name, facts) as describe:
                 result = await self._supervise()
                 failure = result.error and type(result.error).__name__
                 describe({"manywire.outcome": result.outcome, "error.type": failure})
@@ -134,7 +134,7 @@ class Run:
                 self.draft.add_metadata(self.draft.describe(self.start))
             context = Context(self._scene, Source(self.draft, self._take_ending))
             with context.working():
-                await self._handler(context)
+                await call_handler(self._handler, context)
 
         try:
             if self._outcome is None:
@@ -155,8 +155,7 @@ class Run:
             except* Paused:
                 pass
         except anyio.get_cancelled_exc_class() as error:
-            # Awaiting an asyncio task that somebody cancelled raises this with no scope behind it.
-            if anyio.current_effective_deadline() == -math.inf:
+            if is_cancelled():
                 self.stop()
             else:
                 self.stop("failed", error)
@@ -190,30 +189,25 @@ class Run:
         try:
             with anyio.fail_after(self._scene.limits.hook_timeout, shield=True):
                 return await resolve(hook(argument))
-        except Exception as error:
+        except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
+            # Behind the shield, a cancellation can only be that of a task which the hook awaited.
             report(f"{name} failed", error)
             return None
 
     async def _conclude(self) -> RunResult:
         if self._steps_told:
             await self._steps_told.wait()
-        for chunk in closing_chunks(self.draft.reducer, paused=self._outcome == "paused"):
-            self.draft.emit(chunk)
+        facts = await self._wind_up()
         try:
-            facts = await self._verdict()
             if self.draft.describe:
                 extra = MessageMetadata(self.draft.describe(ending_for(facts)) or {}).fixed()
                 facts = merge_metadata(extra.message_metadata, facts)
         except Exception as error:
             facts = await self._fail_late(error)
-        last = [MessageMetadata(facts).fixed(), ending_for(facts).fixed()]
         try:
-            await self._keeper.save(self._message_with(facts), last)
+            await self._keeper.save(self._message_with(facts), _last_chunks(facts))
         except Exception as error:
             facts = await self._fail_late(error)
-            for chunk in closing_chunks(self.draft.reducer, paused=False):
-                self.draft.emit(chunk)
-            last = [MessageMetadata(facts), ending_for(facts)]
         turn, message = self._scene.turn, self._message_with(facts)
         result = RunResult(
             outcome=facts["outcome"],
@@ -225,7 +219,7 @@ class Run:
             user=turn.user,
         )
         await self._call_hook("on_finish", result)
-        for chunk in last:
+        for chunk in _last_chunks(facts):
             self.draft.emit(chunk)
         self._keeper.end(message)
         return result
@@ -239,10 +233,12 @@ class Run:
             report("ending the run failed", error)
         else:
             self._outcome, self._error = "failed", error
-        return await self._verdict()
+        return await self._wind_up()
 
-    async def _verdict(self) -> JsonObject:
-        """Give the metadata that says how the run ended. A failure is reported the first time."""
+    async def _wind_up(self) -> JsonObject:
+        """Close what is open, report a failure once, and give the metadata of the ending."""
+        for chunk in closing_chunks(self.draft.reducer, paused=self._outcome == "paused"):
+            self.draft.emit(chunk)
         facts = self.draft.facts
         facts["outcome"] = self._outcome
         if self._outcome == "interrupted":
@@ -257,3 +253,7 @@ class Run:
             return facts | {"finishReason": "other"}
         paused = self._outcome == "paused"
         return facts | {"finishReason": "tool-calls" if paused else self.draft.finish_reason}
+
+
+def _last_chunks(facts: JsonObject) -> list[Chunk]:
+    return [MessageMetadata(facts), ending_for(facts)]

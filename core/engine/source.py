@@ -4,7 +4,7 @@ Each source picks its ids as if it were alone. They are mapped here to ids that 
 chat, and its `start` and ending are absorbed, so any number of whole streams make one message.
 """
 
-from collections import Counter
+import itertools
 from collections.abc import Callable
 
 from attrs import evolve
@@ -31,11 +31,11 @@ from ..protocol.chunks import (
 from ..protocol.codec import JsonObject
 from ..protocol.content import Content, Data
 from ..protocol.errors import ChunkError
-from ..protocol.messages import ToolPart
 from ..protocol.reducer import OpenPart
 from ..protocol.tool_chunks import (
     CallChunk,
     ToolApprovalRequest,
+    ToolApprovalResponse,
     ToolInput,
     ToolInputDelta,
     ToolInputStart,
@@ -61,57 +61,66 @@ class Source:
         """How many steps this source has begun."""
         self._on_ending = on_ending
         self._parent = parent
-        self._muted = False
+        self._muted = parent is not None and parent._muted
         self._in_step = False
         self._open: dict[OpenPart, str] = {}
         self._calls: dict[str, str] = {}
-        self._children = Counter[str]()
+        self._approvals: dict[str, str] = {}
+        self._children: dict[str, list[Source]] = {}
 
     @property
     def muted(self) -> bool:
         """Whether it was cut off, so that its writes are dropped."""
-        return self._muted or (self._parent.muted if self._parent else self.draft.halted)
+        return self._muted or self.draft.halted
 
     def child(self, label: str) -> "Source":
         """Make a source under this one."""
-        self._children[label] += 1
-        key = f"{self.key}/{label}#{self._children[label]}"
-        return Source(self.draft, self._on_ending, key, self)
+        namesakes = self._children.setdefault(label, [])
+        key = f"{self.key}/{label}#{len(namesakes) + 1}"
+        namesakes.append(child := Source(self.draft, self._on_ending, key, self))
+        return child
 
     def write(self, chunk: Chunk) -> None:
         """Take a fixed chunk, or raise `ChunkError` if it is out of order."""
-        if self.muted:
+        draft = self.draft
+        if self._muted or draft.halted:
             return
         if isinstance(chunk, Delta):
-            part_id = self._open.get((type(chunk), chunk.id))
-            if part_id != chunk.id:
-                chunk = evolve(chunk, id=self._owner((type(chunk), chunk.id), chunk)[1]).fixed()
-            self.draft.write(chunk)
+            kind = type(chunk)
+            if self._open.get((kind, chunk.id)) != chunk.id:
+                _, part_id = self._owner((kind, chunk.id), chunk)
+                chunk = kind(part_id, chunk.delta, chunk.provider_metadata).fixed()
+            draft.write(chunk)
             return
-        position = len(self.draft.reducer)
+        position = len(draft.reducer)
         self._route(chunk)
-        if len(self.draft.reducer) > position:
-            self.draft.note(notes.origin(position), [self.key, self.step])
-        self.draft.release_markers()
+        if len(draft.reducer) > position:
+            draft.note(notes.origin(position), [self.key, self.step])
+        draft.release_markers()
 
     def close(self, *, failed: bool = False) -> None:
-        """End what this source left open. After a failure, settle its calls too and mute it."""
-        if self._muted or self.draft.halted:
+        """End what this source left open.
+
+        After a failure, settle its calls too and mute it, along with every source under it.
+        """
+        if self.muted:
             return
-        for (kind, local_id), part_id in list(self._open.items()):
-            if kind is not ToolInputDelta:
+        if failed:
+            for child in itertools.chain(*self._children.values()):
+                child.close(failed=True)
+        self._muted = failed
+        streaming, self._open = self._open, {}
+        calls = list(self._calls.values()) if failed else []
+        for (kind, _), part_id in streaming.items():
+            if kind is ToolInputDelta:
+                calls.append(part_id)
+            else:
                 self.draft.emit(close_text((kind, part_id)))
-                del self._open[kind, local_id]
-        if self._open or (failed and self._calls):
-            own = set(self._calls.values())
-            for call in self.draft.reducer.message.tool_calls:
-                unfinished = not call.is_settled if failed else call.state == "input-streaming"
-                if unfinished and call.tool_call_id in own:
-                    self.draft.emit(close_call(call))
-            self._open.clear()
+        for call_id in calls:
+            if (call := self.draft.reducer.call(call_id, with_input=True)) and not call.is_settled:
+                self.draft.emit(close_call(call))
         self._finish_step(FinishStep())
         self.draft.release_markers()
-        self._muted = failed
 
     def _route(self, chunk: Chunk) -> None:
         match chunk:
@@ -125,11 +134,14 @@ class Source:
                 self._end(ReasoningDelta, chunk)
             case CallChunk() | ToolApprovalRequest() | ToolOutputDenied():
                 self._write_call(chunk)
+            case ToolApprovalResponse(approval_id):
+                approval_id = self._approvals.get(approval_id, approval_id)
+                self.draft.write(_changed(chunk, approval_id=approval_id))
             case Data(transient=True):
                 self.draft.write_transient(chunk)
             case Content():
                 replaces = isinstance(chunk, Data) and chunk.id is not None
-                if replaces or not self.draft.is_repeat(self.key, chunk):
+                if replaces or not self.draft.is_repeat(self.key, chunk.json):
                     self.draft.write(chunk)
             case StartStep():
                 self._finish_step(FinishStep())
@@ -139,7 +151,7 @@ class Source:
             case FinishStep():
                 self._finish_step(chunk)
             case ResetStep():
-                self.draft.reset_step(len(self._open))
+                self.draft.reset_step([self.key, self.step])
                 self._open.clear()
             case Start() | Finish() | MessageMetadata():
                 self.draft.add_metadata(chunk.message_metadata)
@@ -148,7 +160,7 @@ class Source:
             case Abort() | Error():
                 self._on_ending(chunk)
             case _:
-                self.draft.write(chunk)
+                raise ChunkError(f"{type(chunk).__name__} is not a chunk of the protocol")
 
     def _finish_step(self, chunk: FinishStep) -> None:
         if self._in_step:
@@ -181,17 +193,28 @@ class Source:
             return self._calls.get(local_id, local_id)
         return self._parent._call_id(local_id)
 
+    def _takes_input(self, local_id: str) -> bool:
+        """Whether input under this id goes to a call that it has begun, and not to a new one."""
+        call = self.draft.reducer.call(self._calls.get(local_id, ""))
+        if call is None:
+            return False
+        return call.state == "input-streaming" or (call.is_waiting and not call.approval)
+
     def _write_call(self, chunk: CallChunk | ToolApprovalRequest | ToolOutputDenied) -> None:
         local_id = chunk.tool_call_id
         streaming = (ToolInputDelta, local_id)
         if isinstance(chunk, ToolInputStart) and streaming in self._open:
             raise ChunkError(f"{chunk.TYPE}: the input of {local_id!r} is already open")
-        if isinstance(chunk, ToolInput) and streaming not in self._open:
+        if isinstance(chunk, ToolInput) and not self._takes_input(local_id):
             self._calls[local_id] = self.draft.claim_id(local_id)
             self.draft.mark_first_token()
         changes: JsonObject = {"tool_call_id": self._call_id(local_id)}
         call = self.draft.reducer.call(changes["tool_call_id"])
-        _check_order(chunk, call)
+        if call and isinstance(chunk, ToolApprovalRequest):
+            if call.state != "input-available":
+                raise ChunkError(f"{chunk.TYPE}: the call is {call.state}, not input-available")
+            changes["approval_id"] = self.draft.claim_id(chunk.approval_id)
+            self._approvals[chunk.approval_id] = changes["approval_id"]
         if call and isinstance(chunk, CallChunk):
             # ai 5 loses a call whose chunks disagree on this.
             changes["dynamic"] = call.dynamic or None
@@ -200,11 +223,6 @@ class Source:
             self._open[streaming] = changes["tool_call_id"]
         else:
             self._open.pop(streaming, None)
-
-
-def _check_order(chunk: Chunk, call: ToolPart | None) -> None:
-    if call and isinstance(chunk, ToolApprovalRequest) and call.state != "input-available":
-        raise ChunkError(f"{chunk.TYPE}: the call is {call.state}, not input-available")
 
 
 def _changed(chunk: Chunk, **fields: object) -> Chunk:

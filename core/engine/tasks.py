@@ -1,6 +1,7 @@
 """Small helpers over anyio."""
 
 import inspect
+import math
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import asynccontextmanager
 from typing import TypeVar, cast
@@ -18,10 +19,20 @@ async def resolve(value: MaybeAwaitable[T]) -> T:
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """Unwrap the groups that task groups put around an exception."""
-    while isinstance(error, BaseExceptionGroup):
-        error = cast(BaseExceptionGroup[BaseException], error).exceptions[0]
-    return error
+    """Unwrap the groups that task groups put around an exception. A failure comes before a stop."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    causes = map(first_cause, cast(BaseExceptionGroup[BaseException], error).exceptions)
+    return min(causes, key=lambda cause: not isinstance(cause, Exception))
+
+
+def is_cancelled() -> bool:
+    """Whether a scope around this task is cancelled.
+
+    Awaiting an asyncio task that somebody else cancelled raises the same exception as a real
+    cancellation does. That one is a failure.
+    """
+    return anyio.current_effective_deadline() == -math.inf
 
 
 @asynccontextmanager
@@ -59,3 +70,23 @@ class Signal:
         if self._event is None:
             self._event = anyio.Event()
         return self._event
+
+
+class Latch:
+    """Counts the tasks that are inside a `with` block of it."""
+
+    def __init__(self) -> None:
+        self._inside = 0
+        self._emptied = Signal()
+
+    def __enter__(self) -> None:
+        self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._inside -= 1
+        if not self._inside:
+            self._emptied.fire()
+
+    async def until_empty(self) -> None:
+        while self._inside:
+            await self._emptied.next().wait()

@@ -1,16 +1,18 @@
-"""OpenTelemetry spans for runs, steps and tools. They carry no message content."""
+"""OpenTelemetry spans in the GenAI conventions. They carry no message content."""
 
 import sys
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from typing import Any
 
+from .tasks import first_cause
+
 Attributes = dict[str, Any]
 
 
 @contextmanager
 def span(
-    name: str, attributes: Attributes, *, client: bool = False
+    operation: str, subject: str, attributes: Attributes
 ) -> Generator[Callable[[Attributes], None]]:
     """Trace a block, and give a function that adds attributes. `error.type` marks a failure."""
     # An app that has set up tracing has imported this module. The others are spared the import.
@@ -26,14 +28,14 @@ def span(
 
     # An exception's text may quote a message, so only its type is recorded.
     with trace.get_tracer("manywire").start_as_current_span(
-        name,
-        kind=trace.SpanKind.CLIENT if client else trace.SpanKind.INTERNAL,
+        f"{operation} {subject}",
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
         record_exception=False,
         set_status_on_exception=False,
     ) as current:
-        describe(attributes)
+        describe({"gen_ai.operation.name": operation, **attributes})
         try:
             yield describe
         except Exception as error:
-            describe({"error.type": type(error).__name__})
+            describe({"error.type": type(first_cause(error)).__name__})
             raise

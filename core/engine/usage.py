@@ -32,7 +32,18 @@ class Usage:
             "totalTokens": self.total_tokens,
         }
 
+    def to_attributes(self) -> JsonObject:
+        """Give the form that a span holds."""
+        return {
+            "gen_ai.usage.input_tokens": self.input_tokens,
+            "gen_ai.usage.output_tokens": self.output_tokens,
+        }
+
     @classmethod
     def from_wire(cls, wire: Json) -> Self:
-        """Read that form. Nothing gives zeros."""
-        return cls(wire["inputTokens"], wire["outputTokens"]) if wire else cls()
+        """Read that form. Anything else, such as an app's own `usage`, gives zeros."""
+        match wire:
+            case {"inputTokens": int(read), "outputTokens": int(written)}:
+                return cls(read, written)
+            case _:
+                return cls()

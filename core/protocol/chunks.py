@@ -36,8 +36,7 @@ class Chunk(Record):
         if self._json is not None:
             return self
         try:
-            encoded = codec.dumps(self.to_wire())
-            wire = codec.loads(encoded)
+            encoded, wire = codec.snapshot(self.to_wire())
             if b'"__proto__"' in encoded or b'"prototype"' in encoded:
                 _refuse_prototypes(wire)
             fixed = self.from_wire(wire)
@@ -139,14 +138,17 @@ class Delta(Chunk):
     @property
     def json(self) -> bytes:
         if (encoded := self._json) is None:
-            encoded = codec.dumps(self.to_wire())
+            if self.provider_metadata is not None:
+                return self.fixed().json
+            id_key, delta_key = self.KEYS
+            encoded = codec.dumps({"type": self.TYPE, id_key: self.id, delta_key: self.delta})
             object.__setattr__(self, "_json", encoded)
         return encoded
 
     def fixed(self) -> Self:
         if self.provider_metadata is None and self.id.__class__ is self.delta.__class__ is str:
             return self
-        return Chunk.fixed(attrs.evolve(self))  # pyright: ignore[reportReturnType]
+        return super().fixed()
 
     def to_wire(self) -> JsonObject:
         id_key, delta_key = self.KEYS

@@ -28,19 +28,22 @@ def dumps(value: Json) -> bytes:
     try:
         return orjson.dumps(value, _convert)
     except TypeError:
-        pass
-    try:
-        return orjson.dumps(_escape(value), _convert, orjson.OPT_NON_STR_KEYS)
-    except (TypeError, RecursionError) as error:
-        raise JSONError(f"cannot be encoded as JSON: {error}") from error
+        return _dumps_exactly(value)
 
 
 def loads(text: bytes | bytearray | str) -> Json:
-    """Decode strict JSON, or raise `JSONError` with the place of the fault."""
+    """Decode strict JSON, or raise `JSONError` with the place of the fault.
+
+    As in JavaScript, an integer past 64 bits may be rounded.
+    """
     try:
         return orjson.loads(text)
     except ValueError:
-        pass
+        return loads_exactly(text)
+
+
+def loads_exactly(text: bytes | bytearray | str) -> Json:
+    """Like `loads`, but slower, and no integer is rounded."""
     try:
         return json.loads(text, parse_constant=_refuse_constant)
     except ValueError as error:
@@ -49,9 +52,19 @@ def loads(text: bytes | bytearray | str) -> Json:
         raise JSONError("JSON nesting is too deep") from None
 
 
+def snapshot(value: Json) -> tuple[bytes, Json]:
+    """Give a value's JSON, and the copy of it that this JSON holds."""
+    try:
+        encoded = orjson.dumps(value, _convert)
+    except TypeError:
+        encoded = _dumps_exactly(value)
+        return encoded, loads_exactly(encoded)
+    return encoded, loads(encoded)
+
+
 def plain(value: Json) -> Json:
     """Copy a value as JSON would carry it."""
-    return loads(dumps(value))
+    return snapshot(value)[1]
 
 
 def join_text(pieces: Iterable[str]) -> str:
@@ -82,6 +95,14 @@ def _convert(value: Json) -> Json:
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value)
+
+
+def _dumps_exactly(value: Json) -> bytes:
+    options = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
+    try:
+        return orjson.dumps(_escape(value), lambda other: _escape(_convert(other)), options)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise JSONError(f"cannot be encoded as JSON: {error}") from error
 
 
 def _escape(value: Json) -> Json:

@@ -13,6 +13,7 @@ from .records import ProviderMetadata
 from .shapes import SteeringPart
 
 _KEBAB_CASE = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+_WORD = re.compile(r"[A-Z]+[0-9]*(?![a-z])|[A-Z]?[a-z0-9]+")
 
 
 class Content(Chunk):
@@ -35,10 +36,7 @@ class Data(Content):
 
     def __attrs_post_init__(self) -> None:
         if not _is_proper(self.name):
-            words = re.findall(
-                r"[a-z0-9]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", self.name).lower()
-            )
-            better = "-".join(words).removeprefix("data-") or "my-event"
+            better = "-".join(_WORD.findall(self.name)).lower().removeprefix("data-") or "my-event"
             raise ChunkError(
                 f"A Data name is kebab-case, without the data- prefix: write {better!r}, "
                 f"not {self.name!r}. A raw chunk (a dict) may have any name."

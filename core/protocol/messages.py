@@ -182,6 +182,9 @@ class Message:
         cls, wire: JsonObject, author: str | None = None, notes: JsonObject | None = None
     ) -> Self:
         """Read a UI message. A `ChunkError` names the part and field at fault."""
+        for key in ("id", "role", "parts"):
+            if key not in wire:
+                raise ChunkError(f"{key}: missing. A UI message has an id, a role and parts.")
         parts: list[Part] = []
         try:
             for part in wire["parts"]:

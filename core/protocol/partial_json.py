@@ -25,6 +25,8 @@ def parse_partial(text: str) -> Json:
         first = token[0][0]
         is_key = first == '"' and previous in "{," and closers[-1:] == ["}"]
         previous = first
+        if is_key and not token["quote"]:
+            break
         if is_key or first in ",:":
             continue
         end, tail = token.end(), ""

@@ -74,26 +74,35 @@ class Reducer:
     @property
     def message(self) -> Message:
         """The message so far. Later chunks do not change it."""
-        parts = self._parts.copy()
-        for index, pieces in self.open.values():
-            parts[index] = _with_text(parts[index], pieces)
-        notes = self.notes.copy()
+        parts, notes = self.parts_from(0), self.notes.copy()
         return Message(self.id, "assistant", parts, self.metadata, author=self.author, notes=notes)
 
     @property
-    def step_is_empty(self) -> bool:
-        """Whether the last part is a step boundary."""
-        return self._step == len(self._parts) - 1 >= 0
+    def current_step(self) -> range:
+        """The positions of the parts after the last step boundary."""
+        return range(self._step + 1, len(self._parts))
 
     @property
     def _step(self) -> int:
         return self._steps[-1] if self._steps else -1
 
-    def call(self, tool_call_id: str) -> ToolPart | None:
-        """Find a tool call. Input that is still streaming is not filled in."""
+    def parts_from(self, start: int) -> list[Part]:
+        """Give the parts from this position on, as they are now."""
+        # In this order, so that a thread may look while the event loop appends.
+        streaming, parts = list(self.open.values()), self._parts[start:]
+        for index, pieces in streaming:
+            if index >= start:
+                parts[index - start] = _with_text(parts[index - start], pieces)
+        return parts
+
+    def call(self, tool_call_id: str, *, with_input: bool = False) -> ToolPart | None:
+        """Find a tool call. Input that is still streaming is filled in only `with_input`."""
         index = self._calls.get(tool_call_id)
-        part = None if index is None else self._parts[index]
-        return part if isinstance(part, ToolPart) else None
+        if index is None or not isinstance(part := self._parts[index], ToolPart):
+            return None
+        if with_input and (streaming := self.open.get((ToolInputDelta, tool_call_id))):
+            return with_input_text(part, streaming[1])
+        return part
 
     def replay(self) -> Iterator[Chunk]:
         """Give the few chunks that bring a new client to where this reducer is."""
@@ -122,7 +131,7 @@ class Reducer:
             case CallChunk() | ToolApprovalRequest() | ToolOutputDenied():
                 self._update_call(chunk.tool_call_id, chunk)
             case ToolApprovalResponse():
-                self._update_call(self._approvals.get(chunk.approval_id, chunk.approval_id), chunk)
+                self._update_call(self._asker(chunk.approval_id), chunk)
             case Data(transient=True):
                 pass
             case Data(name, id=str(part_id)):
@@ -174,6 +183,12 @@ class Reducer:
         text = codec.join_text(pieces)
         self._parts[index] = evolve(self._parts[index], text=text, state="done", **fields)
 
+    def _asker(self, approval_id: str) -> str:
+        call = self.call(self._approvals.get(approval_id, ""))
+        if not (call and call.approval and call.approval.id == approval_id):
+            raise ChunkError(f"tool-approval-response: there is no request {approval_id!r}")
+        return call.tool_call_id
+
     def _update_call(self, call_id: str, chunk: Chunk) -> None:
         index, part = self._calls.get(call_id, -1), self.call(call_id)
         key = (ToolInputDelta, call_id)
@@ -188,7 +203,7 @@ class Reducer:
                 index = len(self._parts)
                 part = ToolPart(call_id, name, "input-streaming", dynamic=dynamic)
         elif part is None:
-            raise ChunkError(f"{chunk.TYPE}: there is no tool call or approval {call_id!r}")
+            raise ChunkError(f"{chunk.TYPE}: there is no tool call {call_id!r}")
         elif key in self.open:
             part = with_input_text(part, self.open.pop(key)[1])
         self._put(index, after(part, chunk))
@@ -232,8 +247,7 @@ def merge_metadata(base: Json, update: Json) -> Json:
 def _with_text(part: Part, pieces: list[str]) -> Part:
     if isinstance(part, ToolPart):
         return with_input_text(part, pieces)
-    pieces[:] = [codec.join_text(pieces)]
-    return evolve(part, text=pieces[0])
+    return evolve(part, text=codec.join_text(pieces))
 
 
 def _not_open(chunk: Chunk, part_id: str) -> tuple[int, list[str]]:

@@ -1,6 +1,21 @@
 import pytest
+import structlog.testing
+
+from support.clients import open_fold
 
 
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def fold():
+    with open_fold() as fold:
+        yield fold
+
+
+@pytest.fixture
+def logs():
+    with structlog.testing.capture_logs() as entries:
+        yield entries

@@ -1,0 +1,132 @@
+"""A handler runs again from the top after a pause, and nothing is done twice."""
+
+import anyio
+import pytest
+
+from manywire.adapters.models import Call, ScriptedModel
+from manywire.core import Agent, Context, Data, UsageError, client_tool, tool
+from support.runs import play
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def wiped():
+    return []
+
+
+@pytest.fixture
+def wipe(wiped):
+    @tool(needs_approval=lambda ctx, arguments: arguments["path"] != "/tmp")
+    async def wipe(path: str):
+        wiped.append(path)
+        return "gone"
+
+    return wipe
+
+
+@client_tool
+def locate():
+    """Find the user."""
+
+
+async def test_finished_stages_return_their_result_and_nothing_is_doubled(wipe, wiped):
+    planner = Agent(ScriptedModel(['{"result": [1, 2]}']), output=list[int])
+    worker = Agent(ScriptedModel([Call("wipe", {"path": "/a"}), "Wiped."]), tools=[wipe])
+    seen = []
+
+    async def handler(ctx):
+        ctx.write(Data("run-init", {}))
+        ctx.write_text("Starting.")
+        plan = await planner(ctx)
+        seen.append((ctx.is_continuation, plan, ctx.recall()))
+        ctx.remember("noted")
+        ctx.write(Data("tick", {}))
+        try:
+            seen.append((await worker(ctx)).usage.output_tokens)
+        except Exception:
+            seen.append("a pause is not an Exception")
+        ctx.write(Data("tick", {}))
+
+    paused, _ = await play(handler)
+    assert (paused.outcome, wiped) == ("paused", [])
+    result, _ = await play(handler, paused.answer(wipe=True))
+    plan = seen[0][1]
+    assert seen == [(False, plan, None), (True, plan, "noted"), 2] and plan.output == [1, 2]
+    assert (result.message.id, wiped) == (paused.message.id, ["/a"])
+    assert result.message.text == 'Starting.\n\n{"result": [1, 2]}\n\nWiped.'
+    names = [part.name for part in result.message.parts if isinstance(part, Data)]
+    assert names == ["run-init", "tick", "tick"]
+    assert result.message.metadata["usage"]["outputTokens"] == 5
+
+
+async def test_one_step_may_mix_approvals_client_tools_and_plain_calls(wipe, wiped):
+    calls = [Call("wipe", {"path": "/a"}), Call("wipe", {"path": "/tmp"}), Call("locate")]
+    model = ScriptedModel([calls, "Done."])
+    agent = Agent(model, tools=[wipe, locate])
+    result, _ = await play(agent)
+    result, _ = await play(agent, result.answer(locate="Oslo"))
+    assert (result.outcome, len(model.requests)) == ("paused", 1)
+    result, _ = await play(agent, result.answer(wipe=False))
+    told = model.requests[1].messages[-1].tool_calls
+    assert [told[0].state, told[1].output, told[2].output] == ["output-denied", "gone", "Oslo"]
+    assert (result.outcome, wiped) == ("completed", ["/tmp"])
+
+
+async def test_a_pause_in_a_task_group_lets_the_other_agents_finish(wipe, wiped):
+    async def slow():
+        await anyio.wait_all_tasks_blocked()
+        return "result"
+
+    asks = Agent(ScriptedModel([Call("wipe", {"path": "/a"}), "Wiped."]), tools=[wipe])
+    works = Agent(ScriptedModel([Call("slow"), "Worked."]), tools=[slow])
+
+    async def handler(ctx):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(asks, ctx)
+            tasks.start_soon(works, ctx)
+
+    paused, _ = await play(handler)
+    assert (paused.outcome, paused.message.text) == ("paused", "Worked.")
+    result, _ = await play(handler, paused.answer(wipe=True))
+    assert (result.message.text, wiped) == ("Worked.\n\nWiped.", ["/a"])
+
+
+async def test_one_agent_in_a_loop_pauses_each_time_round(wipe, wiped):
+    script = [step for path in "ab" for step in (Call("wipe", {"path": path}), f"Wiped {path}.")]
+    agent = Agent(ScriptedModel(script), tools=[wipe])
+
+    async def handler(ctx):
+        for path in "ab":
+            await agent(ctx, f"Wipe {path}")
+
+    result, _ = await play(handler)
+    for _ in "ab":
+        result, _ = await play(handler, result.answer(wipe=True))
+    assert (result.message.text, wiped) == ("Wiped a.\n\nWiped b.", ["a", "b"])
+
+
+async def test_the_step_limit_counts_across_pauses():
+    agent = Agent(ScriptedModel(lambda _: Call("locate")), tools=[locate], max_steps=2)
+    result, _ = await play(agent)
+    for _ in range(2):
+        result, _ = await play(agent, result.answer(locate="Oslo"))
+    assert (result.outcome, len(result.message.tool_calls)) == ("completed", 2)
+
+
+async def test_a_failing_predicate_runs_nothing(wiped):
+    @tool(needs_approval=lambda ctx, arguments: arguments["missing"])
+    async def wipe(ctx: Context):
+        wiped.append("/")
+
+    result, _ = await play(Agent(ScriptedModel([Call("wipe"), "Oh."]), tools=[wipe]))
+    assert (result.message.tool_calls[0].state, wiped) == ("output-error", [])
+
+
+async def test_a_clients_copy_of_a_paused_message_runs_nothing(wipe, wiped):
+    agent = Agent(ScriptedModel([Call("wipe", {"path": "/a"})]), tools=[wipe])
+    paused, _ = await play(agent)
+    with pytest.raises(UsageError, match="client's copy"):
+        await play(agent, [message.to_wire() for message in paused.answer(wipe=True)])
+    with pytest.raises(UsageError, match="No call of erase"):
+        paused.answer(erase=True)
