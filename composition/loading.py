@@ -4,14 +4,16 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
 
 import attrs
 
-from ..core.engine.limits import DEFAULT_LIMITS, Limits
+from ..core.engine.limits import Limits
 from ..core.protocol.errors import UsageError
 from .models import load_model
 from .runtime import Runtime
-from .storage import data_folder, default_store_path
+from .storage import app_store_path, data_folder, named_store_path
 
 
 @attrs.frozen(kw_only=True)
@@ -35,10 +37,10 @@ def load_runtime(options: AppOptions) -> Runtime:
         raise UsageError(
             "--mcp-config is for the built-in agent. In an app, use load_mcp_config()."
         )
-    runtime = _import_app(options.app) if options.app else _built_in(options)
+    runtime = _import_app(options.app, options.store) if options.app else _built_in(options)
     runtime.store = options.store or runtime.store
     runtime.bus = options.bus or runtime.bus
-    runtime.options["limits"] = _with(runtime.options.get("limits", DEFAULT_LIMITS), options.limit)
+    runtime.options["limits"] = _with(runtime.limits, options.limit)
     return runtime
 
 
@@ -54,27 +56,41 @@ def _built_in(options: AppOptions) -> Runtime:
     from ..core.agents.agent import Agent
 
     agent = Agent(load_model(options.model), tools=load_mcp_config(options.mcp_config))
-    return Runtime(agent, store=default_store_path(options.mcp_config, "mcp"))
+    config = Path(options.mcp_config).resolve()
+    return Runtime(agent, store=named_store_path(config.stem, str(config)))
 
 
-def _import_app(target: str) -> Runtime:
+def _import_app(target: str, store: str | None) -> Runtime:
     module_name, _, name = target.rpartition(":")
     if not module_name or not name:
         raise UsageError(f"Name the app as MODULE:NAME, such as app:handler, not {target!r}.")
-    module_name = module_name.removesuffix(".py").replace("\\", ".").replace("/", ".").lstrip(".")
-    if not getattr(sys, "frozen", False):
-        sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise
-        raise UsageError(f"There is no module {module_name!r} in {os.getcwd()}.") from None
+    module = _import_module(module_name)
     if (app := getattr(module, name, None)) is None:
         raise UsageError(f"{module_name} has nothing named {name!r}.")
-    if isinstance(app, Runtime):
-        return app
-    return Runtime(app, store=default_store_path(module.__file__, name))
+    runtime = app if isinstance(app, Runtime) else Runtime(app)
+    if not (store or runtime.store):
+        runtime.store = app_store_path(vars(module), runtime.handler, runtime)
+    return runtime
+
+
+def _import_module(name: str) -> ModuleType:
+    """Import from the current folder. A shell completes file names, so those are taken too."""
+    folder = Path.cwd()
+    if name.endswith(".py") or Path(name).name != name:
+        path = Path(os.path.abspath(name.removesuffix(".py")))
+        folder = folder if path.is_relative_to(folder) else path.parent
+        name = ".".join(path.relative_to(folder).parts)
+    if not getattr(sys, "frozen", False):
+        sys.path.insert(0, str(folder))
+    missing = UsageError(f"There is no module {name!r} in {folder}.")
+    if not all(name.split(".")):
+        raise missing
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise missing from None
 
 
 def _with(limits: Limits, settings: Sequence[str]) -> Limits:

@@ -8,10 +8,13 @@ import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import anyio
 
 from ..core.engine import log
+
+_OPEN_FILES = 65_536
 
 
 def run(main: Callable[[], Awaitable[None]]) -> None:
@@ -24,6 +27,18 @@ def settle() -> None:
     """Spare the garbage collector what start-up made, and let it run less often."""
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
+
+
+def allow_many_sockets() -> None:
+    """Raise the soft limit on open files, which is often 1,024 or less, as far as is allowed."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def on_termination(stop: Callable[[], object]) -> None:

@@ -11,10 +11,11 @@ from ..core.chats.bus import Bus
 from ..core.chats.node import ChatOptions, check_options
 from ..core.chats.orchestrator import Orchestrator, open_orchestrator
 from ..core.engine.context import Handler
+from ..core.engine.limits import DEFAULT_LIMITS, Limits
 from ..core.protocol.content import Data
 from ..core.protocol.errors import UsageError
 from ..transports.gate import Gate
-from .storage import StoreSpec, default_store_path, load_bus, load_store
+from .storage import StoreSpec, app_store_path, load_bus, load_store
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -44,7 +45,7 @@ class Runtime:
         self.store = store
         self.bus = bus
         self.options = options
-        self._defined_in: str | None = sys._getframe(1).f_globals.get("__file__")  # pyright: ignore[reportPrivateUsage]
+        self._module = sys._getframe(1).f_globals  # pyright: ignore[reportPrivateUsage]
         self._session: AbstractAsyncContextManager[Orchestrator] | None = None
         self._chats: Orchestrator | None = None
 
@@ -53,7 +54,7 @@ class Runtime:
             raise UsageError("This Runtime is already entered.")
         store = self.store
         if store is None:
-            store = default_store_path(self._defined_in, getattr(self.handler, "__name__", ""))
+            store = app_store_path(self._module, self.handler, self)
         bus = load_bus(self.bus) if self.bus else None
         session = open_orchestrator(self.handler, load_store(store), bus, self.options)
         self._chats, self._session = await session.__aenter__(), session
@@ -76,6 +77,11 @@ class Runtime:
         """Enter the runtime as an app's lifespan: `FastAPI(lifespan=runtime.lifespan)`."""
         async with self:
             yield
+
+    @property
+    def limits(self) -> Limits:
+        """The limits in force."""
+        return self.options.get("limits", DEFAULT_LIMITS)
 
     @property
     def chats(self) -> Orchestrator:
@@ -118,15 +124,23 @@ class Runtime:
         *,
         auth: Authenticate,
         origins: Collection[str] = (),
+        hosts: Collection[str] | None = None,
         **options: Any,
     ) -> "AbstractAsyncContextManager[Server]":
-        """Give a plain `websockets` server to enter with `async with`. It takes the `options`."""
+        """Give a plain `websockets` server to enter with `async with`. It answers on any path.
+
+        `origins` and `hosts` are as for `asgi`. The `options` go to `websockets`.
+        """
         from ..transports.websocket.server import serve_rooms
 
-        return serve_rooms(Gate(lambda: self.chats, auth, origins), host, port, **options)
+        return serve_rooms(Gate(lambda: self.chats, auth, origins, hosts), host, port, **options)
 
     async def serve_stdio(self) -> None:
-        """Serve frames on stdin and stdout until stdin ends. Prints go to stderr."""
+        """Serve frames on stdin and stdout until stdin ends, then shut the chats down.
+
+        From this call on, prints go to stderr. `sidecar_main` also guards your app's import, and
+        sets a deadline for the exit.
+        """
         from ..transports.ipc.pipes import claim_stdio
         from ..transports.ipc.sidecar import serve_pipes
 

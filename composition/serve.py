@@ -6,21 +6,17 @@ import secrets
 import socket
 from collections.abc import Sequence
 
-import anyio
 import click
-import uvicorn
 
 from ..core.chats.access import Authenticate, Credentials
 from ..core.engine.context import LOCAL_USER, User
-from ..core.engine.limits import Limits
 from ..core.protocol.errors import UsageError
-from ..transports.websocket.connection import largest_message
 from . import process
 from .runtime import Runtime
+from .server import BACKLOG, Server
 
-_FLUSH_TIME = 0.1
-_CLOSE_TIMEOUT = 2
 _SAVE_TIMEOUT = 20
+_CLOSE_TIMEOUT = 3
 
 
 def token_auth(token: str) -> Authenticate:
@@ -44,36 +40,27 @@ async def serve(
     hosts: Sequence[str],
 ) -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    secret = (token or "").strip() or secrets.token_urlsafe(24)
-    async with runtime:
-        limits = runtime.chats.limits
-        with _listen(host, port, limits) as listener:
-            address, port = listener.getsockname()[:2]
-            # Off loopback the server cannot know its own names, unless it is told them.
-            checks_host = bool(hosts) or ipaddress.ip_address(address).is_loopback
-            app = runtime.asgi(
-                auth=token_auth(secret),
-                origins=origins,
-                hosts=hosts if checks_host else None,
-                page=True,
-            )
-            config = uvicorn.Config(
-                app,
-                lifespan="off",
-                log_level="warning",
-                access_log=False,
-                server_header=False,
-                proxy_headers=False,
-                backlog=limits.runs,
-                timeout_keep_alive=75,
-                timeout_graceful_shutdown=_CLOSE_TIMEOUT,
-                ws="websockets-sansio",
-                ws_max_size=largest_message(limits),
-                ws_per_message_deflate=False,
-                ws_ping_interval=limits.heartbeat,
-                ws_ping_timeout=limits.send_timeout,
-            )
-            server = _Server(config, runtime)
+    token = (token or "").strip()
+    secret = token or secrets.token_urlsafe(24)
+    auth = token_auth(secret)
+    process.allow_many_sockets()
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        # Off loopback the server cannot know its own names, unless it is told them.
+        checks_host = bool(hosts) or ipaddress.ip_address(address).is_loopback
+        app = runtime.asgi(
+            auth=auth, origins=origins, hosts=hosts if checks_host else None, page=True
+        )
+        server = _Server(
+            app,
+            runtime,
+            lifespan="off",
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+        )
+        async with runtime:
             # uvicorn raises the signal again when it is done, and the store is still open then.
             process.on_termination(lambda: setattr(server, "should_exit", True))
             process.settle()
@@ -82,30 +69,22 @@ async def serve(
             await server.serve([listener])
 
 
-class _Server(uvicorn.Server):
-    """Ends the runs before the connections, so that viewers are told."""
-
-    def __init__(self, config: uvicorn.Config, runtime: Runtime) -> None:
-        super().__init__(config)
-        self._chats = runtime.chats
+class _Server(Server):
+    """It has the process to itself, so no stuck tool may keep that from ending."""
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        process.exit_within(self._chats.limits.shutdown_grace + _SAVE_TIMEOUT)
-        await self._chats.shut_down()
-        await anyio.sleep(_FLUSH_TIME)
+        process.exit_within(self._runtime.limits.shutdown_grace + _SAVE_TIMEOUT)
         await super().shutdown(sockets)
+        process.exit_within(_CLOSE_TIMEOUT)
 
 
-def _listen(host: str, port: int, limits: Limits) -> socket.socket:
+def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=limits.runs)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise UsageError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if option := getattr(socket, "TCP_USER_TIMEOUT", None):
-        # uvicorn keeps a closed connection until its buffer is read. This lets the kernel end it.
-        listener.setsockopt(socket.IPPROTO_TCP, option, int(min(limits.send_timeout, 3600) * 1500))
     return listener
 
 

@@ -1,4 +1,6 @@
-"""`manywire sidecar`: a runtime on standard input and output."""
+"""A process that serves a runtime on standard input and output."""
+
+from collections.abc import Callable
 
 import anyio
 
@@ -6,15 +8,33 @@ from ..transports.ipc.pipes import claim_stdio
 from ..transports.ipc.sidecar import serve_pipes
 from . import process
 from .loading import AppOptions, load_runtime
+from .runtime import Runtime
+from .storage import named_store_path
 
-_EXIT_DEADLINE = 2.8
+_EXIT_DEADLINE = 2.7
+
+
+def sidecar_main(app_id: str, load: Callable[[], Runtime]) -> None:
+    """Be a sidecar, as `manywire sidecar` is. It is the whole of a frozen app's entry script.
+
+    Import your app inside `load`, so that what it prints cannot reach standard output. `app_id`,
+    such as `com.example.notes`, names the default store, wherever the program is installed.
+    """
+    claim_stdio()
+    runtime = load()
+    runtime.store = runtime.store or named_store_path(app_id, app_id)
+    _serve(runtime)
 
 
 def run_sidecar(options: AppOptions) -> None:
-    """Serve until standard input closes. Logs and prints go to standard error."""
+    """Do what `manywire sidecar` is asked."""
+    claim_stdio()
+    _serve(load_runtime(options))
+
+
+def _serve(runtime: Runtime) -> None:
     pipes = claim_stdio()
     pipes.on_end = lambda: process.exit_within(_EXIT_DEADLINE)
-    runtime = load_runtime(options)
 
     async def main() -> None:
         stop = anyio.Event()

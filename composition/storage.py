@@ -4,7 +4,9 @@ import hashlib
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ..adapters.stores import MemoryStore, SQLiteStore
 from ..core.chats.bus import Bus
@@ -48,16 +50,25 @@ def data_folder() -> Path:
     return user_data_path("manywire", appauthor=False)
 
 
-def default_store_path(module_file: str | None, name: str) -> Path:
-    """Give a file in the user's data folder that is this app's alone.
+def named_store_path(label: str, identity: str) -> Path:
+    """Give the file in the user's data folder that is this identity's alone."""
+    digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]
+    return data_folder() / f"{re.sub(r'[^A-Za-z0-9_-]', '', label)[:60]}-{digest}.db"
 
-    An app is known by the file that defines it and its name there. A frozen one is unpacked to a
-    new place each time, so its executable's name stands in for the file.
+
+def app_store_path(module: Mapping[str, Any], handler: object, runtime: object = None) -> Path:
+    """Give an app's default store. `module` has the globals of the module that defines the app.
+
+    An app is known by that module's file, and by the variable that holds its handler or else its
+    runtime: two agents in one file often share a `__name__`.
     """
+    names = (
+        name for app in (handler, runtime) for name, value in module.items() if app and value is app
+    )
+    name = next(names, getattr(handler, "__name__", ""))
     if getattr(sys, "frozen", False):
-        place = label = Path(sys.executable).stem
+        # It may be unpacked to a new place each time.
+        place = Path(Path(sys.executable).name)
     else:
-        path = Path(module_file or "").resolve()
-        place, label = str(path), path.stem
-    digest = hashlib.sha256(os.fsencode(f"{place}:{name}")).hexdigest()[:12]
-    return data_folder() / f"{re.sub(r'[^A-Za-z0-9_-]', '', label)}-{digest}.db"
+        place = Path(module.get("__file__") or "").resolve()
+    return named_store_path(place.stem, f"{place}:{name}")

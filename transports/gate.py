@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import attrs
+import attrs.validators  # attrs loads it lazily, which PyInstaller would not see.
 
 from ..core.chats.access import Authenticate, Credentials, identify
 from ..core.chats.orchestrator import Orchestrator
@@ -26,6 +27,14 @@ def _read_origins(origins: Collection[str]) -> frozenset[str]:
     return frozenset(read)
 
 
+def _read_hosts(hosts: Collection[str] | None) -> frozenset[str] | None:
+    if hosts is None:
+        return None
+    # People paste a whole URL as often as a name.
+    names = [hosts] if isinstance(hosts, str) else hosts
+    return frozenset(_hostname(name.strip().lower().split("://")[-1].rstrip("/")) for name in names)
+
+
 @attrs.frozen
 class Gate:
     """What the network transports need to let a request in.
@@ -37,13 +46,13 @@ class Gate:
     chats: Callable[[], Orchestrator]
     auth: Authenticate = attrs.field(validator=attrs.validators.is_callable())
     origins: frozenset[str] = attrs.field(default=frozenset[str](), converter=_read_origins)
-    hosts: Collection[str] | None = None
+    hosts: frozenset[str] | None = attrs.field(default=None, converter=_read_hosts)
 
     def check(self, headers: Mapping[str, str]) -> None:
         """Raise `Forbidden` for a foreign `Host` or `Origin`."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if self.hosts is not None and not _is_known(_hostname(host), self.hosts):
-            raise Forbidden("This Host is not allowed. List it with --allow-host.")
+            raise Forbidden("This Host is not allowed. List it in hosts, or with --allow-host.")
         # Sec-Fetch-Site covers a proxy that rewrites Host. A page cannot set it.
         if origin is None or headers.get("sec-fetch-site") == "same-origin":
             return
@@ -76,7 +85,7 @@ def _hostname(host: str) -> str:
 
 
 def _is_known(name: str, hosts: Collection[str]) -> bool:
-    if name == "localhost" or name in (_hostname(host.lower()) for host in hosts):
+    if name == "localhost" or name in hosts:
         return True
     try:
         ipaddress.ip_address(name)

@@ -1,7 +1,7 @@
 """Who is asking, and what they may do."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import anyio
 import attrs
@@ -10,7 +10,7 @@ from ..engine.context import User
 from ..engine.limits import Limits
 from ..engine.log import report
 from ..engine.tasks import MaybeAwaitable, resolve
-from ..protocol.errors import Forbidden, Refusal, Unauthenticated
+from ..protocol.errors import Forbidden, Refusal, Unauthenticated, UsageError
 
 T = TypeVar("T")
 Action = Literal["read", "write", "stop", "delete"]
@@ -20,19 +20,21 @@ Action = Literal["read", "write", "stop", "delete"]
 class Credentials:
     """What a request or a frame shows of its sender.
 
-    `headers` has lower-case names. For a frame they are the handshake's and the frame's own; a
-    frame can replace only `authorization`, so it cannot forge what a proxy has set. `scope` is the
-    ASGI scope, with what your middleware put there, and is empty on a plain `websockets` server.
+    `headers` has lower-case names. For a frame they are the handshake's, with the frame's
+    `authorization`. Its other headers passed no proxy, which might have stripped or set them, so
+    they are apart in `frame_headers`. `scope` is the ASGI scope, with what your middleware put
+    there, and is empty on a plain `websockets` server.
     """
 
     headers: Mapping[str, str]
     scope: Mapping[str, Any] = attrs.field(factory=dict[str, Any])
+    frame_headers: Mapping[str, str] = attrs.field(factory=dict[str, str])
 
     @property
     def token(self) -> str | None:
         """The bearer token, if there is one."""
         scheme, _, token = self.headers.get("authorization", "").strip().partition(" ")
-        return token.strip() or None if scheme.lower() == "bearer" else None
+        return (token.strip() or None) if scheme.lower() == "bearer" else None
 
     @property
     def cookies(self) -> dict[str, str]:
@@ -42,10 +44,10 @@ class Credentials:
         return cookie_parser(self.headers.get("cookie", ""))
 
     def with_frame(self, headers: Mapping[str, str]) -> "Credentials":
-        """Add a frame's headers to the handshake's."""
+        """Give the credentials of a frame on the connection that has these."""
         own = {name.lower(): value for name, value in headers.items()}
         renewed = {name: own[name] for name in own.keys() & {"authorization"}}
-        return Credentials({**own, **self.headers, **renewed}, self.scope)
+        return Credentials({**self.headers, **renewed}, self.scope, own)
 
 
 @attrs.frozen
@@ -70,12 +72,12 @@ def owner_only(user: User, action: Action, chat: ChatInfo) -> bool:
 
 async def identify(hook: Authenticate, credentials: Credentials, limits: Limits) -> User:
     """Give the user, or raise a `Refusal`."""
-    user = await _ask(lambda: hook(credentials), limits)
+    user: object = await _ask("auth", lambda: hook(credentials), limits)
     if not user:
         raise Unauthenticated("The credentials are missing or wrong.")
-    if user.__class__ is not User and not hasattr(user, "id"):
-        wrong = TypeError(f"auth must give a User or None, not {type(user).__name__}")
-        raise Refusal(report("access hook failed", wrong))
+    if not isinstance(user, User):  # pyright: ignore[reportUnnecessaryIsInstance]
+        wrong = UsageError(f"auth must give a User or None, not {type(user).__name__}.")
+        raise Refusal(report("auth failed", wrong))
     return user
 
 
@@ -83,18 +85,22 @@ async def require(
     hook: Authorize, user: User, action: Action, chat: ChatInfo, limits: Limits
 ) -> None:
     """Return if the user may do this, and otherwise raise a `Refusal`."""
-    if not await _ask(lambda: hook(user, action, chat), limits):
+    if not await _ask("authorize", lambda: hook(user, action, chat), limits):
         raise Forbidden(f"You may not {action} this chat.")
 
 
-async def _ask(hook: Callable[[], MaybeAwaitable[T]], limits: Limits) -> T:
+async def _ask(name: str, hook: Callable[[], MaybeAwaitable[T]], limits: Limits) -> T:
     try:
         answer = hook()
         if not hasattr(answer, "__await__"):
-            return await resolve(answer)
+            return cast(T, answer)
         with anyio.fail_after(limits.hook_timeout):
             return await resolve(answer)
     except Refusal:
         raise
     except Exception as error:
-        raise Refusal(report("access hook failed", error)) from None
+        # Its text may hold the token, as a `KeyError` from a look-up does.
+        veiled = UsageError(f"{name} raised {type(error).__name__}")
+        raise Refusal(
+            report(f"{name} failed", veiled.with_traceback(error.__traceback__))
+        ) from None

@@ -5,29 +5,35 @@ user messages, an edit, and its answers to the calls that the server is waiting 
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from ..engine.endings import close_call
+from ..engine.limits import DEFAULT_LIMITS, Limits
 from ..protocol.codec import JsonObject
 from ..protocol.content import Data, File
-from ..protocol.errors import BadRequest, ChunkError, Conflict, Deleted
-from ..protocol.messages import Message, TextPart
+from ..protocol.errors import BadRequest, ChunkError, Conflict, Deleted, TooLarge
+from ..protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
 from ..protocol.reducer import Reducer
+from ..protocol.replay import replay
 from .answers import apply_answers, expire
 from .store import Chat
 
 
 @attrs.frozen
 class SendRequest:
-    """A send. `messages` are still JSON, since most of them are never read."""
+    """A send. `messages` are still JSON, since most of them are never read.
+
+    `limits` bound how much of them may be.
+    """
 
     chat_id: str
     messages: Sequence[JsonObject] = attrs.field(repr=False)
     regenerate: bool = False
     message_id: str | None = None
     body: JsonObject = attrs.field(factory=JsonObject, repr=False)
+    limits: Limits = attrs.field(default=DEFAULT_LIMITS, repr=False)
 
 
 @attrs.frozen
@@ -67,8 +73,9 @@ def admit(chat: Chat, request: SendRequest, user: str) -> Repeat | NewTurn | Con
     named = positions.get(request.message_id or "")
     if unseen:
         added = _read_new(request, range(last + 1 - unseen, last + 1), user)
-        keep = named if request.regenerate and named is not None else end
-        return _new_turn(chat, user, keep, added)
+        if named is not None and (request.regenerate or chat.messages[named].role == "user"):
+            return _new_turn(chat, user, named, added)
+        return _new_turn(chat, user, end, added)
 
     anchor = positions.get(request.messages[last]["id"])
     if anchor is None:
@@ -82,19 +89,27 @@ def admit(chat: Chat, request: SendRequest, user: str) -> Repeat | NewTurn | Con
         return _new_turn(chat, user, anchor + 1, (), key)
     if named is not None and named < anchor and chat.messages[named].role == "assistant":
         raise Conflict("messageId: the chat has moved on, so that message cannot be continued.")
-    sent, stored = _read(request, last, user), chat.messages[anchor]
-    if sent.role != stored.role:
-        raise Conflict(f"messages[{last}].role: this id belongs to a message of the {stored.role}.")
-    if sent.role == "assistant":
-        if anchor < end - 1:
-            raise Conflict("The chat has moved on, so that message cannot be continued.")
-        return Continuation(*apply_answers(stored.decode(), sent, user, live=bool(chat.live_run)))
+    role = chat.messages[anchor].role
+    if request.messages[last]["role"] != role:
+        raise Conflict(f"messages[{last}].role: this id belongs to a message of the {role}.")
+    if role == "user":
+        return _repeat_or_edit(chat, request, user, anchor, is_edit=named == anchor)
+    if anchor < end - 1:
+        raise Conflict("The chat has moved on, so that message cannot be continued.")
+    stored, (sent,) = chat.messages[anchor].decode(), _read(request, [last], user)
+    return Continuation(*apply_answers(stored, sent, user, live=bool(chat.live_run)))
 
-    later = chat.messages[anchor + 1 :]
-    is_same, is_edit = sent.parts == stored.decode().parts, named == anchor
+
+def _repeat_or_edit(
+    chat: Chat, request: SendRequest, user: str, anchor: int, *, is_edit: bool
+) -> Repeat | NewTurn:
+    last, later = len(request.messages) - 1, chat.messages[anchor + 1 :]
+    (sent,) = _read(request, [last], user)
+    is_same = sent.parts == chat.messages[anchor].decode().parts
+    # With its text unchanged, an edit still takes back the turns that follow.
     if is_same and not (is_edit and any(message.role == "user" for message in later[1:])):
         answer = next((message for message in later if message.role == "assistant"), None)
-        return Repeat(answer.id) if answer else _new_turn(chat, user, end, ())
+        return Repeat(answer.id) if answer else _new_turn(chat, user, len(chat.messages), ())
     if not is_edit:
         raise Conflict(
             f"messages[{last}].id: this id was sent before with other content. "
@@ -129,21 +144,26 @@ def _open_chat(request: SendRequest, user: str) -> NewTurn:
 
 def _read_new(request: SendRequest, indexes: Sequence[int], user: str) -> list[Message]:
     messages: dict[str, Message] = {}
-    for index in indexes:
-        message = _read(request, index, user)
+    for index, message in zip(indexes, _read(request, indexes, user), strict=True):
         if message.id in messages:
             raise BadRequest(f"messages[{index}].id: two messages have this id")
         if message.role == "user":
             _check_user_parts(message, index, is_last=index == indexes[-1])
-        messages[message.id] = message if message.role == "user" else _settled(message)
+        messages[message.id] = message if message.role == "user" else _settled(message, index)
     return list(messages.values())
 
 
-def _read(request: SendRequest, index: int, user: str) -> Message:
-    try:
-        return Message.from_wire(request.messages[index], user)
-    except ChunkError as error:
-        raise BadRequest(f"messages[{index}].{error}") from None
+def _read(request: SendRequest, indexes: Sequence[int], user: str) -> Iterator[Message]:
+    limits = request.limits
+    if sum(len(request.messages[index]["parts"]) or 1 for index in indexes) > getattr(
+        limits, "request_parts", 10_000
+    ):
+        raise TooLarge(f"The new messages are past {limits.describe('request_parts')}.")
+    for index in indexes:
+        try:
+            yield Message.from_wire(request.messages[index], user)
+        except ChunkError as error:
+            raise BadRequest(f"messages[{index}].{error}") from None
 
 
 def _check_user_parts(message: Message, index: int, *, is_last: bool) -> None:
@@ -155,14 +175,24 @@ def _check_user_parts(message: Message, index: int, *, is_last: bool) -> None:
         raise BadRequest(f"messages[{index}].parts: the message is empty")
 
 
-def _settled(message: Message) -> Message:
+def _settled(message: Message, index: int) -> Message:
     """Close what a client's own copy of an earlier answer has open, so that no tool runs for it."""
-    parts = [
-        attrs.evolve(part, state="done") if getattr(part, "state", "") == "streaming" else part
-        for part in message.parts
-    ]
-    reducer = Reducer(attrs.evolve(message, parts=parts))
-    for call in message.tool_calls:
-        if not call.is_settled:
-            reducer.apply(close_call(call))
-    return reducer.message
+    try:
+        message = attrs.evolve(message, parts=[_closed(part) for part in message.parts])
+        # A repeat of the message before it would replay it.
+        for chunk in replay(message):
+            chunk.fixed()
+    except ChunkError as error:
+        raise BadRequest(f"messages[{index}]: {error}") from None
+    return message
+
+
+def _closed(part: Part) -> Part:
+    if isinstance(part, TextPart | ReasoningPart) and part.state == "streaming":
+        return attrs.evolve(part, state="done")
+    if isinstance(part, ToolPart) and not part.is_settled:
+        # One at a time, since another server's calls may share an id.
+        reducer = Reducer(Message("", "assistant", [part]))
+        reducer.apply(close_call(part))
+        return reducer.message.parts[0]
+    return part

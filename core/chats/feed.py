@@ -9,10 +9,10 @@ from ..engine.endings import ending_for
 from ..engine.log import report
 from ..engine.outbox import Viewer
 from ..engine.writer import StreamWriter
-from ..protocol.chunks import Chunk, Delta, Ending, Error, join_deltas
+from ..protocol.chunks import Chunk, Delta, Ending, Error, Finish, join_deltas
 from ..protocol.codec import JsonObject
 from ..protocol.content import Data
-from ..protocol.errors import Refusal
+from ..protocol.errors import ChunkError, Refusal
 from ..protocol.messages import Message
 from ..protocol.replay import replay
 from .store import RunInfo
@@ -33,7 +33,12 @@ def refuse(writer: StreamWriter, refusal: Refusal) -> None:
 def retell(message: Message) -> list[Chunk]:
     """Give the whole stream of an answer that has ended."""
     metadata: JsonObject = message.metadata if message.metadata.__class__ is dict else {}
-    return [*replay(message), ending_for(metadata)]
+    try:
+        ending = ending_for(metadata).fixed()
+    except (KeyError, ChunkError):
+        # An answer that came with a new chat has whatever metadata its client gave it.
+        ending = Finish()
+    return [*replay(message), ending]
 
 
 class Feed:

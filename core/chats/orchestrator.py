@@ -1,11 +1,9 @@
 """Everything that a transport can ask of a chat."""
 
-import itertools
-from collections.abc import AsyncGenerator, Awaitable, Generator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Generator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 
 import anyio
-import attrs
 
 from ..engine.context import Handler, User
 from ..engine.limits import Limits
@@ -22,6 +20,7 @@ from .admission import SendRequest
 from .audience import Member, Watcher
 from .bus import Bus
 from .feed import retell
+from .lobby import Lobby
 from .node import ChatOptions, Node, shutting_down
 from .room import Room
 from .sends import Send
@@ -30,22 +29,17 @@ from .upkeep import Upkeep
 
 _RESUMABLE_AFTER_END = 10
 _STOP_TIMEOUT = 15
-_TICK = 0.2
-
-
-@attrs.define
-class _Open:
-    room: Room
-    users: int = 0
-    queue: list[Send] = attrs.field(factory=list[Send])
 
 
 class Orchestrator:
-    """Owns the runs of one process. Each method checks access, and raises a `Refusal` to say no."""
+    """Owns the runs of one process. Each method checks access, and raises a `Refusal` to say no.
 
-    def __init__(self, node: Node) -> None:
+    A request for a chat takes effect after the sends that came before it have begun or are queued.
+    """
+
+    def __init__(self, node: Node, lobby: Lobby) -> None:
         self._node = node
-        self._open: dict[str, _Open] = {}
+        self._lobby = lobby
         self._sends = 0
 
     @property
@@ -61,13 +55,13 @@ class Orchestrator:
         """
         if self._sends >= self.limits.runs:
             raise Unavailable(f"The server is at {self.limits.describe('runs')}. Try again soon.")
-        entry = self._enter(request.chat_id)
-        send = Send(self._node, entry.room, user, writer)
-        entry.queue.append(send)
-        self._sends += 1
-        self._node.tasks.start_soon(self._serve, entry, send.serve(request, entry.queue))
-        del request
-        with self._room(entry.room.chat_id):
+        with self._lobby.hold(request.chat_id) as chat:
+            send = Send(self._node, chat.room, chat.queue, user, writer)
+            # Taken now and given up by the task, since the sender may leave before that starts.
+            place = ExitStack()
+            place.enter_context(self._take_place(request.chat_id))
+            self._node.tasks.start_soon(_serve, send.serve(request), place)
+            del request  # It holds the client's copy of the whole chat.
             try:
                 yield send
             finally:
@@ -76,7 +70,7 @@ class Orchestrator:
     @asynccontextmanager
     async def resume(self, chat_id: str, user: User, writer: StreamWriter) -> AsyncGenerator[bool]:
         """Replay and follow the run that is live or has just ended. Gives whether there is one."""
-        with self._room(chat_id) as room:
+        async with self._visit(chat_id) as (room, _):
             try:
                 yield await self._attach(room, user, writer)
             finally:
@@ -88,7 +82,7 @@ class Orchestrator:
     ) -> AsyncGenerator[None]:
         """Show a watcher the chat's history, who is present, and every run, during the block."""
         member = Member(watcher, user, user.name or name or user.id)
-        with self._room(chat_id) as room:
+        async with self._visit(chat_id) as (room, _):
             try:
                 await self._seat(room, member)
                 yield
@@ -96,18 +90,18 @@ class Orchestrator:
                 room.leave(member)
 
     async def stop(self, chat_id: str, user: User) -> bool:
-        """Stop the chat's run and wait until it is saved. Gives whether there was one."""
-        with self._room(chat_id) as room:
-            overtaken = [send for send in self._open[chat_id].queue if send.user == user]
-            for send in overtaken:
-                send.stop_at_once = True
-            return await self._stop(room, user, "stop") or bool(overtaken)
+        """Stop the chat's run and wait until it is saved. Gives whether there was one.
+
+        The user's own queued messages are kept, each with an empty answer.
+        """
+        async with self._visit(chat_id) as (room, queued):
+            own = [send for send in queued if send.user.id == user.id]
+            return await self._stop(room, user, "stop", own) or bool(own)
 
     async def history(self, chat_id: str, user: User) -> bytes:
         """Give the chat as a JSON array of UI messages, without the answer being written."""
-        with self._room(chat_id) as room:
-            async with room.lock:
-                messages = room.history(await self._read(room, user))
+        async with self._visit(chat_id) as (room, _), room.lock:
+            messages = room.history(await self._read(room, user))
         return b"[%b]" % b",".join(message.body for message in messages)
 
     async def list_chats(self, user: User, limit: int, cursor: str | None) -> JsonObject:
@@ -124,13 +118,15 @@ class Orchestrator:
 
     async def delete(self, chat_id: str, user: User) -> None:
         """Erase a chat, ending its run. Its id cannot be used again."""
-        with self._room(chat_id) as room:
-            await self._stop(room, user, "delete")
+        async with self._visit(chat_id) as (room, queued):
+            await self._stop(room, user, "delete", queued)
             async with room.lock:
                 # Whoever owns it now, since the chat may have been created in the meantime.
                 chat = await self._node.store.load(chat_id, messages=False)
                 await self._node.require(user, "delete", chat_id, chat.owner)
                 await self._node.store.delete(chat_id)
+                if room.feed and room.runs_here:
+                    await room.request_stop(room.feed.run)
                 room.relay.send("changed")
                 room.changed.fire()
                 await room.sync()
@@ -138,9 +134,9 @@ class Orchestrator:
     def broadcast(self, chat_id: str, data: Data) -> None:
         """Show transient data to all who have joined a chat, on any node."""
         data = fix_transient(data)
-        with self._room(chat_id) as room:
-            room.broadcast(data)
-            room.relay.send("broadcast", lines=[data.json])
+        with self._lobby.hold(chat_id) as chat:
+            chat.room.broadcast(data)
+            chat.room.relay.send("broadcast", lines=[data.json])
 
     async def readiness(self) -> dict[str, bool]:
         """Say whether the node is taking sends, and whether its store and bus answer."""
@@ -152,71 +148,26 @@ class Orchestrator:
 
     async def shut_down(self, grace: float | None = None) -> None:
         """Refuse new sends, let runs finish for a short time, save the rest, and tell everyone."""
-        node, runs = self._node, self._node.upkeep.runs
-        node.is_closing = True
-        for entry in self._open.values():
-            entry.room.changed.fire()
-        with anyio.move_on_after(self.limits.shutdown_grace if grace is None else grace):
-            while runs:
-                await node.upkeep.released.next().wait()
-        while runs or any(entry.queue for entry in self._open.values()):
-            for owned in runs.values():
-                owned.run.stop("interrupted")
-            with anyio.move_on_after(_TICK):
-                await node.upkeep.released.next().wait()
-        await node.upkeep.finish_all()
-        for entry in list(self._open.values()):
-            entry.room.close(shutting_down())
-
-    async def poll_forever(self) -> None:
-        """Notice what other processes do, whether or not a bus tells of it."""
-        for tick in itertools.count():
-            await anyio.sleep(_TICK)
-            for entry in self._open.values():
-                entry.room.poll(reports=tick % 20 == 0)
-            with suppress(Unavailable):
-                if tick % 5 == 0:
-                    await self._node.upkeep.finish_all()
-                    await self._nudge_changed_rooms()
-                if tick % 100 == 0:
-                    await self._node.store.sweep()
-
-    async def _nudge_changed_rooms(self) -> None:
-        rooms = [entry.room for entry in self._open.values() if entry.room.is_waiting_for_news]
-        if rooms:
-            versions = await self._node.store.versions([room.chat_id for room in rooms])
-            for room in rooms:
-                if versions.get(room.chat_id, 0) > room.version:
-                    room.nudge()
-
-    def _enter(self, chat_id: str) -> _Open:
-        if (entry := self._open.get(chat_id)) is None:
-            entry = self._open[chat_id] = _Open(Room(self._node, chat_id))
-        entry.users += 1
-        return entry
-
-    def _leave(self, entry: _Open) -> None:
-        entry.users -= 1
-        if not entry.users:
-            del self._open[entry.room.chat_id]
-            entry.room.relay.close()
+        await self._lobby.close(self.limits.shutdown_grace if grace is None else grace)
 
     @contextmanager
-    def _room(self, chat_id: str) -> Generator[Room]:
-        entry = self._enter(chat_id)
+    def _take_place(self, chat_id: str) -> Generator[None]:
+        """Count a send against the limit, and keep its chat open."""
+        self._sends += 1
         try:
-            yield entry.room
-        finally:
-            self._leave(entry)
-
-    async def _serve(self, entry: _Open, serving: Awaitable[None]) -> None:
-        try:
-            await serving
-        except Exception as error:
-            report("run broke", error, chat=entry.room.chat_id)
+            with self._lobby.hold(chat_id):
+                yield
         finally:
             self._sends -= 1
-            self._leave(entry)
+
+    @asynccontextmanager
+    async def _visit(self, chat_id: str) -> AsyncGenerator[tuple[Room, list[Send]]]:
+        """Give a chat's room, and those of the earlier sends that have to wait their turn."""
+        with self._lobby.hold(chat_id) as chat:
+            earlier = chat.queue.copy()
+            for send in earlier:
+                await send.answered.wait()
+            yield chat.room, [send for send in earlier if send in chat.queue]
 
     async def _may_read(self, user: User, chat_id: str) -> bool:
         with suppress(Forbidden):
@@ -254,16 +205,27 @@ class Orchestrator:
             if feed := room.follow(chat):
                 feed.attach([member.watcher])
 
-    async def _stop(self, room: Room, user: User, action: Action) -> bool:
+    async def _stop(self, room: Room, user: User, action: Action, queued: Sequence[Send]) -> bool:
         async with room.lock:
             feed = await room.own_feed_for(user, action)
-            if not (feed := feed or room.follow(await room.sync_for(user, action))):
+            feed = feed or room.follow(await room.sync_for(user, action))
+            for send in queued:
+                send.stop_at_once = True
+            if feed is None:
                 return False
             await room.request_stop(feed.run)
         with anyio.move_on_after(_STOP_TIMEOUT):
             await feed.ended.wait()
             return True
         raise Unavailable("The run was told to stop, but has not been saved yet.")
+
+
+async def _serve(serving: Awaitable[None], place: ExitStack) -> None:
+    with place:
+        try:
+            await serving
+        except Exception as error:
+            report("run broke", error)
 
 
 def _replay_recent(chat: Chat, writer: StreamWriter) -> bool:
@@ -299,8 +261,9 @@ async def open_orchestrator(
             resources=resources,
             upkeep=upkeep,
         )
-        orchestrator = Orchestrator(node)
-        for loop in (upkeep.flush_forever, upkeep.publish_forever, orchestrator.poll_forever):
+        lobby = Lobby(node)
+        orchestrator = Orchestrator(node, lobby)
+        for loop in (upkeep.flush_forever, upkeep.publish_forever, lobby.poll_forever):
             tasks.start_soon(loop)
         try:
             yield orchestrator

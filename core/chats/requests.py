@@ -12,7 +12,12 @@ from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import BadRequest, JSONError, TooLarge, explain_invalid
 from .admission import SendRequest
 
-Id = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+Id = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^\P{Cc}*$")]
+_Cursor = Annotated[str, StringConstraints(max_length=300, pattern=r"^([0-9]{1,16}:\P{Cc}+)?$")]
+_SEND_LESS = (
+    "The server keeps the history, so send only the last message: "
+    "in prepareSendMessagesRequest, pass messages.slice(-1)."
+)
 
 
 class Incoming(BaseModel):
@@ -34,7 +39,7 @@ class ListRequest(Incoming):
     """Asks for a page of chats."""
 
     limit: Annotated[int, Field(ge=1, le=200)] = 50
-    cursor: Annotated[str, StringConstraints(pattern=r"^(\d{1,16}:[^\x00-\x1f]+)?$")] | None = None
+    cursor: _Cursor | None = None
 
 
 class _Message(Incoming):
@@ -51,16 +56,19 @@ class _Send(ChatRequest):
 
 def too_large(limits: Limits) -> TooLarge:
     """Give the refusal for a request or frame past the size limit."""
-    return TooLarge(
-        f"The request is past {limits.describe('request_size')}. The server keeps the history, so "
-        "send only the last message: in prepareSendMessagesRequest, pass messages.slice(-1)."
-    )
+    return TooLarge(f"The request is past {limits.describe('request_size')}. {_SEND_LESS}")
 
 
 def read_object(raw: bytes | bytearray | str, limits: Limits) -> JsonObject:
-    """Decode a request or frame."""
+    """Decode a request or frame. What would be costly to decode is refused before that."""
+    if isinstance(raw, str):
+        raw = raw.encode(errors="surrogatepass")
     if len(raw) > limits.request_size:
         raise too_large(limits)
+    if b"\0" in raw:
+        raise BadRequest("The request is unreadable: it has NUL bytes. Send JSON in UTF-8.")
+    if _has_more_values(raw, limits.request_values):
+        raise TooLarge(f"The request is past {limits.describe('request_values')}. {_SEND_LESS}")
     try:
         value = codec.loads(raw)
     except JSONError as error:
@@ -80,7 +88,7 @@ def read_fields(kind: type[Fields], value: Json) -> Fields:
         raise BadRequest(explain_invalid(error)) from None
 
 
-def read_send(value: JsonObject, body: JsonObject | None = None) -> SendRequest:
+def read_send(value: JsonObject, limits: Limits, body: JsonObject | None = None) -> SendRequest:
     """Validate a send. Without `body`, the keys that are not the protocol's make it up."""
     fields = read_fields(_Send, value)
     for index, message in enumerate(fields.messages):
@@ -91,4 +99,17 @@ def read_send(value: JsonObject, body: JsonObject | None = None) -> SendRequest:
             k: v for k, v in value.items() if k not in ("id", "messages", "trigger", "messageId")
         }
     regenerate = fields.trigger == "regenerate-message"
-    return SendRequest(fields.id, value["messages"], regenerate, fields.message_id, body)
+    return SendRequest(fields.id, value["messages"], regenerate, fields.message_id, body, limits)
+
+
+def _has_more_values(raw: bytes | bytearray, limit: int) -> bool:
+    """Count JSON values by the marks before them. Two bytes of text can take 100 once decoded."""
+    if len(raw) <= limit or _count_marks(raw) <= limit:
+        return False
+    # The marks inside strings do not count. A value has at most two strings, with its key.
+    text = bytes(raw).replace(b"\\\\", b"").replace(b'\\"', b"")
+    return text.count(b'"') > 4 * limit or _count_marks(b"".join(text.split(b'"')[::2])) > limit
+
+
+def _count_marks(text: bytes | bytearray) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")

@@ -25,16 +25,24 @@ from .upkeep import OwnedRun
 
 
 class Send:
-    """One request to add to a chat. It goes on whether or not its sender stays."""
+    """One request to add to a chat. It goes on whether or not its sender stays.
 
-    def __init__(self, node: Node, room: Room, user: User, writer: StreamWriter) -> None:
+    It is in `queue`, the chat's pending sends, from now until its run begins or it is refused.
+    """
+
+    def __init__(
+        self, node: Node, room: Room, queue: "list[Send]", user: User, writer: StreamWriter
+    ) -> None:
+        queue.append(self)
         self.user = user
+        self.answered = anyio.Event()
+        """Set once its run has begun, or it is queued or refused."""
         self.stop_at_once = False
         """Set when a stop overtakes the send. Its message is kept, with an empty answer."""
         self._node = node
         self._room = room
         self._writer: StreamWriter | None = writer
-        self._answered = anyio.Event()
+        self._queue = queue
         self._refusal: Refusal | None = None
         self._abandoned = False
         self._run_id: str | None = None
@@ -44,7 +52,7 @@ class Send:
 
         A later refusal goes to the writer.
         """
-        await self._answered.wait()
+        await self.answered.wait()
         if self._refusal:
             raise self._refusal
 
@@ -55,33 +63,39 @@ class Send:
             self._writer = None
 
     def abandon(self) -> None:
-        """Detach, and stop the run if nobody else is watching it."""
+        """Detach, and stop the run if nobody else is watching it and the user may stop it."""
         self._abandoned = True
         self.detach()
-        owned = self._node.upkeep.runs.get(self._run_id or "")
-        if owned and not self._room.is_watched:
-            owned.run.stop()
+        self._node.tasks.start_soon(self._stop_if_alone)
 
-    async def serve(self, request: SendRequest, queue: "list[Send]") -> None:
-        """Do all that the request leads to. `queue` has the chat's pending sends, with this one."""
+    async def serve(self, request: SendRequest) -> None:
+        """Do all that the request leads to."""
         owned = None
         try:
-            owned = await self._wait_for_turn(request, queue)
+            owned = await self._wait_for_turn(request)
         except Exception as error:
             refusal = as_refusal(error)
-            if not self._answered.is_set():
+            if not self.answered.is_set():
                 self._refusal = refusal
             elif self._writer:
                 refuse(self._writer, refusal)
         finally:
-            queue.remove(self)
-            self._answered.set()
+            self._queue.remove(self)
+            self.answered.set()
             self._room.changed.fire()
         del request  # It holds the client's copy of the whole chat.
         if owned:
             await owned.run.execute(owned.journal.lease.run_id)
 
-    async def _wait_for_turn(self, request: SendRequest, queue: "list[Send]") -> OwnedRun | None:
+    async def _stop_if_alone(self) -> None:
+        room = self._room
+        if owned := self._node.upkeep.runs.get(self._run_id or ""):
+            with suppress(Refusal):
+                await self._node.require(self.user, "stop", room.chat_id, room.owner)
+                if not room.is_watched:
+                    owned.run.stop()
+
+    async def _wait_for_turn(self, request: SendRequest) -> OwnedRun | None:
         node, room = self._node, self._room
         while True:
             async with room.lock:
@@ -96,26 +110,26 @@ class Send:
                 if live and live.id in node.upkeep.unfinished:
                     await node.upkeep.finish(live.id)
                     continue
-                if live is None and queue[0] is self:
+                if live is None and self._queue[0] is self:
                     with suppress(_Stale), anyio.CancelScope(shield=True):
                         return await self._begin(chat, plan, request)
                     continue
-                await self._take_a_place(live, plan, queue)
+                await self._stand_in_line(live, plan)
             await room.until_changed(changed, chat)
 
-    async def _take_a_place(
-        self, live: RunInfo | None, plan: NewTurn | Continuation, queue: "list[Send]"
-    ) -> None:
+    async def _stand_in_line(self, live: RunInfo | None, plan: NewTurn | Continuation) -> None:
         limits, on_busy = self._node.limits, self._node.options.get("on_busy", "interrupt")
         if on_busy == "refuse":
             raise Conflict("The chat is busy with another answer.")
-        interrupts = on_busy == "interrupt" and isinstance(plan, NewTurn)
-        if live and interrupts and live.user == self.user.id:
-            await self._room.request_stop(live)
-        elif not self._answered.is_set() and queue.index(self) >= limits.queued_sends:
+        is_own = live is not None and live.user == self.user.id
+        interrupts = is_own and on_busy == "interrupt" and isinstance(plan, NewTurn)
+        places = max(limits.queued_sends, 1) if interrupts else limits.queued_sends
+        if not self.answered.is_set() and self._queue.index(self) >= places:
             raise TooMany(f"The chat is past {limits.describe('queued_sends')}.")
         if live:
-            self._answered.set()
+            if interrupts:
+                await self._room.request_stop(live)
+            self.answered.set()
 
     def _repeat(self, chat: Chat, plan: Repeat) -> None:
         if self._writer is None:
@@ -165,8 +179,10 @@ class Send:
         feed.attach(room.show(history_after(chat, change)))
         owned = OwnedRun(run, journal, lambda: room.is_watched)
         node.upkeep.add(owned)
-        if self.stop_at_once or (self._abandoned and not room.is_watched):
+        if self.stop_at_once:
             run.stop()
+        elif self._abandoned:
+            await self._stop_if_alone()
         if node.is_closing:
             run.stop("interrupted")
         return owned

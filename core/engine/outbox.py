@@ -7,7 +7,7 @@ keeps up gets each chunk at once, with no timer. One that does not gets its delt
 import abc
 import math
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -26,6 +26,8 @@ SLICE = 256 * 1024
 """How much has to leave within the send deadline, unless one payload is larger."""
 
 _OVERHEAD = 64
+_PATIENCE = 1
+"""For how many seconds a connection may be busy before its reader counts as behind."""
 
 
 class Backlog:
@@ -38,21 +40,30 @@ class Backlog:
         self.size = 0
 
     def add(self, item: Chunk | bytes, limit: int) -> bool:
-        """Append an item. False if the backlog is past the limit even with its deltas joined."""
-        if self.size > limit:
-            for joined in self.take():
-                self.add(joined, 2 * limit + self.size)
-            if self.size > limit * 0.9:
-                return False
+        """Append an item. False if the backlog is past the limit even with its deltas joined.
+
+        The first item is not weighed. A reader that keeps up never has a second, and a long history
+        is no sign of a slow reader.
+        """
+        if self.items:
+            if self.size > limit:
+                self.items = self.take()
+                self.size = sum(map(_weigh, self.items))
+                if self.size > limit * 0.9:
+                    return False
+            self.size += _weigh(item)
         self.items.append(item)
-        body = item.delta if isinstance(item, Delta) else item
-        self.size += len(body.json if isinstance(body, Chunk) else body) + _OVERHEAD
         return True
 
     def take(self) -> list[Chunk | bytes]:
         """Empty the backlog, with adjacent deltas joined."""
         items, self.items, self.size = self.items, [], 0
         return items if len(items) == 1 else list(join_deltas(items))
+
+
+def _weigh(item: Chunk | bytes) -> int:
+    body = item.delta if isinstance(item, Delta) else item
+    return len(body.json if isinstance(body, Chunk) else body) + _OVERHEAD
 
 
 def too_slow(limits: Limits) -> TooSlow:
@@ -84,13 +95,14 @@ class Viewer(abc.ABC):
 
     def put(self, item: Chunk | bytes) -> None:
         """Queue a fixed chunk, or a payload that goes out as it is."""
-        outbox = self._outbox
+        outbox, backlog = self._outbox, self._backlog
         if self.ended or outbox.broken:
             return
-        if not self._backlog.items:
+        if not backlog.items:
+            backlog.items.append(item)
             outbox.wake(self)
-        if not self._backlog.add(item, outbox.allowance):
-            self._backlog.take()
+        elif not backlog.add(item, outbox.allowance(backlog.size)):
+            backlog.take()
             self.refuse(too_slow(outbox.limits))
 
     def end(self, last: bytes | None = None) -> None:
@@ -130,15 +142,20 @@ class Outbox:
         self.limits = limits
         self.broken = False
         """Whether the reader has left or missed the send deadline."""
-        self.allowance = self._burst_allowance = limits.viewer_backlog + limits.answer_size
-        """A viewer's limit just now. What is written in one go gets its chance to be read."""
         self._send = send
         self._ready: dict[Viewer, None] = {}
         self._signal = Signal()
         self._closing = False
         self._heartbeat: list[bytes] = []
-        self._sending = False
+        self._busy_since: float | None = None
         self._since = time.monotonic()
+
+    def allowance(self, size: int) -> int:
+        """Give the limit for a backlog of this size. A burst gets its chance to be read."""
+        limit, since = self.limits.viewer_backlog, self._busy_since
+        if size <= limit or (since is not None and time.monotonic() - since > _PATIENCE):
+            return limit
+        return limit + self.limits.answer_size
 
     def wake(self, viewer: Viewer) -> None:
         """Have the viewer's backlog sent."""
@@ -159,11 +176,13 @@ class Outbox:
             payloads, self._heartbeat = self._heartbeat, []
             for viewer in ready:
                 payloads += viewer.drain()
-            self._sending, self.allowance = True, self.limits.viewer_backlog
-            for batch in (payloads,) if len(payloads) == 1 else _batches(payloads):
-                self._since = time.monotonic()
-                await self._send(batch)
-            self._sending, self.allowance = False, self._burst_allowance
+            self._busy_since = self._since = time.monotonic()
+            if len(payloads) == 1:
+                await self._send(payloads)
+            else:
+                await self._send_in_slices(payloads)
+            self._busy_since = None
+            del payloads  # Or an idle connection would keep what it sent last.
             for viewer in ready:
                 if viewer.ended and viewer.is_drained:
                     viewer.done.set()
@@ -176,23 +195,24 @@ class Outbox:
         timeout = self.limits.send_timeout
         interval = self.limits.heartbeat if heartbeat else math.inf
         while True:
-            left = (timeout if self._sending else interval) - (time.monotonic() - self._since)
+            is_busy = self._busy_since is not None
+            left = (timeout if is_busy else interval) - (time.monotonic() - self._since)
             if left > 0:
                 await anyio.sleep(min(left, timeout, interval))
-            elif self._sending or not heartbeat:
+            elif is_busy or not heartbeat:
                 return
             else:
                 self._heartbeat, self._since = [heartbeat], time.monotonic()
                 self._signal.fire()
 
-
-def _batches(payloads: list[bytes]) -> Iterator[list[bytes]]:
-    start = size = 0
-    for index, payload in enumerate(payloads, 1):
-        size += len(payload)
-        if size >= SLICE or index == len(payloads):
-            yield payloads[start:index]
-            start, size = index, 0
+    async def _send_in_slices(self, payloads: list[bytes]) -> None:
+        start = size = 0
+        for end, payload in enumerate(payloads, 1):
+            size += len(payload)
+            if size >= SLICE or end == len(payloads):
+                self._since = time.monotonic()
+                await self._send(payloads[start:end])
+                start, size = end, 0
 
 
 @asynccontextmanager

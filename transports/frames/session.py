@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import attrs
 from anyio.abc import TaskGroup
-from pydantic import Field, StringConstraints
+from pydantic import BeforeValidator, StringConstraints
 
 from ...core.chats.orchestrator import Orchestrator
 from ...core.chats.requests import (
@@ -28,6 +28,14 @@ from ...core.protocol.errors import BadRequest, TooMany
 from .writer import FrameWriter
 
 _REQUEST_ID = re.compile(r'"requestId"\s*:\s*"([^"\\]{1,256})"')
+_MOST_HEADERS = 100
+
+
+def _few(headers: Json) -> Json:
+    # pydantic would check every entry first, and keep an error for each.
+    if headers.__class__ is dict and len(headers) > _MOST_HEADERS:
+        raise ValueError(f"more than {_MOST_HEADERS} entries")
+    return headers
 
 
 class _Envelope(Incoming):
@@ -35,7 +43,7 @@ class _Envelope(Incoming):
         "send", "resume", "join", "abort", "detach", "stop", "history", "list", "delete", "ping"
     ]
     request_id: Annotated[str, StringConstraints(max_length=256)]
-    headers: Annotated[dict[str, str], Field(max_length=100)] | None = None
+    headers: Annotated[dict[str, str], BeforeValidator(_few)] | None = None
     body: JsonObject | None = None
 
 
@@ -92,6 +100,9 @@ class Session:
             await self._finished.next().wait()
 
     def _refuse(self, request_id: str, error: Exception) -> None:
+        if self._errors.ended:
+            # Its backlog overflowed. Later faults are still to be told.
+            self._errors = self._writer_type(self._outbox)
         self._errors.put(self._writer_type.error_frame(request_id, as_refusal(error)))
 
     async def _dispatch(self, envelope: _Envelope, frame: JsonObject) -> None:
@@ -132,8 +143,9 @@ class Session:
         frame, request.frame = request.frame, {}
         match frame["type"]:
             case "send":
-                with chats.send(read_send(frame, frame.get("body") or {}), user, writer) as send:
-                    del frame  # It holds the client's copy of the whole chat.
+                asked = read_send(frame, chats.limits, frame.get("body") or {})
+                with chats.send(asked, user, writer) as send:
+                    del frame, asked  # They hold the client's copy of the whole chat.
                     request.send = send
                     if request.aborted:
                         send.abandon()

@@ -7,13 +7,17 @@ every system.
 import functools
 import io
 import os
+import queue
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 import anyio
 import anyio.to_thread
 
-_READ_SIZE = 1 << 20
+_READ_SIZE = 1 << 16
+_READS_AHEAD = 256
 
 
 class Pipes:
@@ -29,10 +33,17 @@ class Pipes:
     def _limiter(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(2)
 
+    @functools.cached_property
+    def _pieces(self) -> queue.Queue[bytes]:
+        """Input that a thread has read ahead, so that its end is seen while the loop is stuck."""
+        pieces = queue.Queue[bytes](_READS_AHEAD)
+        threading.Thread(target=self._read_all, args=[pieces], daemon=True).start()
+        return pieces
+
     async def read(self) -> bytes:
         """Give the next bytes, or none at the end."""
         return await anyio.to_thread.run_sync(
-            self._read, abandon_on_cancel=True, limiter=self._limiter
+            self._pieces.get, abandon_on_cancel=True, limiter=self._limiter
         )
 
     async def write(self, payloads: list[bytes]) -> None:
@@ -41,14 +52,12 @@ class Pipes:
             self._write, b"".join(payloads), abandon_on_cancel=True, limiter=self._limiter
         )
 
-    def _read(self) -> bytes:
-        try:
-            data = os.read(self._incoming, _READ_SIZE)
-        except ConnectionError:
-            data = b""
-        if not data:
-            self.on_end()
-        return data
+    def _read_all(self, pieces: queue.Queue[bytes]) -> None:
+        with suppress(OSError):
+            while data := os.read(self._incoming, _READ_SIZE):
+                pieces.put(data)
+        self.on_end()
+        pieces.put(b"")
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)

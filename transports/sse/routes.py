@@ -21,7 +21,7 @@ from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.log import as_refusal
 from ...core.protocol import codec
-from ...core.protocol.errors import BadRequest, Refusal
+from ...core.protocol.errors import BadRequest, Refusal, UsageError
 from ..gate import Gate, asgi_credentials
 from .response import EventStream
 
@@ -69,7 +69,7 @@ class _Exchange:
 
     async def send(self) -> None:
         limits = self._chats.limits
-        request = read_send(read_object(await _read_body(self._request, limits), limits))
+        request = read_send(read_object(await _read_body(self._request, limits), limits), limits)
         async with self._out.writer() as writer:
             with self._chats.send(request, self._user, writer) as send:
                 del request  # It holds the client's copy of the whole chat.
@@ -113,7 +113,13 @@ class _Endpoint:
         self._act = act
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        chats, credentials = self._gate.chats(), asgi_credentials(scope)
+        try:
+            chats = self._gate.chats()
+        except UsageError as error:
+            # Whoever mounts the app sees this first in a browser or a test, and not in a log.
+            await PlainTextResponse(str(error), 500)(scope, receive, send)
+            raise
+        credentials = asgi_credentials(scope)
         out = EventStream(receive, send, chats.limits)
         try:
             self._gate.check(credentials.headers)
