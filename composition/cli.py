@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from ..core.protocol.errors import ManywireError
 from . import process
+from .copy import copy
 from .loading import AppOptions, load_runtime
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -82,3 +84,24 @@ def sidecar(**options: Any) -> None:
     from .sidecar import run_sidecar
 
     run_sidecar(AppOptions(**options))
+
+
+@main.command()
+@click.argument("app", metavar="[MODULE:NAME | URL]", required=False)
+@_option("--chat", "ID", "Reopen this chat.")
+@_option("--token", "TOKEN", "The server's bearer token, unless the URL carries one.")
+@_app_options
+@click.pass_context
+def chat(ctx: click.Context, /, chat: str | None, token: str | None, **options: Any) -> None:
+    """Chat in the terminal with a handler or Runtime, or with a server. Default: the demo."""
+    from .chat import as_url, run_chat
+
+    is_remote = as_url(options["app"]) is not None
+    for name in sorted(options.keys() - {"app"}) if is_remote else ["token"]:
+        if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            reason = "is the server's to set, so it cannot go with" if is_remote else "needs"
+            raise click.UsageError(f"--{name.replace('_', '-')} {reason} a URL.")
+    ctx.exit(run_chat(AppOptions(**options), token, chat))
+
+
+main.add_command(copy)

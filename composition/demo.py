@@ -14,6 +14,7 @@ from ..core import Agent, Context, Data, Handler, Model, ModelRequest, ToolPart,
 
 _DRAFTS = ["launch-plan-v1.md", "launch-plan-v2-final.md", "untitled-7.md"]
 _SKIES = ["sunny", "cloudy", "rainy", "windy"]
+_BETWEEN_CITIES = re.compile(r"(?i)[,&]|\b(?:and|in|today|tomorrow|right now|now|please)\b")
 
 _INTRODUCTION = """\
 I am a **scripted model**, so I only know a few tricks. Try one of these:
@@ -27,8 +28,8 @@ For a real model, start me with `--model openai:NAME`."""
 _MARKDOWN = """\
 ## One handler, three wires
 
-This comes from a scripted model, but it streams as a real answer does. **Reload the page** now, or
-open it in a second tab: the answer goes on, and nothing is doubled.
+This comes from a scripted model, but it streams as a real answer does. In a browser, **reload**
+now, or open a second tab: the answer goes on, and nothing is doubled.
 
 ```python
 async def handler(ctx: Context) -> None:
@@ -91,7 +92,8 @@ def make_demo(model: Model | None = None) -> Handler:
 
     async def demo(ctx: Context) -> None:
         ctx.write_transient(Data("agent-state", {"text": "Building the agent"}))
-        if len(ctx.messages) == 1 and not ctx.is_continuation:
+        shows_task = len(ctx.messages) == 1 or "weather" in ctx.messages[-1].text.lower()
+        if shows_task and not ctx.is_continuation:
             ctx.merge(index_notes())
         await anyio.sleep(0.2)
         ctx.write_transient(Data("agent-state", {"text": "Thinking"}))
@@ -111,12 +113,19 @@ def _script(request: ModelRequest) -> Step:
         return _MARKDOWN
     if "weather" not in text and len(request.messages) > 1:
         return _INTRODUCTION
-    cities: list[str] = re.findall(r"\b(?:in|and) ([A-Z]\w+(?: [A-Z]\w+)?)", last.text)[:4]
+    cities = _find_cities(last.text) if "weather" in text else []
     return [
         Reasoning("The cities do not depend on each other, so I can look them up at once."),
         *([] if "weather" in text else [_INTRODUCTION + "\n\nHere is the first one."]),
         *(Call("get_weather", {"city": city}) for city in cities or ["Paris", "Tokyo"]),
     ]
+
+
+def _find_cities(text: str) -> list[str]:
+    """Read "weather in oslo, New York and Lima today?" as three cities."""
+    found = re.search(r"(?i)\b(?:in|for) ([^.?!\n]{1,200})", text)
+    names = filter(None, map(str.strip, _BETWEEN_CITIES.split(found[1] if found else "")))
+    return [name.title() if name.islower() else name for name in names][:4]
 
 
 def _describe(call: ToolPart) -> str:
