@@ -14,7 +14,8 @@ def load_model(spec: str | None = None) -> Model:
     """
     spec = (spec or os.environ.get("MANYWIRE_MODEL", "")).strip()
     provider, _, name = spec.partition(":")
-    if not name:
+    provider, name = provider.strip().lower(), name.strip()
+    if not provider or not name:
         raise UsageError(
             f"A model is PROVIDER:NAME, such as openai:NAME, not {spec!r}. "
             "Pass one to load_model(), or with --model."
@@ -25,4 +26,4 @@ def load_model(spec: str | None = None) -> Model:
         return ChatCompletionsModel(name)
     from ..adapters.models.pydantic_ai import PydanticAIModel
 
-    return PydanticAIModel(spec)
+    return PydanticAIModel(f"{provider}:{name}")

@@ -19,12 +19,12 @@ Withheld = frozenset[str]
 
 @attrs.frozen
 class Media:
-    """A file that only the provider can read. `data` is `None` where `url` is a web address."""
+    """A file that only the provider can read. `base64` is `None` where `url` is a web address."""
 
     url: str
     media_type: str
     filename: str | None
-    data: bytes | None
+    base64: str | None
 
     @property
     def is_image(self) -> bool:
@@ -100,23 +100,19 @@ def _read(file: File, withheld: Withheld) -> str | Media:
         return only_a_link(file)
     if not file.url.startswith("data:"):
         return unreadable(file, "its URL is neither data nor a web address")
-    try:
-        data = _decode(file.url)
-    except ValueError:
-        return unreadable(file, "its data URL is damaged")
+    header, _, payload = file.url.partition(",")
+    is_base64 = header.endswith(";base64")
     if is_media:
-        return Media(file.url, media_type, file.filename, data)
+        # Not decoded, since every step of a chat sends it again.
+        encoded = payload if is_base64 else base64.b64encode(unquote_to_bytes(payload)).decode()
+        return Media(file.url, media_type, file.filename, encoded)
     # The type is no guide here: browsers call a .ts file video, and a .csv file a spreadsheet.
     try:
-        return f"[The user attached {_label(file)}:]\n{data.decode('utf-8-sig')}\n[End of file]"
-    except UnicodeDecodeError:
+        data = base64.b64decode(payload) if is_base64 else unquote_to_bytes(payload)
+        text = data.decode("utf-8-sig")
+    except ValueError:
         return unreadable(file, "it is not an image, a PDF, audio or UTF-8 text")
-
-
-def _decode(url: str) -> bytes:
-    header, payload = url.split(",", 1)
-    data = unquote_to_bytes(payload)
-    return base64.b64decode(data) if header.endswith(";base64") else data
+    return f"[The user attached {_label(file)}:]\n{text}\n[End of file]"
 
 
 def _label(file: File | Media) -> str:

@@ -5,6 +5,7 @@ put every call at index 0, or repeat the name or make up a new id with each frag
 field tells calls apart.
 """
 
+import re
 from collections.abc import Container
 
 import attrs
@@ -12,11 +13,12 @@ import attrs
 from ...core.agents.model import ModelOutput
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.errors import JSONError, ModelError
+from ...core.protocol.errors import ModelError
 from .metadata import CHAT_COMPLETIONS
 
 SIGNATURES = ("extra_content", "provider_specific_fields", "thought_signature")
 """The opaque fields of a call that its server wants back."""
+_ESCAPE = re.compile(r"\\.")
 
 
 @attrs.define(eq=False)
@@ -26,15 +28,16 @@ class _Call:
     is_shown: bool = False
     pieces: list[str] = attrs.field(factory=list[str])
     signatures: JsonObject = attrs.field(factory=JsonObject)
+    _scanned: int = 0
+    _quotes: int = 0
 
-    def is_whole(self) -> bool:
+    def has_ended(self) -> bool:
+        """Whether the input ends in a brace that is not in a string. It reads each piece once."""
         if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
             return False
-        try:
-            codec.loads("".join(self.pieces))
-        except JSONError:
-            return False
-        return True
+        self._quotes += _ESCAPE.sub("", "".join(self.pieces[self._scanned :])).count('"')
+        self._scanned = len(self.pieces)
+        return self._quotes % 2 == 0
 
 
 class CallSorter:
@@ -55,7 +58,7 @@ class CallSorter:
         if not isinstance(text, str):
             text = "" if text is None else codec.dumps(text).decode()
         call = self._find(index, call_id, name)
-        if call and name and call.is_shown and text.lstrip()[:1] == "{" and call.is_whole():
+        if call and name and call.is_shown and text.lstrip()[:1] == "{" and call.has_ended():
             # With its id and all of its input, this is the same call said again.
             call, text = (call, "") if call_id and text == "".join(call.pieces) else (None, text)
         if call is None:

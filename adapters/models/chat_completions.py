@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
 
 import anyio.to_thread
+import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.protocol.errors import ModelError, UsageError
@@ -69,6 +70,7 @@ class ChatCompletionsModel(Model):
         self._dialect = Dialect(
             token_limit="max_completion_tokens" if is_openai else "max_tokens",
             reasoning=send_reasoning,
+            reasoning_is_set=send_reasoning is not None,
         )
 
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
@@ -78,7 +80,7 @@ class ChatCompletionsModel(Model):
             )
         connections = await request.resources.get((__name__, self._url), self._connect)
         tools = {tool.name for tool in request.tools}
-        dialect = known = self._dialect
+        dialect, tried = self._dialect, set[Dialect]()
         fallbacks = Fallbacks(request.messages)
         while True:
             reader = AnswerReader(output, tools)
@@ -92,10 +94,11 @@ class ChatCompletionsModel(Model):
                     read_timeout=self._read_timeout,
                 )
             except Rejection as rejection:
-                better = rejection.blames_request and dialect.corrected(rejection.complaint)
-                if better and not reader.has_output:
-                    dialect = better
-                    continue
+                if rejection.blames_request and not reader.has_output:
+                    tried.add(dialect)
+                    if (better := dialect.corrected(rejection.complaint)) not in tried:
+                        dialect = better
+                        continue
                 failure = rejection.explain(
                     request,
                     server=self._server,
@@ -107,8 +110,9 @@ class ChatCompletionsModel(Model):
                 if not (may_pass and fallbacks.advance(failure)):
                     raise failure from None
             else:
-                if dialect is not known:
-                    self._dialect = dialect
+                # Only what holds for every chat is remembered. A refused signature is one chat's.
+                if tried and not fallbacks.withheld:
+                    self._dialect = attrs.evolve(dialect, signatures=True)
                 return reader.finish()
 
     @asynccontextmanager

@@ -1,5 +1,6 @@
 """Carries one Chat Completions call over aiohttp, which is slow to import: load this late."""
 
+import io
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from .chat_stream import EVENT_LIMIT, AnswerReader, too_long
 from .failures import Rejection
 
 _LINES_AT_ONCE = 512
+_LARGE_BODY = 1 << 20
 _ERROR_LIMIT = 1 << 16
 _WAIT_AFTER_DONE = 0.25
 
@@ -51,7 +53,8 @@ class Connections:
             with anyio.move_on_after(read_timeout) as patience:
                 async with self._session.post(
                     self._url,
-                    data=body,
+                    # aiohttp wants a large body as a file, which it sends in pieces.
+                    data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
                     headers=headers,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(connect=connect_timeout),
@@ -99,6 +102,8 @@ def _proxy_for(url: URL) -> URL | None:
     proxy = urllib.request.getproxies().get(url.scheme)
     if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
         return None
+    if proxy.startswith("socks"):
+        raise ModelError(f"{url.scheme.upper()}_PROXY is a SOCKS proxy. Only HTTP proxies work.")
     return URL(proxy if "://" in proxy else f"http://{proxy}")
 
 

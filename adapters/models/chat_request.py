@@ -1,6 +1,5 @@
 """Writes a Chat Completions request in the dialect that a server takes."""
 
-import base64
 import itertools
 import re
 from collections.abc import Iterator
@@ -32,12 +31,10 @@ class Dialect:
     alternating_roles: bool = False
     reasoning: bool | None = None
     """Always send reasoning back, never, or (`None`) where it came from such a server."""
+    reasoning_is_set: bool = False
 
-    def corrected(self, complaint: str) -> Self | None:
-        """Give the dialect that a server's complaint asks for, if that is another one.
-
-        Each point changes one way only, so a run of corrections ends.
-        """
+    def corrected(self, complaint: str) -> Self:
+        """Give the dialect that a server's complaint asks for."""
         changes: JsonObject = {}
         if "max_completion_tokens" in complaint:
             changes["token_limit"] = "max_completion_tokens"
@@ -45,17 +42,16 @@ class Dialect:
             changes["stream_options"] = False
         if re.search("response_format|json_schema", complaint):
             changes["response_format"] = False
-        if re.search("|".join(("reasoning_details", *SIGNATURES[:2])), complaint):
+        if re.search("reasoning_details|extra_content|provider_specific_fields", complaint):
             changes["signatures"] = False
         if re.search("must alternate|successive user", complaint):
             changes["alternating_roles"] = True
-        if self.reasoning is None and re.search(r"\breasoning(_content)?\b", complaint):
+        if not self.reasoning_is_set and re.search(r"\breasoning(_content)?\b", complaint):
             if re.search("passed back|missing", complaint, re.I):
                 changes["reasoning"] = True
             elif "messages" in complaint:
                 changes["reasoning"] = False
-        dialect = attrs.evolve(self, **changes)
-        return None if dialect == self else dialect
+        return attrs.evolve(self, **changes)
 
 
 def request_body(name: str, request: ModelRequest, dialect: Dialect, withheld: Withheld) -> bytes:
@@ -114,11 +110,11 @@ def _content(items: list[str | JsonObject]) -> Json:
 def _item(item: str | Media) -> str | JsonObject:
     if isinstance(item, str):
         return item
-    if item.data is None:
+    if item.base64 is None:
         if item.is_image:
             return {"type": "image_url", "image_url": {"url": item.url}}
         return only_a_link(item)
-    data = base64.b64encode(item.data).decode()
+    data = item.base64
     url = f"data:{item.media_type};base64,{data}"
     if item.is_image:
         return {"type": "image_url", "image_url": {"url": url}}

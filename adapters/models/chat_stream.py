@@ -48,7 +48,10 @@ class AnswerReader:
     @property
     def is_whole(self) -> bool:
         """Whether the server has said that the answer is complete."""
-        return bool(self._reason) or (self.is_done and self.has_output)
+        if self._reason:
+            return True
+        # Some servers give no reason, but a gateway may also add [DONE] to a stream that was cut.
+        return self.is_done and self.has_output and all(c.has_ended() for c in self._calls.calls)
 
     def feed(self, lines: list[bytes]) -> None:
         """Take whole lines. Raises `Rejection` for an error in them, `ModelError` for nonsense."""
@@ -80,10 +83,10 @@ class AnswerReader:
     def end_of_body(self) -> None:
         """Take a last event that no blank line followed, or a body that is one JSON document."""
         try:
-            event = codec.loads(self._unparsed)
+            codec.loads(self._unparsed)
         except JSONError:
             return
-        self.feed([b""] if event.__class__ is dict else [])
+        self.feed([b""])
 
     def _other_line(self, line: bytes) -> None:
         field, _, value = line.partition(b":")
@@ -122,7 +125,9 @@ class AnswerReader:
                 raise ModelError(
                     "The model server sent an event that is not JSON.", retryable=True
                 ) from None
-            self._event(event or {})
+            # Gemini wraps an error in a list.
+            for item in event if event.__class__ is list else [event or {}]:
+                self._event(item)
 
     def _event(self, event: JsonObject) -> None:
         choices = event.get("choices")

@@ -140,7 +140,7 @@ def _private_text(request: ModelRequest) -> Iterator[str]:
             if isinstance(item, str):
                 yield item
             else:
-                yield f"{item.filename} {item.url if item.data is None else item.url[:_READ]}"
+                yield f"{item.filename} {item.url[:_READ]}"
         for part in message.parts:
             if isinstance(part, ReasoningPart):
                 yield part.text
@@ -150,11 +150,7 @@ def _private_text(request: ModelRequest) -> Iterator[str]:
 
 
 def _censor(complaint: str, private: str) -> str:
-    def keep_public(match: re.Match[str]) -> str:
-        word = match[0]
-        # A long word may be a quote that was cut short. A short one is part of too many others.
-        found = word in private and (len(word) > 3 or re.search(rf"\b{word}\b", private))
-        return "…" if found else word
-
-    text = _WORD.sub(keep_public, _ESCAPE_OR_INPUT.sub("…", complaint)[:_QUOTED])
+    text = _ESCAPE_OR_INPUT.sub("…", complaint)[:_QUOTED]
+    # Parts of words count too, since a quote may have been cut short.
+    text = _WORD.sub(lambda word: "…" if word[0] in private else word[0], text)
     return re.sub(r"…(\W*…)+", "…", "".join(filter(str.isprintable, text)))

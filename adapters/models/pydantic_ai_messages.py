@@ -1,5 +1,6 @@
 """Our messages as pydantic-ai's, and its stream events as our output."""
 
+import base64
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from ...core.protocol.content import File
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from ...core.protocol.records import ProviderMetadata
 from ..extras import needs_extra
-from .attachments import Media, Withheld, only_a_link, user_content
+from .attachments import Media, Withheld, only_a_link, unreadable, user_content
 from .metadata import PYDANTIC_AI, kept
 
 with needs_extra("pydantic-ai"):
@@ -159,6 +160,9 @@ def _result(call: ToolPart) -> ai.ToolReturnPart:
 def _user_item(item: str | Media) -> ai.UserContent:
     if isinstance(item, str):
         return item
-    if item.data is None:
+    if item.base64 is None:
         return only_a_link(item)
-    return ai.BinaryContent(item.data, media_type=item.media_type)
+    try:
+        return ai.BinaryContent(base64.b64decode(item.base64), media_type=item.media_type)
+    except ValueError:
+        return unreadable(item, "its data is damaged")

@@ -57,9 +57,9 @@ class MockServer:
         self._replies, self._bytewise = list(replies), bytewise
 
     async def handle(self, request):
-        self.bodies.append(body := json.loads(await request.content.read()))
         self.requests.append(request)
         self.peers.add(request.transport.get_extra_info("peername"))
+        self.bodies.append(body := json.loads(await request.content.read()))
         reply = self._replies[0](body) if callable(self._replies[0]) else self._replies.pop(0)
         if isinstance(reply, Status):
             if isinstance(reply.body, str):
