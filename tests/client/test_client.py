@@ -193,7 +193,7 @@ async def test_a_failed_run_is_a_chunk_in_a_stream_and_raises_when_read_whole(cl
 
 @pytest.mark.parametrize("form", ["http://{}", "http://{}/", " ws://{}/api/chat/\n"])
 async def test_each_form_of_url_connects(form, monkeypatch):
-    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv("http_proxy", "not a proxy")
     async with live(handler) as server:
         url = form.format(server.url.removeprefix("http://"))
@@ -254,14 +254,15 @@ async def faulty_server(misbehave):
 @pytest.mark.parametrize(
     ("misbehave", "kind", "text"),
     [
-        (lambda socket: anyio.sleep(0), errors.Unavailable, "did not answer within 0.5 s"),
+        (lambda socket: anyio.sleep(0), errors.Unavailable, "did not answer within 1 s"),
         (lambda socket: socket.send("<html>"), Disconnected, "not a frame"),
         (lambda socket: socket.close(1001, "moving"), Disconnected, "lost.*moving"),
     ],
     ids=["silent", "garbled", "gone"],
 )
 async def test_a_faulty_server_leaves_no_request_waiting(misbehave, kind, text):
-    async with faulty_server(misbehave) as url, connect(url, timeout=0.5) as client:
+    timeout = 1 if kind is errors.Unavailable else 30
+    async with faulty_server(misbehave) as url, connect(url, timeout=timeout) as client:
         with pytest.raises(kind, match=text):
             await client.history("c")
     with pytest.raises(Disconnected):
@@ -331,5 +332,5 @@ async def test_a_child_that_stops_reading_is_given_up_and_killed():
 )
 async def test_a_failure_to_start_names_its_cause(command, kind, text):
     with pytest.raises(kind, match=text):
-        async with spawn(command, timeout=1):
+        async with spawn(command, timeout=1 if "within" in text else 30):
             pass

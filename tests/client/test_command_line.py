@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from manywire.composition.cli import main
-from manywire.core.protocol.errors import TooLarge
+from manywire.core import TooLarge
 from manywire.transports.client import connect
 from support.servers import MANYWIRE, ROOT, command, free_port
 
