@@ -7,6 +7,7 @@ from .agents.stage import AgentResult, Stage
 from .agents.steps import StepPlan, has_tool_call
 from .agents.tools import Tool, Toolset
 from .chats.access import ChatInfo, Credentials
+from .chats.admission import SendRequest
 from .chats.bus import Bus
 from .chats.store import Store
 from .engine.context import Context, Handler, User
@@ -20,6 +21,7 @@ from .engine.writer import StreamWriter
 from .protocol.chunks import (
     Abort,
     Chunk,
+    Ending,
     Error,
     Finish,
     FinishStep,
@@ -44,12 +46,21 @@ from .protocol.content import (
     SteeringMessage,
 )
 from .protocol.errors import (
+    BadRequest,
     ChunkError,
+    Conflict,
+    Deleted,
+    Forbidden,
     ManywireError,
     ModelError,
     PublicError,
     Refusal,
+    TooLarge,
     ToolError,
+    TooMany,
+    TooSlow,
+    Unauthenticated,
+    Unavailable,
     UsageError,
 )
 from .protocol.messages import Message, ReasoningPart, StepStartPart, TextPart, ToolPart
@@ -71,18 +82,23 @@ __all__ = [
     "Abort",
     "Agent",
     "AgentResult",
+    "BadRequest",
     "Bus",
     "ChatInfo",
     "Chunk",
     "ChunkError",
+    "Conflict",
     "Context",
     "Credentials",
     "Custom",
     "Data",
+    "Deleted",
+    "Ending",
     "Error",
     "File",
     "Finish",
     "FinishStep",
+    "Forbidden",
     "Handler",
     "Limits",
     "ManywireError",
@@ -105,6 +121,7 @@ __all__ = [
     "Refusal",
     "ResetStep",
     "RunResult",
+    "SendRequest",
     "SourceDocument",
     "SourceUrl",
     "Stage",
@@ -119,6 +136,9 @@ __all__ = [
     "TextEnd",
     "TextPart",
     "TextStart",
+    "TooLarge",
+    "TooMany",
+    "TooSlow",
     "Tool",
     "ToolApprovalRequest",
     "ToolApprovalResponse",
@@ -132,6 +152,8 @@ __all__ = [
     "ToolOutputError",
     "ToolPart",
     "Toolset",
+    "Unauthenticated",
+    "Unavailable",
     "Usage",
     "UsageError",
     "User",

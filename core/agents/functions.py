@@ -114,7 +114,9 @@ async def _execute(
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         result = call()
     else:
-        result = await anyio.to_thread.run_sync(_in_thread, ctx, call, abandon_on_cancel=True)
+        (result,) = await anyio.to_thread.run_sync(
+            _in_thread, ctx, call, abandon_on_cancel=True, limiter=ctx.scene.threads
+        )
     # By its result, since a sync decorator hides what kind of function it wraps.
     if inspect.isawaitable(result):
         return await result
@@ -128,12 +130,13 @@ async def _execute(
     return last
 
 
-def _in_thread(ctx: Context, call: Function) -> Json:
+def _in_thread(ctx: Context, call: Function) -> tuple[Json]:
+    """Give the result in a tuple, because trio refuses a coroutine from a thread."""
     if not inspect.isgenerator(result := call()):
-        return result
+        return (result,)
     last = None
     for last in result:
         if ctx.stopped:
             break
         ctx.progress(last)
-    return last
+    return (last,)

@@ -36,6 +36,7 @@ Handler = Callable[["Context"], Awaitable[object]]
 Mergeable = Handler | AsyncIterable[Chunk | RawChunk]
 
 _CHUNKS_PER_TURN = 64
+_THREADS = 40
 
 
 @attrs.frozen
@@ -75,6 +76,8 @@ class Scene:
     spawn: Callable[[Callable[[], Awaitable[object]]], None]
     thread: int = attrs.field(factory=threading.get_ident)
     loop: anyio.lowlevel.EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
+    threads: anyio.CapacityLimiter = attrs.field(factory=lambda: anyio.CapacityLimiter(_THREADS))
+    """For sync tools. On the shared limiter, one run's calls would hold up the whole app."""
 
 
 class Context:

@@ -114,18 +114,23 @@ class Run:
 
     async def _supervise(self) -> RunResult:
         results: list[RunResult] = []
+
+        async def see_out() -> None:
+            with anyio.CancelScope(shield=True):
+                if not self._quiet.is_set():
+                    # Work that ignores the stop may keep its task, but not the chat.
+                    with anyio.move_on_after(self._scene.limits.stop_grace):
+                        await self._quiet.wait()
+                results.append(await self._conclude())
+
         async with anyio.create_task_group() as self._outer:
             self._outer.start_soon(self._work)
             try:
                 await self._decided.wait()
             finally:
                 self.stop()
-                with anyio.CancelScope(shield=True):
-                    if not self._quiet.is_set():
-                        # Work that ignores the stop may keep its task, but not the chat.
-                        with anyio.move_on_after(self._scene.limits.stop_grace):
-                            await self._quiet.wait()
-                    results.append(await self._conclude())
+                # In a task of its own, because no shield keeps asyncio's Task.cancel() out.
+                self._outer.start_soon(see_out)
         return results[0]
 
     async def _work(self) -> None:

@@ -16,6 +16,9 @@ FinishReason = Literal[
     "stop", "length", "content-filter", "tool-calls", "error", "interrupted", "other"
 ]
 
+_DEEPEST = 90
+"""Clients send a message back with every request, where it has to stay within `Limits.nesting`."""
+
 
 @attrs.frozen
 class Chunk(Record):
@@ -37,8 +40,7 @@ class Chunk(Record):
             return self
         try:
             encoded, wire = codec.snapshot(self.to_wire())
-            if b'"__proto__"' in encoded or b'"prototype"' in encoded:
-                _refuse_prototypes(wire)
+            _check_payload(encoded, wire)
             fixed = self.from_wire(wire)
         except (ChunkError, JSONError) as error:
             raise ChunkError(f"{type(self).__name__}: {error}") from error
@@ -46,16 +48,22 @@ class Chunk(Record):
         return fixed
 
 
-def _refuse_prototypes(wire: JsonObject) -> None:
-    for level in codec.levels(wire):
-        for item in level:
-            if item.__class__ is dict and (
-                "__proto__" in item
-                or (
-                    item.get("constructor").__class__ is dict and "prototype" in item["constructor"]
-                )
-            ):
-                raise ChunkError("the client rejects the keys __proto__ and constructor.prototype")
+def _check_payload(encoded: bytes, wire: JsonObject) -> None:
+    may_be_deep = encoded.count(b"{") + encoded.count(b"[") > _DEEPEST
+    if not (may_be_deep or b'"__proto__"' in encoded or b'"prototype"' in encoded):
+        return
+    for depth, level in enumerate(codec.levels(wire)):
+        if depth == _DEEPEST:
+            raise ChunkError(f"it is nested more than {_DEEPEST} deep")
+        if any(map(_touches_prototype, level)):
+            raise ChunkError("the client rejects the keys __proto__ and constructor.prototype")
+
+
+def _touches_prototype(item: Json) -> bool:
+    return item.__class__ is dict and (
+        "__proto__" in item
+        or (item.get("constructor").__class__ is dict and "prototype" in item["constructor"])
+    )
 
 
 @attrs.frozen

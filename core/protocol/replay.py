@@ -67,7 +67,8 @@ def replay(
                 yield from _call(part, by_user=notes.decided_by(part.tool_call_id) in message.notes)
             case _:
                 yield part
-    if step and (not in_step or step != StepStartPart()):
+    # Clients before 7 forget their open parts at a finish-step, which matters only for its fields.
+    if step and (step != StepStartPart() or not (in_step or open_ids)):
         yield _finish(step)
 
 

@@ -37,6 +37,13 @@ def texts(message):
     return [part.text for part in message.parts if isinstance(part, TextPart)]
 
 
+def joined_late(chunks):
+    reducer, cut = Reducer(), random.Random(len(chunks)).randrange(1, len(chunks) - 1)
+    for chunk in chunks[:cut]:
+        reducer.apply(chunk)
+    return [*reducer.replay(), *chunks[cut:]]
+
+
 def mix(seed):
     """Give a handler that merges, drains and nests a few sources, and those sources."""
     rng = random.Random(seed)
@@ -74,10 +81,12 @@ async def test_any_mix_of_sources_gives_one_message_in_every_client(fold):
             assert sorted(texts(run[0].message)) == sorted(t for m in alone for t in texts(m))
             call_ids = {call.tool_call_id for call in run[0].message.tool_calls}
             assert len(call_ids) == sum(len(message.tool_calls) for message in alone)
+    streams = [
+        (result, chunks) for result, w in runs for chunks in (w.chunks, joined_late(w.chunks))
+    ]
     for version in VERSIONS:
-        for (result, _), state in zip(
-            runs, fold([w.chunks for _, w in runs], version), strict=True
-        ):
+        states = fold([chunks for _, chunks in streams], version)
+        for (result, _), state in zip(streams, states, strict=True):
             assert state["error"] == ("no" if result.outcome == "failed" else None)
             _, answer = state["messages"]
             assert comparable(answer, version) == comparable(result.message.to_wire(), version)
@@ -110,6 +119,15 @@ async def test_a_step_that_ends_beside_open_text_with_the_same_id_breaks_nothing
     (state,) = fold([writer.chunks], version)
     parts = state["messages"][-1]["parts"]
     assert [part["text"] for part in parts if part["type"] == "text"] == ["slow", "quick", "again"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_a_replay_keeps_text_open_that_began_after_the_last_step(fold, version):
+    reducer, chunks = Reducer(), says("one")[:-1] + says("two")[2:-2]
+    for chunk in chunks[:-2]:
+        reducer.apply(parse_chunk(chunk))
+    (state,) = fold([[*reducer.replay(), *chunks[-2:]]], version)
+    assert (state["error"], state["messages"][-1]["parts"][-1]["text"]) == (None, "two")
 
 
 async def test_the_approval_ids_of_two_sources_do_not_collide():

@@ -168,6 +168,24 @@ async def test_awaiting_a_cancelled_asyncio_task_is_a_failure_and_not_a_stop():
     ]
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_cancelling_the_asyncio_task_again_and_again_still_ends_the_stream():
+    async def handler(ctx):
+        task.cancel()
+        await anyio.sleep_forever()
+
+    async def on_finish(result):
+        task.cancel()
+        await anyio.wait_all_tasks_blocked()
+        results.append(result)
+
+    results, writer = [], RecordingWriter()
+    task = asyncio.ensure_future(run_handler(handler, writer, on_finish=on_finish))
+    await asyncio.wait([task])
+    check_stream(writer, *results)
+    assert task.cancelled() and results[0].outcome == "stopped"
+
+
 async def test_work_that_ignores_a_stop_does_not_hold_up_the_ending():
     ended = anyio.Event()
 

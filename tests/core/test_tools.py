@@ -73,6 +73,7 @@ async def test_calls_run_at_once_and_the_model_gets_their_results_in_call_order(
         (Call("repeat", '{"times": 1'), "not valid JSON"),
         (Call("repeat", '{"times": NaN}'), "not valid JSON"),
         (Call("repeat", '{"__proto__": 1}'), "__proto__"),
+        (Call("repeat", '{"times":' + "[" * 99 + "]" * 99 + "}"), "nested"),
         (Call("repeat", "[1]"), "expected a JSON object"),
         (Call("repaet", {"times": 1}), "The tools are: repeat"),
     ],
@@ -121,6 +122,15 @@ async def test_results_become_strict_json_and_what_cannot_fails_that_call_alone(
         None,
     ]
     assert fold([writer.chunks])[0]["messages"][-1] == writer.message.to_wire()
+
+
+async def test_sync_tools_do_not_compete_for_the_apps_threads():
+    def shared_threads_in_use():
+        return limiter.borrowed_tokens
+
+    limiter = anyio.to_thread.current_default_thread_limiter()
+    (call,), _ = await use([shared_threads_in_use], Call("shared_threads_in_use"))
+    assert call.output == 0
 
 
 async def test_large_integers_go_in_and_out_exactly():
