@@ -54,8 +54,9 @@ class ChatCompletionsModel(Model):
         self.name = name
         default = _endpoint(os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI)
         url = _endpoint(base_url) if base_url else default
-        key_name = "OPENAI_API_KEY" if api_key is None and url == default else "api_key"
-        key = (os.environ.get(key_name, "") if key_name.isupper() else api_key or "").strip()
+        key_name, key = "api_key", (api_key or "").strip()
+        if api_key is None and url == default:
+            key_name, key = "OPENAI_API_KEY", os.environ.get("OPENAI_API_KEY", "").strip()
         if not (key.isascii() and key.isprintable()):
             raise UsageError(f"{key_name} has a character that no key has. Copy it again.")
         is_openai = url.hostname == "api.openai.com"

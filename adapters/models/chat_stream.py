@@ -126,7 +126,8 @@ class AnswerReader:
                     "The model server sent an event that is not JSON.", retryable=True
                 ) from None
             # Gemini wraps an error in a list.
-            for item in event if event.__class__ is list else [event or {}]:
+            events: list[Json] = event if event.__class__ is list else [event]
+            for item in filter(None, events):
                 self._event(item)
 
     def _event(self, event: JsonObject) -> None:

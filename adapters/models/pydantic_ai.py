@@ -50,6 +50,9 @@ class PydanticAIModel(Model):
             raise MissingExtra(str(error)) from error
         except exceptions.UserError as error:
             raise UsageError(f"The model {self._spec!r} cannot be used. {error}") from None
+        # Without this, pydantic-ai takes a Chat Completions stream that was cut for a whole one.
+        profile = cast(JsonObject, self._model.profile)
+        profile.setdefault("openai_chat_streaming_requires_finish_reason", True)
         self.name = self._model.model_name
         self.provider = self._model.system
 

@@ -10,7 +10,7 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from manywire.adapters.models.pydantic_ai import PydanticAIModel
 from manywire.composition import load_model
 from manywire.core import Agent, ModelSettings, UsageError
-from support.mock_openai import CUT, Status, mock_openai
+from support.mock_openai import CUT, Status, delta, mock_openai
 from support.model_runs import ask, file, with_files
 from support.servers import free_port, live
 from support.wire import text_of
@@ -137,6 +137,14 @@ async def test_a_broken_stream_fails_and_keeps_what_was_shown(ending, claude, we
     assert (result.message.text, weather.asked, len(mock.bodies)) == ("Let me see", [], 1)
 
 
+@pytest.mark.parametrize(("reason", "outcome"), [(None, "failed"), ("stop", "completed")])
+async def test_a_cut_is_noticed_through_the_openai_sdk(reason, outcome, monkeypatch):
+    async with mock_openai([delta(reason, content="Hi") | {"id": "a", "created": 1}]) as mock:
+        monkeypatch.setenv("OLLAMA_BASE_URL", mock.url)
+        result = await ask(load_model("ollama:mock"))
+    assert (result.message.text, result.outcome) == ("Hi", outcome)
+
+
 async def test_only_the_agent_retries(claude):
     busy = error(529, "overloaded_error", "Overloaded", {"Retry-After": "0"})
     async with mock_openai(lambda _: busy) as mock:
@@ -208,13 +216,11 @@ async def test_a_refused_file_does_not_fail_the_turn(media_type, claude):
 
 
 async def test_stop_closes_the_request(claude):
-    async with mock_openai([*message(text("Hi"))[:3], anyio.sleep_forever]) as mock:  # noqa: SIM117
-        async with live(Agent(claude(mock.origin))) as server:
-            events = await server.send("chat", "Hello")
-            await events.until("text-delta")
-            await server.stop("chat")
-            await mock.dropped.wait()
-            assert (await events.rest())[-1]["type"] == "abort"
+    reply = [*message(text("Hi"))[:3], anyio.sleep_forever]
+    async with mock_openai(reply) as mock, live(Agent(claude(mock.origin))) as server:
+        await (await server.send("chat", "Hello")).until("text-delta")
+        assert await server.stop("chat")
+        await mock.dropped.wait()
 
 
 async def test_a_model_object_with_interleaved_calls(weather):
