@@ -35,7 +35,8 @@ class Signature:
         self._parameters = [parameter for parameter in parameters if parameter.name not in bound]
         self._original = _original(function)
         self._description = description
-        self._scope = _local_names(self._original, str([p.annotation for p in self._parameters]))
+        hints = " ".join(str(parameter.annotation) for parameter in self._parameters)
+        self._scope = _local_names(self._original, set(_NAME.findall(hints)))
         self.name: str = getattr(function, "__name__", self._original.__name__)
         self.takes_self = self._drop_first(lambda first: first.name in ("self", "cls"))
         self.takes_context = self._drop_first(self._is_context)
@@ -124,7 +125,7 @@ def _original(function: Any) -> Any:
     return function
 
 
-def _local_names(function: Any, hints: str) -> dict[str, Any]:
+def _local_names(function: Any, mentioned: set[str]) -> dict[str, Any]:
     """Give the types that were local where a function was defined.
 
     Postponed annotations name them, but keep no reference to them.
@@ -141,7 +142,7 @@ def _local_names(function: Any, hints: str) -> dict[str, Any]:
         name: value
         for scope in reversed(scopes)
         for name, value in scope.items()
-        if isinstance(value, type) or (name in hints and not inspect.isfunction(value))
+        if isinstance(value, type) or (name in mentioned and not inspect.isfunction(value))
     }
 
 

@@ -1,5 +1,7 @@
 """A handler runs again from the top after a pause, and nothing is done twice."""
 
+import asyncio
+
 import anyio
 import pytest
 
@@ -90,6 +92,21 @@ async def test_a_pause_in_a_task_group_lets_the_other_agents_finish(wipe, wiped)
     assert (paused.outcome, paused.message.text) == ("paused", "Worked.")
     result, _ = await play(handler, paused.answer(wipe=True))
     assert (result.message.text, wiped) == ("Worked.\n\nWiped.", ["/a"])
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_agents_may_pause_under_asyncio_gather(wipe, wiped):
+    agents = [
+        Agent(ScriptedModel([Call("wipe", {"path": path}), "Wiped."]), tools=[wipe])
+        for path in "ab"
+    ]
+
+    async def handler(ctx):
+        await asyncio.gather(*(agent(ctx) for agent in agents))
+
+    paused, _ = await play(handler)
+    result, _ = await play(handler, paused.answer(wipe=True))
+    assert (result.outcome, sorted(wiped)) == ("completed", ["a", "b"])
 
 
 async def test_one_agent_in_a_loop_pauses_each_time_round(wipe, wiped):
