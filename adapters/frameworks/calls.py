@@ -1,0 +1,186 @@
+"""Shows the tool calls that another framework runs, and puts its questions to the client."""
+
+import itertools
+from collections.abc import Mapping
+
+from ...core.agents.output import StreamedCall
+from ...core.engine.context import Context
+from ...core.engine.log import report
+from ...core.engine.tasks import first_cause
+from ...core.protocol import codec, notes
+from ...core.protocol.codec import Json
+from ...core.protocol.errors import ChunkError, JSONError, ToolError
+from ...core.protocol.messages import StepStartPart, ToolPart, new_id
+from ...core.protocol.records import UNSET
+from ...core.protocol.tool_chunks import (
+    ToolApprovalRequest,
+    ToolInputAvailable,
+    ToolInputError,
+    ToolInputStart,
+    ToolOutputAvailable,
+    ToolOutputDenied,
+    ToolOutputError,
+)
+
+ON_HOLD = "This call has no result yet, because the run paused for the user's answer."
+NO_RESULT = "This call was given no result."
+
+
+class Calls:
+    """The calls that have no result yet, by the framework's own ids.
+
+    A call's input stays open until the framework runs it or asks about it, because only then is it
+    known whether the client should be kept from running it. An id that is not open is passed over.
+    """
+
+    def __init__(self, ctx: Context, pending: Mapping[str, str]) -> None:
+        self.pending = dict(pending)
+        """The id of each in the message. A stage keeps this across a pause."""
+        self._ctx = ctx
+        self._streaming: dict[str, tuple[Context, StreamedCall]] = {}
+
+    def adopt(self, key: str, call: StreamedCall, writer: Context) -> None:
+        """Take over a call that a `StepWriter` has begun on `writer`."""
+        if self.pending.get(key) != call.id:
+            # Some models use the same id in every step.
+            self.fail(key, NO_RESULT)
+        self.pending[key] = call.id
+        self._streaming[key] = writer, call
+
+    def add(self, key: str, name: str, arguments: Json, *, dynamic: bool = False) -> None:
+        """Begin a call that no model has streamed, unless it is open already."""
+        if key not in self.pending:
+            call = StreamedCall(f"call_{new_id()}", name, None, [codec.dumps(arguments).decode()])
+            self._ctx.write(ToolInputStart(call.id, name, dynamic=dynamic or None))
+            self.adopt(key, call, self._ctx)
+
+    def unstarted(self) -> dict[str, tuple[str, Json]]:
+        """Give the name and input of each call that is neither running nor waiting."""
+        return {key: (call.name, _input_of(call)) for key, (_, call) in self._streaming.items()}
+
+    def start(self, key: str) -> None:
+        """Show that the server runs this call."""
+        self._end_input(key, UNSET, provider_executed=True)
+
+    def progress(self, key: str, output: Json) -> None:
+        """Show a preliminary result."""
+        if key in self.pending:
+            self._ctx.write(ToolOutputAvailable(self.pending[key], output, preliminary=True))
+
+    def finish(self, key: str, output: Json, seen: Json = UNSET) -> None:
+        """Give a call its result. In later turns the model is shown `seen`, if that is given."""
+        if key not in self.pending:
+            return
+        self.start(key)
+        try:
+            self._ctx.write(ToolOutputAvailable(self.pending[key], output, provider_executed=True))
+        except (ChunkError, JSONError) as error:
+            self.fail(key, report("tool result cannot be shown", error))
+            return
+        call_id = self.pending.pop(key)
+        if seen is not UNSET:
+            self._ctx.source.draft.note(notes.seen(call_id), seen)
+
+    def fail(self, key: str, text: str) -> None:
+        """End a call with a text that clients may see."""
+        if key in self.pending:
+            self._show_error(key, text)
+            del self.pending[key]
+
+    def ask(self, key: str, arguments: Json, *, approval: bool) -> None:
+        """Have the client decide on a call, or else run it. It is shown these `arguments`."""
+        if not self._end_input(key, arguments, provider_executed=None):
+            call = self._part(key)
+            if self._is_in_last_step(call):
+                # Through the draft, since a source would take this for a new call.
+                again = ToolInputAvailable(
+                    call.tool_call_id, call.tool_name, arguments, provider_executed=False
+                )
+                self._ctx.source.draft.write(again.fixed())
+            else:
+                # Clients look for a call's input in the last step alone.
+                self.fail(key, ON_HOLD)
+                self.add(key, call.tool_name, arguments)
+                self._end_input(key, arguments, provider_executed=None)
+        if approval:
+            self._ctx.write(ToolApprovalRequest(self.pending[key], new_id()))
+
+    def hold_the_rest(self) -> None:
+        """Before a pause, close the calls that the client has no say in. A result replaces this.
+
+        While one is open, the client would not send its answers.
+        """
+        for key in self.pending:
+            if key in self._streaming or not self._part(key).is_waiting:
+                self._show_error(key, ON_HOLD)
+
+    def answer(self, key: str) -> ToolPart:
+        """After a pause, give a call with the client's answer. Only an approved one stays open."""
+        call = self._part(key)
+        if is_denied(call):
+            self._ctx.write(ToolOutputDenied(call.tool_call_id))
+            call = self._part(key)
+        if call.is_settled:
+            del self.pending[key]
+        return call
+
+    def close(self, text: str = NO_RESULT) -> None:
+        """Fail every call that is still open."""
+        for key in list(self.pending):
+            self.fail(key, text)
+
+    def _part(self, key: str) -> ToolPart:
+        call = self._ctx.source.draft.reducer.call(self.pending[key])
+        assert call
+        return call
+
+    def _end_input(self, key: str, arguments: Json, *, provider_executed: bool | None) -> bool:
+        if key not in self._streaming:
+            return False
+        writer, call = self._streaming[key]
+        writer.write(
+            ToolInputAvailable(
+                call.id,
+                call.name,
+                _input_of(call) if arguments is UNSET else arguments,
+                provider_executed=provider_executed,
+                provider_metadata=call.metadata,
+            )
+        )
+        del self._streaming[key]
+        return True
+
+    def _show_error(self, key: str, text: str) -> None:
+        if key in self._streaming and isinstance(_input_of(self._streaming[key][1]), str):
+            writer, call = self._streaming.pop(key)
+            marks: Json = {"provider_executed": True, "provider_metadata": call.metadata}
+            writer.write(ToolInputError(call.id, call.name, call.input_text, text, **marks))
+        else:
+            self.start(key)
+            self._ctx.write(ToolOutputError(self.pending[key], text, provider_executed=True))
+
+    def _is_in_last_step(self, call: ToolPart) -> bool:
+        parts = reversed(self._ctx.message.parts)
+        return call in itertools.takewhile(lambda p: not isinstance(p, StepStartPart), parts)
+
+
+def explain_failure(error: BaseException, tool: str) -> str:
+    """Log a tool's exception, and give what clients may see of it."""
+    error = first_cause(error)
+    return str(error) if isinstance(error, ToolError) else report("tool failed", error, tool=tool)
+
+
+def is_denied(call: ToolPart) -> bool:
+    """Whether the user refused this call."""
+    return call.approval is not None and call.approval.approved is False
+
+
+def _input_of(call: StreamedCall) -> Json:
+    """Give a call's input, or its text if that is not JSON that a client can take."""
+    text = call.input_text
+    try:
+        return (
+            ToolInputAvailable(call.id, call.name, codec.loads_exactly(text or "{}")).fixed().input
+        )
+    except (JSONError, ChunkError):
+        return text

@@ -1,0 +1,117 @@
+"""A graph's interrupts, as approvals and client tools.
+
+LangChain's human-in-the-loop middleware asks about tool calls, so those calls carry the approvals.
+Any other interrupt becomes a call of its own, named `interrupt`, with the question as its input.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypedDict
+
+from langgraph.types import Interrupt
+
+from ...core.agents.prompt import result_text
+from ...core.protocol.codec import Json
+from ...core.protocol.messages import ToolPart, new_id
+from .calls import Calls, is_denied
+
+_TOOL_NAME = "interrupt"
+
+
+class Question(TypedDict):
+    """An interrupt that waits, and the keys of the calls that will hold its answer."""
+
+    id: str
+    kind: Literal["actions", "action", "value", "breakpoint"]
+    keys: list[str]
+
+
+class Declined(Exception):
+    """The client's answer leaves the graph nothing to go on with."""
+
+
+def is_interrupt(call: ToolPart) -> bool:
+    """Whether this call stands for an interrupt, and so was never made by a model."""
+    return call.dynamic and call.tool_name == _TOOL_NAME
+
+
+def ask(calls: Calls, interrupts: Sequence[Interrupt[Any]]) -> list[Question]:
+    """Put each interrupt to the client. With none, the graph is at a static breakpoint."""
+    if not interrupts:
+        waiting = [{"name": name, "args": args} for name, args in calls.unstarted().values()]
+        key = _ask_apart(calls, {"value": {"toolCalls": waiting}})
+        return [Question(id="", kind="breakpoint", keys=[key])]
+    return [_ask(calls, interrupt) for interrupt in interrupts]
+
+
+def read_answers(
+    calls: Calls, questions: Sequence[Question], resume: Callable[[ToolPart], object] | None
+) -> dict[str, object]:
+    """Give the value that each interrupt returns, by its id, or raise `Declined`."""
+    answered = [(question, [calls.answer(k) for k in question["keys"]]) for question in questions]
+    values: dict[str, object] = {}
+    for question, answers in answered:
+        call = answers[0]
+        match question["kind"]:
+            case "actions":
+                values[question["id"]] = {"decisions": [_decision(call) for call in answers]}
+            case "action":
+                values[question["id"]] = _decision(call)
+            case "breakpoint":
+                if is_denied(call):
+                    raise Declined
+            case "value":
+                values[question["id"]] = (resume or _plain_answer)(call)
+        if is_interrupt(call):
+            calls.finish(question["keys"][0], True)
+    return values
+
+
+def _ask(calls: Calls, interrupt: Interrupt[Any]) -> Question:
+    match interrupt.value:
+        case {"action_requests": [_, *_], "review_configs": _}:
+            actions = interrupt.value["action_requests"]
+            keys = _approve_actions(calls, actions)
+            return Question(id=interrupt.id, kind="actions", keys=keys)
+        case {"type": "tool_approval", "tool_call_id": str(key), "name": str(name)}:
+            calls.add(key, name, interrupt.value["args"])
+            calls.ask(key, interrupt.value["args"], approval=True)
+            return Question(id=interrupt.id, kind="action", keys=[key])
+        case _:
+            schema: Json = interrupt.response_schema
+            shown = {"value": interrupt.value}
+            if schema is not None and schema.get("type") != "boolean":
+                shown["responseSchema"] = schema
+            return Question(id=interrupt.id, kind="value", keys=[_ask_apart(calls, shown)])
+
+
+def _approve_actions(calls: Calls, actions: list[Json]) -> list[str]:
+    """Ask about the call that each action names. The middleware gives no ids, but keeps order."""
+    unstarted, keys = calls.unstarted(), list[str]()
+    for action in actions:
+        wanted = action["name"], action["args"]
+        key = next((key for key, call in unstarted.items() if call == wanted), new_id())
+        unstarted.pop(key, None)
+        calls.add(key, *wanted)
+        calls.ask(key, action["args"], approval=True)
+        keys.append(key)
+    return keys
+
+
+def _ask_apart(calls: Calls, shown: dict[str, Json]) -> str:
+    calls.add(key := new_id(), _TOOL_NAME, shown, dynamic=True)
+    calls.ask(key, shown, approval="responseSchema" not in shown)
+    return key
+
+
+def _decision(call: ToolPart) -> dict[str, str]:
+    if is_denied(call):
+        return {"type": "reject", "message": result_text(call)}
+    return {"type": "approve"}
+
+
+def _plain_answer(call: ToolPart) -> object:
+    if call.approval:
+        return call.approval.approved
+    if call.state != "output-available":
+        raise Declined
+    return call.output

@@ -1,0 +1,222 @@
+"""Writes what a graph streams as chunks."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, TypedDict
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
+
+from ...core.agents.output import StepWriter
+from ...core.engine.context import Context
+from ...core.protocol import codec
+from ...core.protocol.chunks import Chunk, FinishStep, StartStep
+from ...core.protocol.codec import Json
+from ...core.protocol.content import Data
+from ...core.protocol.errors import JSONError
+from ...core.protocol.messages import new_id
+from .calls import Calls
+from .graph_callbacks import Watcher
+
+
+class Progress(TypedDict):
+    """What a `GraphStream` keeps across a pause."""
+
+    seen: list[str]
+    pending: dict[str, str]
+    aside: dict[str, str]
+    placed: list[str]
+    text: str
+
+
+class _Step:
+    """One AI message. Each has a source of its own, since parallel nodes interleave theirs."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.ctx = ctx.branch(new_id()[:8])
+        self.writer = StepWriter(self.ctx)
+        self.pieces: list[str] = []
+        self.ctx.write(StartStep())
+
+    def write_content(self, message: AIMessage) -> None:
+        content: object = message.content
+        if isinstance(content, str) and not message.additional_kwargs:
+            self._write_text(content)
+            return
+        for block in message.content_blocks:
+            if block["type"] == "text":
+                self._write_text(block.get("text", ""))
+            elif block["type"] == "reasoning":
+                self.writer.reasoning(block.get("reasoning", ""))
+
+    def _write_text(self, text: str) -> None:
+        self.writer.text(text)
+        self.pieces.append(text)
+
+
+class GraphStream:
+    """Takes the events of `astream`, a method for each stream mode.
+
+    LangGraph streams every model call, also a router's or a grader's. Those that never reach the
+    graph's `messages` are shown, but are `aside`: the graph does not get them back in later turns.
+    """
+
+    def __init__(self, ctx: Context, watcher: Watcher, before: Progress) -> None:
+        self.calls = Calls(ctx, before["pending"])
+        self._ctx = ctx
+        self._watcher = watcher
+        self._seen = set(before["seen"])
+        self._aside = dict(before["aside"])
+        """The source of each message, by id, that is not known to be in the graph's state."""
+        self._text = before["text"]
+        self._placed = set(before["placed"])
+        self._streaming: dict[int, tuple[_Step, object]] = {}
+        self._by_text: dict[str, _Step] = {}
+        self._step_of_call: dict[str, _Step] = {}
+        self._unanswered: dict[_Step, set[str]] = {}
+
+    def progress(self) -> Progress:
+        """Give what has been shown so far."""
+        return Progress(
+            seen=list(self._seen),
+            pending=self.calls.pending,
+            aside=self._aside,
+            placed=list(self._placed),
+            text=self._text,
+        )
+
+    def aside(self) -> list[str]:
+        """Give the sources that are aside. If the graph kept nothing, all it said is its answer."""
+        return sorted(set(self._aside.values()) - self._placed) if self._placed else []
+
+    def on_message(self, message: BaseMessage, metadata: Mapping[str, Any]) -> None:
+        """Take a model's chunk, or a whole message from a node."""
+        if metadata.get("lc_tool_call_id"):
+            # What happens inside a tool is that tool's business, and its result tells it.
+            return
+        if isinstance(message, AIMessageChunk):
+            self._on_chunk(message, metadata)
+        elif message.id not in self._seen:
+            self._on_whole(message)
+
+    def on_values(self, messages: Iterable[object]) -> None:
+        """Take the graph's `messages`, where those that a node gave as dicts first appear."""
+        for message in messages:
+            if not isinstance(message, BaseMessage) or message.id is None:
+                continue
+            if message.id not in self._seen:
+                self._on_whole(message)
+            if source := self._aside.pop(message.id, None):
+                self._placed.add(source)
+                self._text = str(message.text)
+                self._by_text.pop(self._text, None)
+
+    def on_tool(self, event: Mapping[str, Any]) -> None:
+        """Take a tool's start or progress. Its result comes as a message, after any middleware."""
+        if event["event"] == "tool-started":
+            self.calls.start(event["tool_call_id"])
+        elif event["event"] == "tool-output-delta":
+            self.calls.progress(event["tool_call_id"], event["delta"])
+
+    def on_custom(self, value: Json) -> None:
+        """Take what a node gave its stream writer."""
+        match value:
+            case Chunk():
+                self._ctx.write(value)
+            case {"type": str(name), "data": _} if name.startswith("data-"):
+                self._ctx.write(value)
+            case {"type": str(name)}:
+                self._ctx.write({"type": f"data-{name.removeprefix('data-')}", "data": value})
+            case _:
+                self._ctx.write(Data("custom", value))
+
+    def close(self) -> None:
+        """End the steps that are open, once their calls are settled or waiting."""
+        for step in (*(step for step, _ in self._streaming.values()), *self._unanswered):
+            step.ctx.source.close()
+
+    def _on_chunk(self, chunk: AIMessageChunk, metadata: object) -> None:
+        # The chunks of one model call share their metadata, but not always their id.
+        if (found := self._streaming.get(id(metadata))) is None:
+            found = self._streaming[id(metadata)] = _Step(self._ctx), metadata
+        step = found[0]
+        if chunk.id not in self._seen:
+            self._name(step, chunk)
+        step.write_content(chunk)
+        for piece in chunk.tool_call_chunks:
+            key = piece["id"] if piece["index"] is None else piece["index"]
+            is_new = piece["id"] and self._step_of_call.get(piece["id"]) is not step
+            if piece["name"] and (is_new or key not in step.writer.calls):
+                self._begin_call(step, key, piece["name"], piece["id"])
+            if key in step.writer.calls:
+                step.writer.tool_input(key, piece["args"] or "")
+        if chunk.chunk_position == "last":
+            del self._streaming[id(metadata)]
+            self._end(step)
+
+    def _on_whole(self, message: BaseMessage) -> None:
+        if isinstance(message, ToolMessage):
+            self._on_result(message)
+        elif isinstance(message, AIMessage):
+            calls = [(call, codec.dumps(call["args"]).decode()) for call in message.tool_calls]
+            if not calls and (step := self._by_text.pop(str(message.text), None)):
+                # A node has copied a model's answer into a message of its own.
+                self._name(step, message)
+                return
+            self._name(step := _Step(self._ctx), message)
+            step.write_content(message)
+            invalid = [(call, call.get("args") or "") for call in message.invalid_tool_calls]
+            for key, (call, text) in enumerate([*calls, *invalid]):
+                self._begin_call(step, key, call["name"] or "unknown", call["id"])
+                step.writer.tool_input(key, text)
+            self._end(step)
+        if message.id:
+            self._seen.add(message.id)
+
+    def _on_result(self, message: ToolMessage) -> None:
+        key = message.tool_call_id
+        if (text := self._watcher.failure_text(message)) is not None:
+            self.calls.fail(key, text)
+        else:
+            self.calls.finish(key, _output_of(message), *_seen_of(message))
+        if step := self._step_of_call.pop(key, None):
+            self._unanswered[step].discard(key)
+            self._finish_if_answered(step)
+
+    def _name(self, step: _Step, message: BaseMessage) -> None:
+        if message.id:
+            self._seen.add(message.id)
+            self._aside[message.id] = step.ctx.source.key
+
+    def _begin_call(self, step: _Step, key: object, name: str, call_id: str | None) -> None:
+        step.writer.tool_call(key, name, call_id)
+        call = step.writer.calls[key]
+        self.calls.adopt(call_id or call.id, call, step.ctx)
+        self._step_of_call[call_id or call.id] = step
+        self._unanswered.setdefault(step, set()).add(call_id or call.id)
+
+    def _end(self, step: _Step) -> None:
+        step.writer.end_part()
+        if text := "".join(step.pieces):
+            self._by_text[text] = step
+            if not self._placed:
+                self._text = text
+        self._finish_if_answered(step)
+
+    def _finish_if_answered(self, step: _Step) -> None:
+        if not self._unanswered.get(step):
+            self._unanswered.pop(step, None)
+            step.ctx.write(FinishStep())
+
+
+def _output_of(message: ToolMessage) -> Json:
+    """LangChain turns a tool's dict or list into JSON text. Clients get the value back."""
+    content: Json = message.content
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with suppress(JSONError):
+            return codec.loads(content)
+    return content
+
+
+def _seen_of(message: ToolMessage) -> list[str]:
+    """Of content blocks, later turns get the text. An image would come back as base64 text."""
+    return [] if isinstance(message.content, str) else [str(message.text)]
