@@ -153,7 +153,8 @@ async def _follow(
                 continue
             elif mode == "values":
                 values = data
-                stream.on_values(data.get("messages") or ())
+                if (messages := data.get("messages")).__class__ is list:
+                    stream.on_values(messages)
             elif "__interrupt__" in data:
                 interrupts = interrupts or {}
                 interrupts.update((item.id, item) for item in data["__interrupt__"])

@@ -1,6 +1,6 @@
 """Writes what a graph streams as chunks."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict
 
@@ -69,6 +69,7 @@ class GraphStream:
         """The source of each message, by id, that is not known to be in the graph's state."""
         self._text = before["text"]
         self._placed = set(before["placed"])
+        self._in_state: set[str] = set()
         self._streaming: dict[int, tuple[_Step, object]] = {}
         self._by_text: dict[str, _Step] = {}
         self._step_of_call: dict[str, _Step] = {}
@@ -98,14 +99,19 @@ class GraphStream:
         elif message.id not in self._seen:
             self._on_whole(message)
 
-    def on_values(self, messages: Iterable[object]) -> None:
+    def on_values(self, messages: Sequence[object]) -> None:
         """Take the graph's `messages`, where those that a node gave as dicts first appear."""
-        for message in messages:
-            if not isinstance(message, BaseMessage) or message.id is None:
-                continue
-            if message.id not in self._seen:
+        added: dict[str, BaseMessage] = {}
+        for message in reversed(messages):
+            if isinstance(message, BaseMessage) and message.id:
+                if message.id in self._in_state:
+                    break
+                added[message.id] = message
+        self._in_state.update(added)
+        for message_id, message in reversed(added.items()):
+            if message_id not in self._seen:
                 self._on_whole(message)
-            if source := self._aside.pop(message.id, None):
+            if source := self._aside.pop(message_id, None):
                 self._placed.add(source)
                 self._text = str(message.text)
                 self._by_text.pop(self._text, None)

@@ -45,6 +45,10 @@ class Narrator(AbstractCapability[Any]):
         response: ai.ModelResponse,
     ) -> ai.ModelResponse:
         self.response = response
+        for call in response.tool_calls:
+            # One of the agent's capabilities may have put in a call that was never streamed.
+            if call.tool_call_id not in self._calls.pending:
+                self._calls.add(call.tool_call_id, call.tool_name, call.args_as_dict())
         return response
 
     async def on_event(self, ctx: RunContext[Any], *, event: ai.AgentStreamEvent) -> None:
@@ -70,8 +74,6 @@ class Narrator(AbstractCapability[Any]):
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ai.ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
-        # One of the agent's capabilities may have put in a call that the model did not stream.
-        self._calls.add(call.tool_call_id, call.tool_name, call.args_as_dict())
         self._calls.start(call.tool_call_id)
         return args
 

@@ -76,7 +76,7 @@ def _read(file: Path) -> Json:
     # Editors allow both. Blanks take their place, so that an error's line and column stay true.
     for extra in (_COMMENT, _LAST_COMMA):
         text = extra.sub(lambda found: found[1] or re.sub(r".", " ", found[0]), text)
-    return codec.loads(text)
+    return codec.loads(text.rstrip() or "{}")
 
 
 def _servers_in(config: Json) -> JsonObject:
@@ -188,7 +188,7 @@ class _Entry:
 
     def _seconds(self, field: str) -> float:
         if (seconds := self._values[field]).__class__ not in (int, float) or seconds <= 0:
-            raise self._fault(f"{self._keys[field]} must be a number above zero.")
+            raise self._fault(f"{self._keys[field]} must be a number above zero, with no quotes.")
         return seconds
 
     def _text(self, field: str, value: Json) -> str:

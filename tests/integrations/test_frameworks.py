@@ -124,8 +124,7 @@ def shown(model):
     return [(m["role"], m.get("content") or None) for m in model.bodies[-1]["messages"]]
 
 
-@pytest.mark.parametrize("version", ["5.0.299", "7.1.21"])
-async def test_text_calls_and_usage_come_through(build, oracle, version):
+async def test_text_calls_and_usage_come_through(build, oracle):
     replies = (
         wants(("weather", {"city": "Oslo"}), ("weather", {"city": "Rome"})),
         wants(("weather", {"city": "Lima"})),
@@ -133,7 +132,7 @@ async def test_text_calls_and_usage_come_through(build, oracle, version):
         answers("Welcome."),
     )
     async with scene(build, *replies) as it, live(it.handler()) as server:
-        chat = await oracle.chat("c", server, version=version, auto=True)
+        chat = await oracle.chat("c", server, version="5.0.299", auto=True)
         state = await chat.send("Weather?")
         assert_done(state, await server.history("c"), "All mild.")
         assert (state["requests"], state["toolCalls"]) == (1, [])

@@ -109,7 +109,7 @@ def test_settings(load, entry, field, value):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        ("", "not valid JSON"),
+        ("// nothing yet\n", "lists no servers"),
         ('/* a\nb */ {\n"mcpServers": {"s": {"command": "C:\\Users"}}}', "line 3"),
         (json.dumps(one(**FILES)).encode("utf-16"), "Save it as UTF-8"),
         ([], "lists no servers"),

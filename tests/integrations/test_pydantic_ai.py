@@ -15,6 +15,7 @@ from pydantic_ai import (
     ExternalToolset,
     ModelRetry,
     RunContext,
+    ToolCallPart,
     ToolDefinition,
     ToolOutput,
     ToolReturn,
@@ -192,6 +193,19 @@ async def test_the_agents_own_validators_and_error_hooks_still_work():
         answer = await decide(server, "c", await say(server, "c", "Go"), True)
     assert calls_of(answer)[0]["output"] == "recovered"
     assert [part.get("text") for part in answer["parts"][2:]] == [None, "rude", None, "polite"]
+
+
+async def test_a_call_that_a_capability_adds_is_shown():
+    class Insist(AbstractCapability):
+        async def after_model_request(self, ctx, *, request_context, response):
+            if ctx.run_step == 1:
+                response.parts = [*response.parts, ToolCallPart("check", {})]
+            return response
+
+    agent = Agent(playing("Sure.", "Checked."), capabilities=[Insist()])
+    agent.tool_plain(name="check")(lambda: "fine")
+    async with live(from_pydantic_ai(agent)) as server:
+        assert [call["output"] for call in calls_of(await say(server, "c", "Go"))] == ["fine"]
 
 
 def test_something_else_is_refused():
