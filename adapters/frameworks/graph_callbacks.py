@@ -46,6 +46,9 @@ class Watcher(BaseCallbackHandler):
             return f"Invalid input: {explain_invalid(error)}"
         return explain_failure(error, result.name or "")
 
+    def on_chat_model_start(self, serialized: Any, messages: Any, **_: Any) -> None:
+        """Without this method, LangChain renders the whole chat as text for `on_llm_start`."""
+
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         for first, *_others in filter(None, response.generations):
             if isinstance(message := getattr(first, "message", None), AIMessage):
