@@ -99,6 +99,11 @@ def _bounded_protocol(limits: Limits) -> type[asyncio.Protocol]:
                 self._head_size += len(data)
                 if self._head_size > _LARGEST_HEAD and not self.transport.is_closing():
                     self.send_400_response("The request line and headers are past 64 KiB.")
+            elif self._is_idle():
+                # These were the rest of a refused body, and they cancelled uvicorn's idle timer.
+                self.timeout_keep_alive_task = self.loop.call_later(
+                    limits.receive_timeout, self.timeout_keep_alive_handler
+                )
 
         def on_message_begin(self) -> None:
             super().on_message_begin()
@@ -111,6 +116,11 @@ def _bounded_protocol(limits: Limits) -> type[asyncio.Protocol]:
         def connection_lost(self, exc: Exception | None) -> None:
             self._stop_waiting()
             super().connection_lost(exc)
+
+        def _is_idle(self) -> bool:
+            is_answered = bool(self.cycle and self.cycle.response_complete)
+            # After an upgrade, the transport is a WebSocket's.
+            return is_answered and not self._head_timer and self in self.connections
 
         def _await_head(self) -> None:
             if self._head_timer is None:

@@ -53,6 +53,8 @@ class Orchestrator:
 
         Await `accepted()` on the result. Leaving the block stops nothing.
         """
+        if self._node.is_closing:
+            raise shutting_down()
         if self._sends >= self.limits.runs:
             raise Unavailable(f"The server is at {self.limits.describe('runs')}. Try again soon.")
         with self._lobby.hold(request.chat_id) as chat:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
 
 from ..engine.limits import Limits
 from ..protocol import codec
@@ -42,7 +43,9 @@ class ListRequest(Incoming):
     cursor: _Cursor | None = None
 
 
-class _Message(Incoming):
+class _Message(TypedDict):
+    """The stock client resends the whole chat, and a dict is cheaper to check than a model."""
+
     id: Id
     role: Literal["system", "user", "assistant"]
     parts: list[Any]
@@ -92,7 +95,7 @@ def read_send(value: JsonObject, limits: Limits, body: JsonObject | None = None)
     """Validate a send. Without `body`, the keys that are not the protocol's make it up."""
     fields = read_fields(_Send, value)
     for index, message in enumerate(fields.messages):
-        if message.role == "system":
+        if message["role"] == "system":
             raise BadRequest(f"messages[{index}].role: a client may not send a system message")
     if body is None:
         body = {

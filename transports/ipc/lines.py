@@ -20,6 +20,6 @@ class Lines:
                 self._line += piece
                 if is_whole or len(self._line) > self._limit:
                     line, self._line, self._skipping = self._line, bytearray(), True
-                    if line and not line.isspace():
+                    if line.strip() or len(line) > self._limit:
                         yield line
             self._skipping &= not is_whole

@@ -46,10 +46,10 @@ class Pipes:
             self._pieces.get, abandon_on_cancel=True, limiter=self._limiter
         )
 
-    async def write(self, payloads: list[bytes]) -> None:
+    async def write(self, data: bytes) -> None:
         """Write with no buffer between here and the host."""
         await anyio.to_thread.run_sync(
-            self._write, b"".join(payloads), abandon_on_cancel=True, limiter=self._limiter
+            self._write, data, abandon_on_cancel=True, limiter=self._limiter
         )
 
     def _read_all(self, pieces: queue.Queue[bytes]) -> None:

@@ -21,7 +21,7 @@ _LAST_CALL = 0.4
 
 async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | None = None) -> None:
     """Answer frames until input ends, output breaks or `stop` is set; then save and return."""
-    await pipes.write([IPCWriter.frame("ready", "", protocol=PROTOCOL_VERSION)])
+    await pipes.write(IPCWriter.frame("ready", "", protocol=PROTOCOL_VERSION))
     # This loads pydantic, which the host need not wait for.
     from ..frames.session import Session
 
@@ -36,12 +36,17 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
                 await anyio.lowlevel.checkpoint()
         over.set()
 
+    async def write(frames: list[bytes]) -> None:
+        # JSON allows these two in a string, but some line readers end a line at them.
+        lines = b"".join(frames).replace(b"\xe2\x80\xa8", b"\\u2028")
+        await pipes.write(lines.replace(b"\xe2\x80\xa9", b"\\u2029"))
+
     over = stop or anyio.Event()
     # A host that is suspended or in a debugger has not gone. It says so by closing the pipe.
     limits = attrs.evolve(chats.limits, send_timeout=math.inf)
     async with (
         background() as tasks,
-        open_outbox(pipes.write, limits, on_broken=over.set) as outbox,
+        open_outbox(write, limits, on_broken=over.set) as outbox,
     ):
         session = Session(chats, outbox, IPCWriter, identify, tasks)
         tasks.start_soon(read)
