@@ -9,6 +9,7 @@ import attrs
 T = TypeVar("T")
 Row = Sequence[Any]
 _BATCH = 500
+_BATCH_BYTES = 16 * 1024 * 1024
 
 
 @attrs.frozen(cache_hash=True)
@@ -84,8 +85,18 @@ def select_in(db: Session, statement: str, keys: Row, *, values: int) -> Iterato
 def insert(db: Session, target: str, rows: Sequence[Row]) -> int:
     """Insert rows, many to a statement, skipping those whose key is taken. Gives how many."""
     count = 0
-    for batch in in_batches(rows):
+    for batch in (part for some in in_batches(rows) for part in _by_size(some)):
         values = ", ".join([marks(batch[0])] * len(batch))
         statement = f"INSERT INTO {target} VALUES {values} ON CONFLICT DO NOTHING"
         count += db.count(statement, [value for row in batch for value in row])
     return count
+
+
+def _by_size(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """Cut rows further, so that no statement runs into its deadline for being large."""
+    start = size = 0
+    for end, row in enumerate(rows, 1):
+        size += sum(len(value) for value in row if isinstance(value, bytes))
+        if size >= _BATCH_BYTES or end == len(rows):
+            yield rows[start:end]
+            start, size = end, 0

@@ -4,13 +4,11 @@ import functools
 import os
 import sqlite3
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import anyio
-import anyio.to_thread
-
 from ...core.protocol.errors import UsageError
+from .erasing import Eraser
 from .lane import Job, Lane, StoreFailed
 from .liveness import hold_lock, is_locked
 from .packing import PackingSession
@@ -50,8 +48,7 @@ class SQLiteStore(SqlStore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
         self._locks = self.path.with_name(f"{self.path.name}-nodes")
-        self._log_has_erased_text = False
-        self._emptying = anyio.CapacityLimiter(1)
+        self._eraser = Eraser(self.path)
 
     def connect(self, stack: ExitStack) -> Lanes:
         try:
@@ -67,6 +64,7 @@ class SQLiteStore(SqlStore):
             reads = _lane(_open_connection(self.path, stack), "BEGIN")
         except (OSError, sqlite3.Error) as error:
             raise UsageError(f"Cannot use {self.path} as a SQLite store: {error}") from error
+        stack.callback(self._eraser.close)
         writes = _lane(writer, "BEGIN IMMEDIATE")
         return Lanes(reads=reads, writes=writes, checkpoints=writes)
 
@@ -75,21 +73,12 @@ class SQLiteStore(SqlStore):
 
     async def delete(self, chat_id: str) -> None:
         await super().delete(chat_id)
-        self._log_has_erased_text = True
-        await anyio.to_thread.run_sync(self._empty_log, limiter=self._emptying)
+        self._eraser.is_needed = True
+        await self._eraser.run()
 
     async def sweep(self) -> None:
         await super().sweep()
-        if self._log_has_erased_text:
-            await anyio.to_thread.run_sync(self._empty_log, limiter=self._emptying)
-
-    def _empty_log(self) -> None:
-        """Reset the write-ahead log, which keeps old pages. If it is busy, `sweep` tries again."""
-        self._log_has_erased_text, is_busy = False, True
-        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, timeout=1)) as connection:
-            is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-        if is_busy:
-            self._log_has_erased_text = True
+        await self._eraser.run()
 
 
 def _open_connection(path: Path | str, stack: ExitStack) -> sqlite3.Connection:

@@ -2,8 +2,12 @@
 
 A line is a chunk's JSON, or `[key, value]` for a note. Transient data goes to the bus alone, marked
 with `~` and given no number.
+
+Most runs have no viewer on another node. Those stay off the bus, which then has to carry only what
+is watched across nodes, however large the cluster.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import anyio
@@ -20,6 +24,8 @@ from ..protocol.reducer import Reducer
 from .store import JournalEntry, Lease, Store, StoredMessage
 
 TRANSIENT = b"~"
+_TIME_TO_BE_HEARD = 0.5
+"""For how long a run is published in any case, while other nodes say who they have."""
 _RESTART_TIME = 5
 _RETRY_PAUSE = 0.2
 
@@ -56,24 +62,26 @@ class Journal(Keeper):
     ) -> None:
         self.lease = lease
         self.is_published = publish is not None
+        """Whether its lines are going to the bus just now."""
         self.is_closed = False
         """Whether the store has the final message, or will never take it."""
         self.on_first_write: Callable[[], None] | None = None
         self.on_end: Callable[[Message], None] | None = None
         self._store = store
         self._publish = publish
+        self._published_until = anyio.current_time() + _TIME_TO_BE_HEARD
         self._position = 0
         self._items: list[Chunk | bytes] = []
         self._lines: list[bytes] = []
         self._unsent: list[JournalEntry] = []
 
     def write(self, chunk: Chunk | bytes) -> None:
-        if self.on_first_write and not self._items:
+        if self.is_published and self.on_first_write and not self._items:
             self.on_first_write()
         self._items.append(chunk)
 
     def write_transient(self, data: Data) -> None:
-        if self._publish:
+        if self.is_published:
             self.write(TRANSIENT + data.json)
 
     def note(self, key: str, value: Json) -> None:
@@ -83,17 +91,29 @@ class Journal(Keeper):
         """Turn what was collected into lines, and publish them."""
         items, self._items = join_deltas(self._items), []
         lines = [item if isinstance(item, bytes) else item.json for item in items]
-        if lines and self._publish:
+        if lines and self._publish and self.is_published:
             self._publish(self._position, lines)
             lines = [line for line in lines if not line.startswith(TRANSIENT)]
         self._position += len(lines)
         self._lines += lines
 
     def repeat(self) -> None:
-        """Publish again what the store may lack, for a node that has just begun to follow."""
+        """Publish what the store may lack, and all that comes after, for a new follower."""
         if self._publish:
+            self.cut()
+            self.is_published, self._published_until = True, math.inf
             lines = [line for entry in self._unsent for line in entry.lines] + self._lines
             self._publish(self._position - len(lines), lines)
+
+    def review(self, *, is_watched_elsewhere: bool) -> None:
+        """Leave the bus if nobody listens there, or come back to it."""
+        if is_watched_elsewhere == self.is_published:
+            return
+        if is_watched_elsewhere:
+            self.repeat()
+        elif anyio.current_time() > self._published_until:
+            self.cut()
+            self.is_published = False
 
     def unsent(self) -> list[JournalEntry]:
         """Give the entries that the store has not confirmed. An entry never changes."""

@@ -1,7 +1,7 @@
 """One chat as this node sees it: its current run, wherever that executes, and who is watching.
 
-`sync` is the one way that news from the store gets in. Bus messages and a slow poll only say when
-to call it, so a lost message costs time and nothing else.
+The store is the truth, and `sync` shows what it has. Bus messages and a slow poll say when to look,
+and bring a run's lines early, so a lost message costs time and nothing that is stored.
 """
 
 from collections.abc import Sequence
@@ -46,6 +46,7 @@ class Room:
         self.relay = Relay(node.bus, node.id, chat_id, self._hear)
         self._node = node
         self._id = new_id()
+        self._has_reported = False
         self._runs_ended = 0
         self._last_run: str | None = None
         self._early = EarlyBatches()
@@ -161,8 +162,8 @@ class Room:
         """Send a viewer no more of the run."""
         if self.feed:
             self.feed.detach(writer)
-            if self.mirror and not self._is_watched_here:
-                self.report_presence()
+        if not self._is_watched_here:
+            self.report_presence()
 
     def broadcast(self, data: Data) -> None:
         """Show transient data to the members on this node."""
@@ -175,18 +176,20 @@ class Room:
             self.mirror.feed.cut(refusal)
 
     def report_presence(self) -> None:
-        """Tell the other nodes who is here."""
-        if self._node.bus:
-            members = list(self.audience.members.values())
-            self.relay.send("presence", self._id, members, self._is_watched_here)
+        """Tell the other nodes who is here to see their runs, or that nobody is any more."""
+        is_watched = bool(self.audience.members or (self.mirror and self.mirror.feed.viewers))
+        if self._node.bus and (is_watched or self._has_reported):
+            self.relay.send("presence", self._id, [*self.audience.members.values()], is_watched)
+            self._has_reported = is_watched
 
     def poll(self, *, reports: bool) -> None:
-        """On a tick, sync a mirror that the bus does not feed, and report presence."""
+        """On a tick, sync a mirror that the bus does not feed, and attend to presence."""
+        if self.feed and (owned := self._node.upkeep.runs.get(self.feed.run.id)):
+            owned.journal.review(is_watched_elsewhere=self.audience.is_watched_elsewhere)
         if self.mirror and (self.mirror.is_silent or not self.relay.is_connected):
             self.nudge()
         if reports:
             self.audience.forget_silent_nodes()
-        if reports and self._is_watched_here:
             self.report_presence()
 
     def nudge(self) -> None:
@@ -249,6 +252,7 @@ class Room:
         if self.runs_here:
             self.relay.send("changed")
         self.feed = self.mirror = None
+        self.report_presence()
         self._runs_ended += 1
         self.changed.fire()
         self.nudge()
@@ -266,7 +270,7 @@ class Room:
                 self.changed.fire()
                 if self.mirror is None:
                     self.nudge()
-            case "hello" if self._is_watched_here:
+            case "hello":
                 self.report_presence()
             case "presence":
                 self.audience.hear(*arguments)

@@ -61,8 +61,7 @@ class Upkeep:
 
         self.runs[run_id] = owned
         journal.on_end = release
-        if journal.is_published:
-            journal.on_first_write = publish_soon
+        journal.on_first_write = publish_soon
         self._started.fire()
 
     async def finish(self, run_id: str) -> None:

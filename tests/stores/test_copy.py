@@ -1,0 +1,106 @@
+"""`manywire copy`, and the version 1 fixture, before and after a copy."""
+
+import asyncio
+import sqlite3
+import tracemalloc
+from contextlib import closing
+
+import pytest
+
+from manywire.adapters.stores import SQLiteStore
+from manywire.adapters.stores.transfer import copy_chats
+from manywire.core import Message
+from manywire.core.chats.store import Change, StoredMessage
+from manywire.core.engine.context import LOCAL_USER
+from support.cluster import decided, summary
+from support.cluster_app import handler
+from support.servers import MANYWIRE, command, live
+from support.services import PASSWORD
+from support.wire import user
+
+pytestmark = pytest.mark.anyio
+
+
+async def copy(source, target):
+    """Give the command's exit status and all that it printed."""
+    async with command(MANYWIRE, "copy", source, target) as process:
+        output = (await process.stdout.read()).decode() + process.log()
+        assert PASSWORD not in output and "Traceback" not in output
+        return await process.wait(), output
+
+
+def rows(path):
+    with closing(sqlite3.connect(path)) as connection:
+        tables = ("manywire_chats", "manywire_messages")
+        return [connection.execute(f"SELECT * FROM {t} ORDER BY 1, 2").fetchall() for t in tables]
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+async def test_a_version_1_store_serves(is_copied, version_1, postgres, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
+    store = postgres.new_database() if is_copied else version_1
+    if is_copied:
+        assert await copy(version_1, store) == (0, "Chats copied: 4. Already there: 0.\n")
+    async with live(handler, store=store) as stranger:
+        server = stranger.as_user(LOCAL_USER.id)
+        assert (await stranger.call("GET", "/edited/messages")).status == 403
+        listed = (await server.json("GET"))["chats"]
+        assert [chat["title"] for chat in listed] == ["hold never", "first wording", "wipe disk"]
+        assert (await server.send("deleted", "hello")).status == 410
+        assert summary(await server.history("crashed")) == [
+            "hold never",
+            ("before ", "interrupted"),
+        ]
+        edited = summary(await server.history("edited"))
+        assert edited == ["second wording 雪", ("You said: second wording 雪", "completed")]
+
+        (tmp_path / "disk").touch()
+        await server.ask("approval", decided((await server.history("approval"))[-1]))
+        assert summary(await server.history("approval"))[-1] == ("It is gone.", "completed")
+        assert (tmp_path / "disk.calls").read_text() == "called\n"
+        assert (await server.ask("crashed", user("hello")))[-1]["type"] == "finish"
+
+
+async def test_a_copy_there_and_back_keeps_every_row(version_1, postgres, tmp_path):
+    url, before = postgres.new_database(), rows(version_1)
+    assert any(row[5] for row in before[1]) and any(row[6] != b"{}" for row in before[1])
+    await copy(version_1, url)
+    assert await copy(version_1, url) == (0, "Chats copied: 0. Already there: 4.\n")
+    await copy(url, tmp_path / "back.db")
+    assert rows(tmp_path / "back.db") == rows(version_1) == before
+
+
+async def test_a_chat_that_differs_is_named_and_left_alone(version_1, tmp_path):
+    async with (target := SQLiteStore(tmp_path / "new.db")).open():
+        await target.commit(Change(chat_id="edited", version=0, owner="bob"))
+        status, output = await copy(version_1, target.path)
+        assert status == 1 and "differs: 'edited'" in output and "copied: 3" in output
+        chat = await target.load("edited")
+        assert (chat.owner, list(chat.messages)) == ("bob", [])
+
+
+async def test_a_copy_that_cannot_work_says_why(version_1, postgres, tmp_path):
+    causes = {
+        "There is no store at": (tmp_path / "typo.db", tmp_path / "new.db"),
+        "keeps nothing": (version_1, "memory"),
+        'database "typo" does not exist': (version_1, postgres.url("typo")),
+    }
+    answers = await asyncio.gather(*(copy(*pair) for pair in causes.values()))
+    for cause, (status, output) in zip(causes, answers, strict=True):
+        assert status == 1 and cause in output
+    assert not (tmp_path / "typo.db").exists() and not (tmp_path / "new.db").exists()
+
+
+async def test_memory_does_not_grow_with_the_store(tmp_path):
+    source, target = SQLiteStore(tmp_path / "a.db"), SQLiteStore(tmp_path / "b.db")
+    added = [StoredMessage.of(Message.user("x" * 100_000))]
+    async with source.open(), target.open():
+        changes = [Change(chat_id=f"c{n}", version=0, owner="ann", added=added) for n in range(300)]
+        await asyncio.gather(*map(source.commit, changes))
+        tracemalloc.start()
+        try:
+            copied = {chat async for chat, _ in copy_chats(source, target)}
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert len(await target.versions(copied)) == 300 and peak < 5_000_000

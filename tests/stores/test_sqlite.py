@@ -1,0 +1,123 @@
+import asyncio
+import os
+import random
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from manywire.adapters.stores import SQLiteStore
+from manywire.core import Message, UsageError
+from manywire.core.chats.store import Change, JournalEntry, Lease, RunInfo, StoredMessage
+from support.cluster import summary
+from support.cluster_app import handler
+from support.servers import live
+
+pytestmark = pytest.mark.anyio
+
+
+def question(chat, text):
+    added = [StoredMessage.of(Message.user(text)), StoredMessage.of(Message("m", "assistant"))]
+    run = RunInfo(chat, "m", "ann")
+    return Change(chat_id=chat, version=0, owner="ann", title=text[:80], added=added, run=run)
+
+
+def on_disk(store):
+    # Only while nothing writes, since closing the file drops this process's locks on it.
+    return b"".join(path.read_bytes() for path in store.path.parent.glob("*.db*") if path.is_file())
+
+
+async def test_a_newer_version_is_refused_and_left_as_it_is(version_1):
+    with closing(sqlite3.connect(version_1)) as connection, connection:
+        connection.execute("INSERT INTO manywire_schema VALUES (2)")
+    before = version_1.read_bytes()
+    with pytest.raises(UsageError, match=r"schema version 2, from a newer manywire.*Upgrade"):
+        async with SQLiteStore(version_1).open():
+            pass
+    assert version_1.read_bytes() == before
+
+
+async def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("Some notes.\n" * 20)
+    with pytest.raises(UsageError, match=r"notes\.txt as a SQLite store: file is not a database"):
+        async with SQLiteStore(path).open():
+            pass
+    assert path.read_text() == "Some notes.\n" * 20
+
+
+async def test_only_its_user_can_reach_the_files(tmp_path):
+    mask = os.umask(0)
+    try:
+        async with (store := SQLiteStore(tmp_path / "new" / "chats.db")).open():
+            await store.commit(question("c", "hello"))
+            paths = [store.path.parent, *store.path.parent.iterdir()]
+            modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in paths}
+    finally:
+        os.umask(mask)
+    files = dict.fromkeys(["chats.db", "chats.db-wal", "chats.db-shm"], 0o600)
+    assert modes == files | {"new": 0o700, "chats.db-nodes": 0o700}
+
+
+async def test_deleted_text_is_gone_from_the_files(tmp_path):
+    chance = random.Random(1)
+    chats = [f"{chance.choice(['keep', 'drop'])}{number}" for number in range(400)]
+
+    async def talk(chat):
+        text = f"private-{chat} " * chance.choice([1, 5, 40, 900])
+        await store.commit(question(chat, text))
+        await store.checkpoint([Lease(chat, chat, 1)], [JournalEntry(chat, 1, [text.encode()])])
+        answer = Message("m", "assistant", metadata=text, notes={"seen": text})
+        await store.finish(Lease(chat, chat, 1), StoredMessage.of(answer), [])
+
+    async with (store := SQLiteStore(tmp_path / "chats.db")).open():
+        await asyncio.gather(*map(talk, chats))
+        await asyncio.gather(*(store.delete(chat) for chat in chats if chat.startswith("drop")))
+        assert on_disk(store).count(b"private-drop") == 0
+        kept = [chat for chat in chats if chat.startswith("keep")]
+        for chat in kept[:50]:
+            await store.delete(chat)
+    data = on_disk(store)
+    assert [chat for chat in kept if f"private-{chat} ".encode() in data] == kept[50:]
+
+
+async def test_a_reader_only_delays_the_erasing(tmp_path):
+    async with (store := SQLiteStore(tmp_path / "chats.db")).open():
+        await store.commit(question("c", "private"))
+        with closing(sqlite3.connect(store.path)) as backup:
+            backup.executescript("BEGIN; SELECT * FROM manywire_messages")
+            await store.delete("c")
+        await store.sweep()
+        assert b"private" not in on_disk(store)
+
+
+async def test_a_sweep_drops_only_the_runs_that_ended_long_ago(tmp_path):
+    async def talk(chat):
+        await store.commit(question(chat, "hello"))
+        await store.checkpoint([Lease(chat, chat, 1)], [JournalEntry(chat, 1, [b"1"])])
+
+    async with (store := SQLiteStore(tmp_path / "chats.db")).open():
+        await asyncio.gather(*map(talk, ["live", *map(str, range(450))]))
+        await store.write(lambda db: db.count("UPDATE {p}runs SET ended_at = 1 WHERE id != 'live'"))
+        await store.sweep()
+        assert await store.read(lambda db: db.rows("SELECT run_id FROM {p}journal")) == [("live",)]
+        assert len((await store.load("7")).messages) == 2
+
+
+async def test_one_calls_failure_is_not_that_of_its_batch(tmp_path):
+    async with (store := SQLiteStore(tmp_path / "chats.db")).open():
+        calls = [store.commit(question(chat, "hello")) for chat in ("a", "\ud800", "b")]
+        first, failure, last = await asyncio.gather(*calls, return_exceptions=True)
+        assert first is last is True and isinstance(failure, UnicodeError)
+        assert await store.versions(["a", "b"]) == {"a": 1, "b": 1}
+
+
+async def test_an_unreadable_journal_does_not_keep_a_chat_busy(version_1):
+    with closing(sqlite3.connect(version_1)) as connection, connection:
+        connection.execute(
+            """INSERT INTO manywire_journal
+            SELECT id, 99, ? FROM manywire_runs WHERE ended_at IS NULL""",
+            [b'{"type":"from-the-future"}'],
+        )
+    async with live(handler, store=version_1, authorize=lambda *_: True) as server:
+        assert summary(await server.history("crashed"))[-1] == ("before ", "interrupted")
