@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from ...core.agents.output import StreamedCall
 from ...core.engine.context import Context
 from ...core.engine.log import report
-from ...core.engine.tasks import first_cause
 from ...core.protocol import codec, notes
 from ...core.protocol.codec import Json
-from ...core.protocol.errors import ChunkError, JSONError, ToolError
+from ...core.protocol.errors import ChunkError, JSONError
 from ...core.protocol.messages import StepStartPart, ToolPart, new_id
 from ...core.protocol.records import UNSET
 from ...core.protocol.tool_chunks import (
@@ -162,12 +161,6 @@ class Calls:
     def _is_in_last_step(self, call: ToolPart) -> bool:
         parts = reversed(self._ctx.message.parts)
         return call in itertools.takewhile(lambda p: not isinstance(p, StepStartPart), parts)
-
-
-def explain_failure(error: BaseException, tool: str) -> str:
-    """Log a tool's exception, and give what clients may see of it."""
-    error = first_cause(error)
-    return str(error) if isinstance(error, ToolError) else report("tool failed", error, tool=tool)
 
 
 def is_denied(call: ToolPart) -> bool:

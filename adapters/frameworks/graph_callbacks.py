@@ -8,9 +8,9 @@ from langchain_core.outputs import LLMResult
 from langgraph.config import get_stream_writer
 from pydantic import ValidationError
 
+from ...core.agents.calls import explain_failure
 from ...core.engine.usage import Usage
 from ...core.protocol.errors import explain_invalid
-from .calls import explain_failure
 
 _CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS")
 

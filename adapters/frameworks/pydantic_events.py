@@ -9,13 +9,14 @@ from pydantic_ai.exceptions import RunCancelled, ToolFailed, UsageLimitExceeded
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.ui.vercel_ai.response_types import BaseChunk
 
+from ...core.agents.calls import explain_failure
 from ...core.agents.output import StepWriter
 from ...core.engine.context import Context
 from ...core.protocol.chunks import Chunk, StartStep
 from ...core.protocol.codec import Json
 from ...core.protocol.records import UNSET
 from ..models.pydantic_ai_messages import PartWriter
-from .calls import Calls, explain_failure
+from .calls import Calls
 
 
 class Narrator(AbstractCapability[Any]):

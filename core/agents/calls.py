@@ -51,7 +51,9 @@ async def run_decided(ctx: Context, calls: Iterable[ToolPart], tools: Tools) -> 
                 tool = _find(call.tool_name, tools)
                 arguments = tool.validate(codec.plain(call.input))
             except Exception as error:
-                ctx.write(ToolOutputError(call.tool_call_id, _explain(error, call.tool_name)))
+                ctx.write(
+                    ToolOutputError(call.tool_call_id, explain_failure(error, call.tool_name))
+                )
             else:
                 tasks.start_soon(_execute, ctx, call.tool_call_id, tool, arguments)
 
@@ -69,7 +71,7 @@ async def _accept(
         with anyio.fail_after(tool.timeout):
             asks = bool(await resolve(rule(ctx, arguments)) if callable(rule) else rule)
     except Exception as error:
-        text = _explain(error, call.name)
+        text = explain_failure(error, call.name)
         marks: JsonObject = {"provider_executed": True, "provider_metadata": call.metadata}
         ctx.write(ToolInputError(call.id, call.name, shown, text, **marks))
         return None
@@ -100,7 +102,8 @@ def _find(name: str, tools: Tools) -> Tool:
     return tools[name]
 
 
-def _explain(error: BaseException, name: str) -> str:
+def explain_failure(error: BaseException, name: str) -> str:
+    """Log a tool's exception, and give what clients and the model may see of it."""
     error = first_cause(error)
     return str(error) if isinstance(error, ToolError) else report("tool failed", error, tool=name)
 
@@ -122,7 +125,7 @@ async def _execute(ctx: Context, call_id: str, tool: Tool, arguments: JsonObject
     except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
         if is_cancelled():
             raise
-        chunk = ToolOutputError(call_id, _explain(error, tool.name), provider_executed=True)
+        chunk = ToolOutputError(call_id, explain_failure(error, tool.name), provider_executed=True)
     ctx.write(chunk)
 
 

@@ -45,7 +45,7 @@ def loads(text: bytes | bytearray | str) -> Json:
 def loads_exactly(text: bytes | bytearray | str) -> Json:
     """Like `loads`, but slower, and no integer is rounded."""
     try:
-        return json.loads(text, parse_constant=_refuse_constant)
+        return json.loads(text, parse_int=_read_integer, parse_constant=_refuse_constant)
     except ValueError as error:
         raise JSONError(f"not valid JSON: {error}") from None
     except RecursionError:
@@ -119,6 +119,11 @@ def _escape(value: Json) -> Json:
 
 def _escape_key(key: object) -> object:
     return key.encode(errors="replace").decode() if isinstance(key, str) else key
+
+
+def _read_integer(digits: str) -> int | float:
+    """Longer integers take quadratic time, and JavaScript reads them as infinite anyway."""
+    return int(digits) if len(digits) < 400 else float(digits)
 
 
 def _refuse_constant(name: str) -> NoReturn:

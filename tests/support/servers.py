@@ -42,6 +42,7 @@ async def serve_asgi(app, **config):
     config = {"log_config": None, "timeout_graceful_shutdown": 1} | config
     server = Server(uvicorn.Config(app, **config))
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Not serve(), which would take over this process's signals.
         serving = asyncio.create_task(server._serve([listener]))
         try:
