@@ -76,7 +76,7 @@ def print_table(medians, names):
         cells = [f"{row[name]:.4g}" if name in row else "" for name in names]
         for index, name in enumerate(names):
             if name != OURS and name in row and OURS in row:
-                cells[index] += f" ({row[name] / row[OURS]:.2g}x)"
+                cells[index] += f" ({row[name] / row[OURS]:.3g}x)"
         print(f"| {workload} | {unit} | {' | '.join(cells)} |")
 
 

@@ -50,7 +50,7 @@ def read_orders(request):
 
 class Connection(asyncio.Protocol):
     def connection_made(self, transport):
-        self.transport, self.body, self.task = transport, [], None
+        self.transport, self.body, self.held, self.task = transport, [], [], None
         self.parser = httptools.HttpRequestParser(self)
         self.writable = asyncio.Event()
         self.writable.set()
@@ -81,11 +81,12 @@ class Connection(asyncio.Protocol):
                 await self.call(index, offered[name], count, int(orders.get("pieces", 0)))
         else:
             await self.say(count, float(orders.get("rate", 0)))
-        self.transport.write(
+        await self.write(
             delta(b"{}", b'"tool_calls"' if calls else b'"stop"')
             + chunked(EVENT % (USAGE % (count, count + 9)))
             + chunked(b"data: [DONE]\n\n")
-            + chunked(b"")
+            + chunked(b""),
+            at_once=True,
         )
 
     async def say(self, count, rate):
@@ -94,11 +95,9 @@ class Connection(asyncio.Protocol):
         for number in range(count):
             if rate and number:
                 await asyncio.sleep(start + number / rate - loop.time())
-            else:
-                await self.breathe(number)
             token = tokens.stamp() if number < count - 1 else tokens.seal(checksum)
             checksum = zlib.crc32(token, checksum)
-            self.transport.write(delta(b'{"content":"%b"}' % token))
+            await self.write(delta(b'{"content":"%b"}' % token), at_once=rate > 0)
 
     async def call(self, index, tool, count, pieces):
         field = tool["parameters"]["required"][0]
@@ -107,11 +106,14 @@ class Connection(asyncio.Protocol):
         for number, text in enumerate(texts):
             function = {"arguments": text} | ({} if number else {"name": tool["name"]})
             call = {"index": index, "function": function} | ({} if number else opening)
-            self.transport.write(delta(orjson.dumps({"tool_calls": [call]})))
-            await self.breathe(number)
+            await self.write(delta(orjson.dumps({"tool_calls": [call]})))
 
-    async def breathe(self, number):
-        if number % 8 == 7:
+    async def write(self, event, at_once=False):
+        """Unpaced events go out 16 at a time. With a write each, the mock would set the pace."""
+        self.held.append(event)
+        if at_once or len(self.held) == 16:
+            self.transport.write(b"".join(self.held))
+            self.held = []
             await asyncio.sleep(0)
             await self.writable.wait()
 

@@ -23,8 +23,9 @@ def _p99(answers):
 
 
 async def paced(server):
-    cpu, answers = await _measure(server, 50, 250, rate=50, spread=1)
-    return {"µs/token": cpu * 1e6 / (50 * 250), "p99 ms": _p99(answers)}
+    # Over 1.02 s and not 1 s, so that the streams do not tick in step with each other.
+    cpu, answers = await _measure(server, 50, 500, rate=50, spread=1.02)
+    return {"µs/token": cpu * 1e6 / (50 * 500), "p99 ms": _p99(answers)}
 
 
 async def unpaced(server):
