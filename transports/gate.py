@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import attrs
-import attrs.validators  # attrs loads it lazily, which PyInstaller would not see.
 
 from ..core.chats.access import Authenticate, Credentials, identify
 from ..core.chats.orchestrator import Orchestrator
@@ -35,6 +34,11 @@ def _read_hosts(hosts: Collection[str] | None) -> frozenset[str] | None:
     return frozenset(_hostname(name.strip().lower().split("://")[-1].rstrip("/")) for name in names)
 
 
+def _check_auth(_: object, __: object, auth: object) -> None:
+    if not callable(auth):
+        raise TypeError("auth is a function that gives the User behind some Credentials, or None.")
+
+
 @attrs.frozen
 class Gate:
     """What the network transports need to let a request in.
@@ -44,7 +48,7 @@ class Gate:
     """
 
     chats: Callable[[], Orchestrator]
-    auth: Authenticate = attrs.field(validator=attrs.validators.is_callable())
+    auth: Authenticate = attrs.field(validator=_check_auth)
     origins: frozenset[str] = attrs.field(default=frozenset[str](), converter=_read_origins)
     hosts: frozenset[str] | None = attrs.field(default=None, converter=_read_hosts)
 

@@ -7,7 +7,7 @@ from typing import Self, cast
 
 import attrs
 
-from ...core.agents.model import ModelRequest
+from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
@@ -70,7 +70,7 @@ def request_body(name: str, request: ModelRequest, dialect: Dialect, withheld: W
         dialect.token_limit: settings.max_output_tokens,
     }
     if request.tools:
-        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        body["tools"] = [{"type": "function", "function": _function(t)} for t in request.tools]
         choice = settings.tool_choice
         is_mode = choice in (None, "auto", "none", "required")
         body["tool_choice"] = (
@@ -153,6 +153,10 @@ def _reasoning(message: Message, dialect: Dialect) -> JsonObject:
     if details and dialect.signatures:
         wire["reasoning_details"] = details
     return wire
+
+
+def _function(tool: ToolSpec) -> JsonObject:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
 
 
 def _alternating(messages: list[JsonObject]) -> list[JsonObject]:

@@ -20,6 +20,10 @@ EVENT_LIMIT = 32 << 20
 """The most bytes in one event, which may hold a generated image."""
 
 _FAILED = ("error", "abort", "cancel", "insufficient_system_resource", "malformed")
+_BESIDE_TEXT = (
+    *("reasoning_content", "reasoning", "reasoning_details"),
+    *("refusal", "tool_calls", "extra_content", "annotations", "images"),
+)
 _REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
@@ -44,6 +48,8 @@ class AnswerReader:
         self._details: list[JsonObject] = []
         self._unparsed = bytearray()
         self._is_error = False
+        self._text: list[str] = []
+        """Text that came in one read. No viewer could get it piece by piece, so it is one delta."""
 
     @property
     def is_whole(self) -> bool:
@@ -70,6 +76,8 @@ class AnswerReader:
             raise ModelError(
                 "The model server sent an event that is not in the Chat Completions format."
             ) from error
+        finally:
+            self._write_text()
 
     def finish(self) -> ModelResponse:
         """Write what was held back and say how the answer ended. Call it once `is_whole`."""
@@ -142,13 +150,20 @@ class AnswerReader:
         for choice in choices or ():
             if delta := choice.get("delta") or (not self.has_output and choice.get("message")):
                 text = delta.get("content")
-                if len(delta) > 1 or text.__class__ is not str or self._details:
+                has_more = len(delta) > 1 and any(map(delta.get, _BESIDE_TEXT))
+                if has_more or text.__class__ is not str or self._details:
+                    self._write_text()
                     self._delta(delta)
                 elif text:
                     self.has_output = True
-                    self._output.text(text)
+                    self._text.append(text)
             if reason := choice.get("finish_reason"):
                 self._end(reason.lower(), choice)
+
+    def _write_text(self) -> None:
+        if self._text:
+            text, self._text = codec.join_text(self._text), []
+            self._output.text(text)
 
     def _is_failure(self, event: JsonObject) -> bool:
         return self._is_error or "error" in (event.get("object"), event.get("type"))

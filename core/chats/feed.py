@@ -19,7 +19,7 @@ from .store import RunInfo
 
 _CROWD = 32
 _PAUSE_PER_VIEWER = 50e-6
-_LONGEST_PAUSE = 0.05
+_LONGEST_PAUSE = 0.045
 
 
 def refuse(writer: StreamWriter, refusal: Refusal) -> None:
@@ -55,7 +55,7 @@ class Feed:
         self.ended = anyio.Event()
         self._tasks = tasks
         self._on_end = on_end
-        self._held: list[Chunk] | None = None
+        self._held: list[Chunk] = []
 
     def attach(self, writers: Iterable[StreamWriter], first: Iterable[Chunk] | None = None) -> None:
         """Send these writers `first`, or else a replay, and then the live chunks."""
@@ -71,13 +71,13 @@ class Feed:
 
     def write(self, chunk: Chunk) -> None:
         if isinstance(chunk, Delta):
-            if self._held is not None:
+            if self._held:
                 self._held.append(chunk)
-                return
-            if len(self.viewers) >= _CROWD:
-                self._held = []
-                self._tasks.start_soon(self._pace)
-            self._fan_out(chunk, self.viewers)
+            elif len(self.viewers) < _CROWD:
+                self._fan_out(chunk, self.viewers)
+            else:
+                self._held = [chunk]
+                self._tasks.start_soon(self._release_later)
             return
         self._release()
         self._fan_out(chunk, self.viewers)
@@ -116,12 +116,6 @@ class Feed:
             for chunk in join_deltas(held):
                 self._fan_out(chunk, self.viewers)
 
-    async def _pace(self) -> None:
-        due = anyio.current_time()
-        while True:
-            due += min(len(self.viewers) * _PAUSE_PER_VIEWER, _LONGEST_PAUSE)
-            await anyio.sleep_until(due)
-            if not self._held:
-                self._held = None
-                return
-            self._release()
+    async def _release_later(self) -> None:
+        await anyio.sleep(min(len(self.viewers) * _PAUSE_PER_VIEWER, _LONGEST_PAUSE))
+        self._release()

@@ -43,9 +43,13 @@ _THREADS = 40
 class User:
     """Who is asking. `id` owns chats, `name` shows in rooms, and `data` is yours."""
 
-    id: str = attrs.field(validator=attrs.validators.instance_of(str))
+    id: str
     name: str | None = None
     data: Any = attrs.field(default=None, eq=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.id.__class__ is not str:
+            raise TypeError(f"A User's id is a string, not {type(self.id).__name__}. Use str().")
 
 
 LOCAL_USER = User("local")

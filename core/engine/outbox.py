@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
+from anyio.abc import TaskGroup
 
 from ..protocol.chunks import Chunk, Delta, Ending, join_deltas
 from ..protocol.content import Data
@@ -22,10 +23,15 @@ from .tasks import Signal, background
 Send = Callable[[list[bytes]], Awaitable[object]]
 """Puts payloads on a connection, in order. It waits while the reader is behind."""
 
+SendNow = Callable[[list[bytes]], bool]
+"""Does the same without waiting, or does nothing and gives False. It never raises."""
+
 SLICE = 256 * 1024
 """How much has to leave within the send deadline, unless one payload is larger."""
 
 _OVERHEAD = 64
+_BURST = 0.002
+"""Deltas that come closer together than this many seconds are cheaper to send in batches."""
 _PATIENCE = 1
 """For how many seconds a connection may be busy before its reader counts as behind."""
 
@@ -85,6 +91,11 @@ class Viewer(abc.ABC):
     def write(self, chunk: Chunk | RawChunk) -> None:
         """Queue a chunk. Raises `ChunkError` if it is malformed, and for no other reason."""
         chunk = fix(chunk)
+        if isinstance(chunk, Delta) and not self.ended and (send_now := self._outbox.claim()):
+            if not send_now(payloads := self.encode([chunk])):
+                self._backlog.items += payloads
+                self._outbox.wake(self)
+            return
         self.put(chunk)
         if isinstance(chunk, Ending):
             self.on_ending()
@@ -138,11 +149,16 @@ class Viewer(abc.ABC):
 class Outbox:
     """Sends for all the viewers on one connection. `open_outbox` makes one."""
 
-    def __init__(self, send: Send, limits: Limits) -> None:
+    def __init__(
+        self, send: Send, send_now: SendNow | None, limits: Limits, tasks: TaskGroup
+    ) -> None:
         self.limits = limits
+        self.tasks = tasks
+        """For the connection's other work. It is cancelled when the outbox has closed."""
         self.broken = False
         """Whether the reader has left or missed the send deadline."""
         self._send = send
+        self._send_now = send_now
         self._ready: dict[Viewer, None] = {}
         self._signal = Signal()
         self._closing = False
@@ -156,6 +172,15 @@ class Outbox:
         if size <= limit or (since is not None and time.monotonic() - since > _PATIENCE):
             return limit
         return limit + self.limits.answer_size
+
+    def claim(self) -> SendNow | None:
+        """Give the way to send without the pump, if there is one and it would overtake nothing."""
+        if self._ready or self._busy_since is not None or self._send_now is None or self.broken:
+            return None
+        if (now := time.monotonic()) - self._since < _BURST:
+            return None
+        self._since = now
+        return self._send_now
 
     def wake(self, viewer: Viewer) -> None:
         """Have the viewer's backlog sent."""
@@ -220,30 +245,33 @@ async def open_outbox(
     send: Send,
     limits: Limits = DEFAULT_LIMITS,
     *,
+    send_now: SendNow | None = None,
     heartbeat: bytes | None = None,
     on_broken: Callable[[], object] = lambda: None,
 ) -> AsyncGenerator[Outbox]:
     """Send for the length of a block, and flush at its end.
 
     If `send` raises or misses `Limits.send_timeout`, the reader counts as gone: `on_broken` is
-    called, later writes are dropped, and the block goes on.
+    called, later writes are dropped, and the block goes on. With `send_now`, a delta for an idle
+    connection is sent within its `write`, which spares it the waking of a task.
     """
-    outbox, sending, stopped = Outbox(send, limits), anyio.CancelScope(), anyio.Event()
-
-    async def pump() -> None:
-        with sending, suppress(Exception):
-            await outbox.pump()
-            stopped.set()
-            return
-        outbox.broken = True
-        stopped.set()
-        on_broken()
-
-    async def watch() -> None:
-        await outbox.watch(heartbeat)
-        sending.cancel()
-
     async with background() as tasks:
+        outbox, stopped = Outbox(send, send_now, limits, tasks), anyio.Event()
+        sending = anyio.CancelScope()
+
+        async def pump() -> None:
+            with sending, suppress(Exception):
+                await outbox.pump()
+                stopped.set()
+                return
+            outbox.broken = True
+            stopped.set()
+            on_broken()
+
+        async def watch() -> None:
+            await outbox.watch(heartbeat)
+            sending.cancel()
+
         tasks.start_soon(pump)
         tasks.start_soon(watch)
         yield outbox

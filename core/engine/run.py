@@ -145,6 +145,7 @@ class Run:
             if self._outcome is None:
                 async with anyio.create_task_group() as self._tasks:
                     await self._guard(handle)
+                self._tasks = None
                 self.stop("paused" if self.draft.reducer.waiting else "completed")
         finally:
             self._quiet.set()
@@ -210,10 +211,11 @@ class Run:
         except Exception as error:
             facts = await self._fail_late(error)
         try:
-            await self._keeper.save(self._message_with(facts), _last_chunks(facts))
+            message, last = self._end_with(facts)
+            await self._keeper.save(message, last)
         except Exception as error:
-            facts = await self._fail_late(error)
-        turn, message = self._scene.turn, self._message_with(facts)
+            message, last = self._end_with(facts := await self._fail_late(error))
+        turn = self._scene.turn
         result = RunResult(
             outcome=facts["outcome"],
             message=message,
@@ -224,14 +226,16 @@ class Run:
             user=turn.user,
         )
         await self._call_hook("on_finish", result)
-        for chunk in _last_chunks(facts):
+        for chunk in last:
             self.draft.emit(chunk)
         self._keeper.end(message)
         return result
 
-    def _message_with(self, facts: JsonObject) -> Message:
+    def _end_with(self, facts: JsonObject) -> tuple[Message, list[Chunk]]:
+        """Give the final message, and the chunks that bring the draft to it."""
         message = self.draft.reducer.message
-        return evolve(message, metadata=merge_metadata(message.metadata, facts))
+        message = evolve(message, metadata=merge_metadata(message.metadata, facts))
+        return message, [MessageMetadata(facts).fixed(), ending_for(facts).fixed()]
 
     async def _fail_late(self, error: Exception) -> JsonObject:
         if self._outcome == "failed":
@@ -258,7 +262,3 @@ class Run:
             return facts | {"finishReason": "other"}
         paused = self._outcome == "paused"
         return facts | {"finishReason": "tool-calls" if paused else self.draft.finish_reason}
-
-
-def _last_chunks(facts: JsonObject) -> list[Chunk]:
-    return [MessageMetadata(facts), ending_for(facts)]

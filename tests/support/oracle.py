@@ -16,14 +16,18 @@ class Oracle:
         self._process = process
 
     async def call(self, operation, **arguments):
-        self._process.stdin.write(json.dumps({"operation": operation, **arguments}).encode() + b"\n")
+        self._process.stdin.write(
+            json.dumps({"operation": operation, **arguments}).encode() + b"\n"
+        )
         line = await self._process.stdout.readline()
         assert line, self._process.log()
         answer = json.loads(line)
         assert "failure" not in answer, answer["failure"]
         return answer.get("result")
 
-    async def chat(self, id, server=None, *, version="7.1.21", over="http", sidecar=None, **options):
+    async def chat(
+        self, id, server=None, *, version="7.1.21", over="http", sidecar=None, **options
+    ):
         """Make an `AbstractChat` for an `Http` server, over "http" or "ws", or for a new sidecar.
 
         `sidecar` is the arguments of `manywire sidecar`, with `cwd` and `env` as options. Other

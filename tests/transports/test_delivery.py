@@ -123,7 +123,7 @@ async def test_bad_frames_are_answered_again_after_their_answers_overflowed(pupp
         sent.extend(payloads)
 
     async with Runtime(puppet, store="memory") as runtime, open_outbox(send, limits) as outbox:
-        session = Session(runtime.chats, outbox, RoomWriter, identify=None, tasks=None)
+        session = Session(runtime.chats, outbox, RoomWriter, identify=None)
         for number in range(20):
             await session.receive(f'{{"requestId": "{number}"}}')
         await anyio.wait_all_tasks_blocked()

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Literal
 
 import attrs
-from anyio.abc import TaskGroup
 from pydantic import BeforeValidator, StringConstraints
 
 from ...core.chats.orchestrator import Orchestrator
@@ -69,14 +68,12 @@ class Session:
         outbox: Outbox,
         writer_type: type[FrameWriter],
         identify: Callable[[Mapping[str, str]], Awaitable[User]],
-        tasks: TaskGroup,
     ) -> None:
         self.is_authenticated = False
         self._chats = chats
         self._outbox = outbox
         self._writer_type = writer_type
         self._identify = identify
-        self._tasks = tasks
         self._errors = writer_type(outbox)
         self._requests: dict[str, _Request] = {}
         self._running = 0
@@ -123,7 +120,7 @@ class Session:
         request = _Request(self._writer_type(self._outbox, request_id), user, frame)
         self._requests[request_id] = request
         self._running += 1
-        self._tasks.start_soon(self._serve, request_id, request)
+        self._outbox.tasks.start_soon(self._serve, request_id, request)
 
     async def _serve(self, request_id: str, request: _Request) -> None:
         try:

@@ -10,7 +10,6 @@ import attrs
 from ...core.chats.orchestrator import Orchestrator
 from ...core.engine.context import LOCAL_USER, User
 from ...core.engine.outbox import open_outbox
-from ...core.engine.tasks import background
 from .lines import Lines
 from .pipes import Pipes
 from .writer import IPCWriter
@@ -44,14 +43,11 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
     over = stop or anyio.Event()
     # A host that is suspended or in a debugger has not gone. It says so by closing the pipe.
     limits = attrs.evolve(chats.limits, send_timeout=math.inf)
-    async with (
-        background() as tasks,
-        open_outbox(write, limits, on_broken=over.set) as outbox,
-    ):
-        session = Session(chats, outbox, IPCWriter, identify, tasks)
-        tasks.start_soon(read)
+    async with open_outbox(write, limits, on_broken=over.set) as outbox:
+        session = Session(chats, outbox, IPCWriter, identify)
+        outbox.tasks.start_soon(read)
         await over.wait()
         with anyio.move_on_after(_LAST_CALL):
             await session.until_answered()
         await chats.shut_down(grace=0)
-        tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL
+        outbox.tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL

@@ -4,11 +4,11 @@ from collections.abc import AsyncGenerator, Awaitable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from starlette.types import Receive, Send
+from starlette.types import Receive, Scope, Send
 
 from ...core.engine.limits import Limits
 from ...core.engine.outbox import open_outbox
-from ...core.engine.tasks import background
+from ..direct import find_send_now
 from .writer import HEADERS, HEARTBEAT, SSEWriter
 
 _RAW_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
@@ -17,32 +17,38 @@ _RAW_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items
 class EventStream:
     """Sends its headers with its first bytes, so a refusal before that can have its own status."""
 
-    def __init__(self, receive: Receive, send: Send, limits: Limits) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits) -> None:
         self.has_started = False
         self._receive = receive
         self._send = send
+        self._send_now = find_send_now(scope, send)
         self._limits = limits
 
     @asynccontextmanager
     async def writer(self) -> AsyncGenerator[SSEWriter]:
         """Give the body's writer. The block is cancelled if the reader leaves or stalls."""
-        async with background() as tasks:
-            leave = tasks.cancel_scope.cancel
 
-            async def listen() -> None:
-                while (await self._receive())["type"] != "http.disconnect":
-                    pass
-                leave()
+        def leave() -> None:
+            outbox.tasks.cancel_scope.cancel()
 
-            tasks.start_soon(listen)
-            async with open_outbox(
-                self._send_body, self._limits, heartbeat=HEARTBEAT, on_broken=leave
-            ) as outbox:
-                writer = SSEWriter(outbox)
-                yield writer
-            # A stalled reader's body is left unfinished, so that it is not taken for a whole one.
-            if self.has_started and not outbox.broken:
-                await self._send({"type": "http.response.body"})
+        async def listen() -> None:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            outbox.broken = True
+            leave()
+
+        async with open_outbox(
+            self._send_body,
+            self._limits,
+            send_now=self._send_now,
+            heartbeat=HEARTBEAT,
+            on_broken=leave,
+        ) as outbox:
+            outbox.tasks.start_soon(listen)
+            yield SSEWriter(outbox)
+        # A stalled reader's body is left unfinished, so that it is not taken for a whole one.
+        if self.has_started and not outbox.broken:
+            await self._send({"type": "http.response.body"})
 
     async def stream(self, writer: SSEWriter) -> None:
         """Start the response, even with nothing to say yet, and wait until all of it is sent."""

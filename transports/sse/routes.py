@@ -120,7 +120,7 @@ class _Endpoint:
             await PlainTextResponse(str(error), 500)(scope, receive, send)
             raise
         credentials = asgi_credentials(scope)
-        out = EventStream(receive, send, chats.limits)
+        out = EventStream(scope, receive, send, chats.limits)
         try:
             self._gate.check(credentials.headers)
             user = await self._gate.identify(credentials)

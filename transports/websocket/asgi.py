@@ -7,6 +7,7 @@ import anyio
 from starlette.types import Receive, Scope, Send
 
 from ...core.protocol.errors import Forbidden
+from ..direct import find_send_now
 from ..gate import Gate, asgi_credentials
 from .connection import CLOSE_TIMEOUT, serve_connection
 
@@ -33,7 +34,7 @@ class WebSocketEndpoint:
                 await send({"type": "websocket.send", "text": frame.decode()})
 
         if closing := await serve_connection(
-            self._gate, credentials, _Messages(receive), send_frames
+            self._gate, credentials, _Messages(receive), send_frames, find_send_now(scope, send)
         ):
             code, reason = closing
             with suppress(OSError, RuntimeError), anyio.move_on_after(CLOSE_TIMEOUT):

@@ -9,8 +9,7 @@ import anyio.lowlevel
 from ...core.chats.access import Credentials
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
-from ...core.engine.outbox import Send, open_outbox
-from ...core.engine.tasks import background
+from ...core.engine.outbox import Send, SendNow, open_outbox
 from ...core.protocol.errors import Refusal
 from ..frames.session import Session
 from ..gate import Gate
@@ -29,7 +28,11 @@ def largest_message(limits: Limits) -> int:
 
 
 async def serve_connection(
-    gate: Gate, credentials: Credentials, messages: AsyncIterable[str | bytes], send: Send
+    gate: Gate,
+    credentials: Credentials,
+    messages: AsyncIterable[str | bytes],
+    send: Send,
+    send_now: SendNow | None,
 ) -> tuple[int, str] | None:
     """Answer frames until the client leaves. If the server ends it, give the code and reason."""
     chats = gate.chats()
@@ -41,7 +44,7 @@ async def serve_connection(
     def close(why: str) -> None:
         nonlocal reason
         reason = why
-        tasks.cancel_scope.cancel()
+        outbox.tasks.cancel_scope.cancel()
 
     async def close_if_unknown(session: Session) -> None:
         await anyio.sleep(chats.limits.auth_timeout)
@@ -52,15 +55,14 @@ async def serve_connection(
             close(f"Not authenticated within {chats.limits.describe('auth_timeout')}.")
 
     stalled = f"Not read within {chats.limits.describe('send_timeout')}."
-    async with (
-        background() as tasks,
-        open_outbox(send, chats.limits, on_broken=lambda: close(stalled)) as outbox,
-    ):
-        session = Session(chats, outbox, RoomWriter, identify, tasks)
-        tasks.start_soon(close_if_unknown, session)
+    async with open_outbox(
+        send, chats.limits, send_now=send_now, on_broken=lambda: close(stalled)
+    ) as outbox:
+        session = Session(chats, outbox, RoomWriter, identify)
+        outbox.tasks.start_soon(close_if_unknown, session)
         async for message in messages:
             await session.receive(message)
             del message
             await anyio.lowlevel.checkpoint()
-        tasks.cancel_scope.cancel()
+        outbox.tasks.cancel_scope.cancel()
     return (_POLICY_VIOLATION, reason) if reason else None

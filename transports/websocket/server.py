@@ -4,9 +4,10 @@ from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from typing import Any, cast
 
 import anyio
-from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.asyncio.server import Server, ServerConnection, broadcast, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
+from websockets.protocol import State
 
 from ...core.chats.access import Credentials
 from ...core.protocol.errors import Forbidden
@@ -35,11 +36,18 @@ def serve_rooms(
             for frame in frames:
                 await connection.send(frame, text=True)
 
+        def send_now(frames: list[bytes]) -> bool:
+            if connection.state is not State.OPEN or connection.transport.get_write_buffer_size():
+                return False
+            for frame in frames:
+                broadcast([connection], frame.decode())
+            return True
+
         assert connection.request
         credentials = Credentials(read_headers(connection.request.headers.raw_items()))
         with suppress(ConnectionClosed):
             async with aclosing(cast(Any, aiter(connection))) as messages:
-                closing = await serve_connection(gate, credentials, messages, send)
+                closing = await serve_connection(gate, credentials, messages, send, send_now)
             if closing:
                 # A reader that has stalled would never take the closing handshake.
                 with anyio.move_on_after(CLOSE_TIMEOUT):

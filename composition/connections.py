@@ -1,0 +1,101 @@
+"""uvicorn's connections, with bounds on a request's head and with `send_now` for streams."""
+
+import asyncio
+import functools
+from typing import Any, cast
+
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.protocol import State
+
+from ..core.engine.limits import Limits
+from ..transports.direct import offer_send_now
+
+_LARGEST_HEAD = 64 * 1024
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    """Offers `send_now`, for text messages."""
+
+    async def run_asgi(self) -> None:
+        offer_send_now(cast(Any, self.scope), self.send, self._send_now)
+        await super().run_asgi()
+
+    def _send_now(self, messages: list[bytes]) -> bool:
+        conn, transport = self.conn, self.transport
+        if conn.state is not State.OPEN or transport.is_closing() or not self.writable.is_set():
+            return False
+        for message in messages:
+            conn.send_text(message)
+        transport.write(b"".join(conn.data_to_send()))
+        return True
+
+
+def http_protocol(limits: Limits) -> type[asyncio.Protocol]:
+    """Give the HTTP protocol class. It needs httptools."""
+    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+    class BoundedProtocol(HttpToolsProtocol):
+        """httptools takes a request's head of any size, for any time, before the app can refuse."""
+
+        _head_timer: asyncio.TimerHandle | None = None
+        _head_size = 0
+
+        def connection_made(self, transport: asyncio.Transport) -> None:
+            super().connection_made(transport)
+            self._await_head()
+
+        def data_received(self, data: bytes) -> None:
+            timer = self._head_timer
+            super().data_received(data)
+            # With the same timer before and after, all of these bytes were the head's.
+            if timer and timer is self._head_timer:
+                self._head_size += len(data)
+                if self._head_size > _LARGEST_HEAD and not self.transport.is_closing():
+                    self.send_400_response("The request line and headers are past 64 KiB.")
+            elif self._is_idle():
+                # These were the rest of a refused body, and they cancelled uvicorn's idle timer.
+                self.timeout_keep_alive_task = self.loop.call_later(
+                    limits.receive_timeout, self.timeout_keep_alive_handler
+                )
+
+        def on_message_begin(self) -> None:
+            super().on_message_begin()
+            self._await_head()
+
+        def on_headers_complete(self) -> None:
+            self._stop_waiting()
+            super().on_headers_complete()
+            if self.cycle and self.cycle.scope is self.scope:
+                send_now = functools.partial(_send_body_now, self.cycle)
+                offer_send_now(cast(Any, self.scope), self.cycle.send, send_now)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._stop_waiting()
+            super().connection_lost(exc)
+
+        def _is_idle(self) -> bool:
+            is_answered = bool(self.cycle and self.cycle.response_complete)
+            # After an upgrade, the transport is a WebSocket's.
+            return is_answered and not self._head_timer and self in self.connections
+
+        def _await_head(self) -> None:
+            if self._head_timer is None:
+                self._head_size = 0
+                self._head_timer = self.loop.call_later(
+                    limits.receive_timeout, self.transport.close
+                )
+
+        def _stop_waiting(self) -> None:
+            if self._head_timer:
+                self._head_timer.cancel()
+                self._head_timer = None
+
+    return BoundedProtocol
+
+
+def _send_body_now(cycle: Any, pieces: list[bytes]) -> bool:
+    if not cycle.chunked_encoding or cycle.flow.write_paused or cycle.transport.is_closing():
+        return False
+    body = b"".join(pieces)
+    cycle.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+    return True
