@@ -130,14 +130,14 @@ async def test_a_fast_stream_lets_other_tasks_run():
 
     async def watch():
         while True:
-            seen.append(len(writer.chunks))
+            seen.append(len(writer.message.text))
             await anyio.lowlevel.checkpoint()
 
     async with mock_openai(says(*"x" * 10_000)) as mock, anyio.create_task_group() as tasks:
         tasks.start_soon(watch)
         await run_handler(Agent(model_of(mock)), writer, "Hello")
         tasks.cancel_scope.cancel()
-    assert seen[-1] > 10_000
+    assert seen[-1] == 10_000
     assert max(b - a for a, b in itertools.pairwise(seen)) < 600
 
 
