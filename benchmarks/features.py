@@ -47,20 +47,20 @@ class Bench:
 
 
 async def sse(bench, size):
-    await bench.ask("rate=1000", count=size)
+    await bench.ask("rate=200", count=size)
 
 
 async def websocket(bench, size):
     socket = await Socket.open(bench.port)
     async with bench.timed():
-        socket.send("send", **send_body(f"tokens={size} rate=1000"))
+        socket.send("send", **send_body(f"tokens={size} rate=200"))
         await socket.done
     socket.close()
     socket.answer().check(size)
 
 
 async def stdio(bench, size):
-    frame = {"type": "send", "requestId": "r", **send_body(f"tokens={size} rate=1000")}
+    frame = {"type": "send", "requestId": "r", **send_body(f"tokens={size} rate=200")}
     chunks = []
     async with bench.timed(harness.Server(bench.sidecar.pid, None)):
         bench.sidecar.stdin.write(orjson.dumps(frame) + b"\n")
@@ -133,9 +133,9 @@ async def listing(bench, size):
 
 
 CASES = {
-    "SSE, tokens one by one": (200, sse),
-    "WebSocket, tokens one by one": (200, websocket),
-    "stdio, tokens one by one": (200, stdio),
+    "SSE, tokens one by one": (100, sse),
+    "WebSocket, tokens one by one": (100, websocket),
+    "stdio, tokens one by one": (100, stdio),
     "parallel tool calls": (100, lambda bench, n: bench.ask(f"calls={n}", n)),
     "steps with a call each": (20, lambda b, n: b.ask(f"calls=1 steps={n}", n, handler="steps")),
     "argument deltas": (10_000, lambda bench, n: bench.ask(f"calls=1 pieces={n}", 1)),

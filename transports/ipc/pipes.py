@@ -28,6 +28,7 @@ class Pipes:
         """Called in a thread when input ends, even if the event loop is stuck."""
         self._incoming = incoming
         self._outgoing = outgoing
+        self._failure: OSError | None = None
 
     @functools.cached_property
     def _limiter(self) -> anyio.CapacityLimiter:
@@ -40,6 +41,13 @@ class Pipes:
         threading.Thread(target=self._read_all, args=[pieces], daemon=True).start()
         return pieces
 
+    @functools.cached_property
+    def _unwritten(self) -> queue.Queue[bytes]:
+        """Output for a thread to write, in order. It holds two pieces at most."""
+        pieces = queue.Queue[bytes]()
+        threading.Thread(target=self._write_all, args=[pieces], daemon=True).start()
+        return pieces
+
     async def read(self) -> bytes:
         """Give the next bytes, or none at the end."""
         return await anyio.to_thread.run_sync(
@@ -47,10 +55,20 @@ class Pipes:
         )
 
     async def write(self, data: bytes) -> None:
-        """Write with no buffer between here and the host."""
+        """Return once this, and all before it, is with the host."""
+        self._unwritten.put(data)
         await anyio.to_thread.run_sync(
-            self._write, data, abandon_on_cancel=True, limiter=self._limiter
+            self._unwritten.join, abandon_on_cancel=True, limiter=self._limiter
         )
+        if self._failure:
+            raise self._failure
+
+    def write_now(self, data: bytes) -> bool:
+        """Start a write without waiting for it, unless an earlier one is unfinished or failed."""
+        if self._unwritten.unfinished_tasks or self._failure:
+            return False
+        self._unwritten.put(data)
+        return True
 
     def _read_all(self, pieces: queue.Queue[bytes]) -> None:
         with suppress(OSError):
@@ -59,10 +77,16 @@ class Pipes:
         self.on_end()
         pieces.put(b"")
 
-    def _write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(self._outgoing, rest) :]
+    def _write_all(self, pieces: queue.Queue[bytes]) -> None:
+        while True:
+            rest = memoryview(pieces.get())
+            try:
+                while rest:
+                    rest = rest[os.write(self._outgoing, rest) :]
+            except OSError as error:
+                self._failure = error
+            del rest  # Even an empty view keeps its bytes alive.
+            pieces.task_done()
 
 
 @functools.cache

@@ -35,15 +35,15 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
                 await anyio.lowlevel.checkpoint()
         over.set()
 
-    async def write(frames: list[bytes]) -> None:
-        # JSON allows these two in a string, but some line readers end a line at them.
-        lines = b"".join(frames).replace(b"\xe2\x80\xa8", b"\\u2028")
-        await pipes.write(lines.replace(b"\xe2\x80\xa9", b"\\u2029"))
-
     over = stop or anyio.Event()
     # A host that is suspended or in a debugger has not gone. It says so by closing the pipe.
     limits = attrs.evolve(chats.limits, send_timeout=math.inf)
-    async with open_outbox(write, limits, on_broken=over.set) as outbox:
+    async with open_outbox(
+        lambda frames: pipes.write(_joined(frames)),
+        limits,
+        send_now=lambda frames: pipes.write_now(_joined(frames)),
+        on_broken=over.set,
+    ) as outbox:
         session = Session(chats, outbox, IPCWriter, identify)
         outbox.tasks.start_soon(read)
         await over.wait()
@@ -51,3 +51,9 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
             await session.until_answered()
         await chats.shut_down(grace=0)
         outbox.tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL
+
+
+def _joined(frames: list[bytes]) -> bytes:
+    # JSON allows these two in a string, but some line readers end a line at them.
+    lines = b"".join(frames).replace(b"\xe2\x80\xa8", b"\\u2028")
+    return lines.replace(b"\xe2\x80\xa9", b"\\u2029")
