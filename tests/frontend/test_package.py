@@ -37,7 +37,7 @@ def test_electron_main_and_preload(project, run):
 
 def test_documented_examples_have_sound_types(project, run):
     folder = project()
-    pages = [ROOT / "docs/front-ends.md", PACKAGE / "README.md"]
+    pages = [ROOT / "README.md", ROOT / "docs/front-ends.md", PACKAGE / "README.md"]
     blocks = re.findall(r"```tsx?\n(.*?)```", "".join(p.read_text() for p in pages), re.S)
     assert blocks
     for number, block in enumerate(blocks):
