@@ -3,6 +3,9 @@
 `secure_delete` overwrites the rows themselves. Old pages stay in the write-ahead log until it is
 reset. And where SQLite has moved a row between pages, a piece of it may stay in the first page's
 free space, which only rebuilding the file clears.
+
+Writers wait for both steps. So a step that was slow is followed by a rest, and a long rebuild is
+left for a moment at which no run is live.
 """
 
 import sqlite3
@@ -13,48 +16,76 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-_LARGEST_REBUILT = 16 * 1024 * 1024
-"""Writers wait for a rebuild, and up to this size that is about as long as for a few commits."""
+_SMALL = 16 * 1024 * 1024
+"""Up to this size, a rebuild takes about as long as a few commits."""
+_LARGEST = 256 * 1024 * 1024
+"""Past this size, a send that arrived during a rebuild might time out."""
+_LOCK_TIMEOUT = 0.2
 _REST_PER_SECOND = 20
+_SIZE = """SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+_LIVE_RUN = "SELECT 1 FROM manywire_runs WHERE ended_at IS NULL AND expires_at > ? LIMIT 1"
 
 
 class Eraser:
-    """Set `is_needed` after a deletion. It stays set until the files are clear."""
+    """Remembers which steps a deletion still needs, until they are done."""
 
     def __init__(self, path: Path) -> None:
-        self.is_needed = False
         self._path = path
-        self._rests_until = 0.0
+        self._deletions = self._rebuilt = self._reset = 0
+        """How many deletions there were, and how many of them each step has covered."""
+        self._rebuild_after = self._reset_after = 0.0
         self._limiter = anyio.CapacityLimiter(1)
 
-    async def run(self) -> None:
-        """Do what can be done now. A reader or a recent rebuild may put part of it off."""
-        if self.is_needed:
-            await anyio.to_thread.run_sync(self._erase, limiter=self._limiter)
+    async def after_deletion(self) -> None:
+        """Do what can be done quickly. A reader or a recent rebuild may put part of it off."""
+        self._deletions += 1
+        await anyio.to_thread.run_sync(self._erase, _SMALL, limiter=self._limiter)
+
+    async def catch_up(self) -> None:
+        """Try what was put off."""
+        if min(self._rebuilt, self._reset) < self._deletions:
+            self._reset_after = 0
+            await anyio.to_thread.run_sync(self._erase, _LARGEST, limiter=self._limiter)
 
     def close(self) -> None:
         """Make a last try."""
-        self._rests_until = 0
-        self._erase()
+        self._rebuild_after = self._reset_after = 0
+        self._erase(_LARGEST)
 
-    def _erase(self) -> None:
-        if not self.is_needed:
+    def _erase(self, largest: int) -> None:
+        if min(self._rebuilt, self._reset) == (deletions := self._deletions):
             return
-        self.is_needed, is_done = False, False
-        with suppress(sqlite3.Error), closing(sqlite3.connect(self._path, timeout=1)) as connection:
-            is_rebuilt = self._rebuild(connection)
-            is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-            is_done = is_rebuilt and not is_busy
-        if not is_done:
-            self.is_needed = True
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self._path, _LOCK_TIMEOUT)) as db:
+            if self._rebuilt < deletions and self._rebuild(db, largest):
+                self._rebuilt, self._reset = deletions, 0
+            if self._reset < deletions and self._reset_log(db):
+                self._reset = deletions
 
-    def _rebuild(self, connection: sqlite3.Connection) -> bool:
-        """Give False if it has to wait, so that a row of deletions does not starve the writers."""
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        if connection.execute(query).fetchone()[0] > _LARGEST_REBUILT:
-            return True
-        if (began := time.monotonic()) < self._rests_until:
+    def _rebuild(self, db: sqlite3.Connection, largest: int) -> bool:
+        [(size,)] = db.execute(_SIZE)
+        if size > largest or (began := time.monotonic()) < self._rebuild_after:
             return False
-        connection.executescript("PRAGMA temp_store = MEMORY; VACUUM")
-        self._rests_until = began + (time.monotonic() - began) * _REST_PER_SECOND
+        if size <= _SMALL:
+            db.execute("PRAGMA temp_store = MEMORY")
+        elif db.execute(_LIVE_RUN, [time.time() * 1000]).fetchall():
+            return False
+        try:
+            db.execute("VACUUM")
+        except sqlite3.Error:  # The log can be reset even if the disk has no room for this.
+            return False
+        finally:
+            self._rebuild_after = _after_rest(began)
         return True
+
+    def _reset_log(self, db: sqlite3.Connection) -> bool:
+        if (began := time.monotonic()) < self._reset_after:
+            return False
+        [(is_busy, _, _)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if is_busy:
+            self._reset_after = _after_rest(began)
+        return not is_busy
+
+
+def _after_rest(began: float) -> float:
+    return began + (time.monotonic() - began) * _REST_PER_SECOND

@@ -7,6 +7,8 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import anyio
+
 from ...core.protocol.errors import UsageError
 from .erasing import Eraser
 from .lane import Job, Lane, StoreFailed
@@ -72,13 +74,13 @@ class SQLiteStore(SqlStore):
         return node == self.node or is_locked(self._locks / node)
 
     async def delete(self, chat_id: str) -> None:
-        await super().delete(chat_id)
-        self._eraser.is_needed = True
-        await self._eraser.run()
+        with anyio.CancelScope(shield=True):  # A cancelled write is still done.
+            await super().delete(chat_id)
+            await self._eraser.after_deletion()
 
     async def sweep(self) -> None:
         await super().sweep()
-        await self._eraser.run()
+        await self._eraser.catch_up()
 
 
 def _open_connection(path: Path | str, stack: ExitStack) -> sqlite3.Connection:

@@ -59,7 +59,8 @@ async def test_only_its_user_can_reach_the_files(tmp_path):
     assert modes == files | {"new": 0o700, "chats.db-nodes": 0o700}
 
 
-async def test_deleted_text_is_gone_from_the_files(tmp_path):
+async def fill(store):
+    """Store finished chats of many sizes, and give their ids."""
     chance = random.Random(1)
     chats = [f"{chance.choice(['keep', 'drop'])}{number}" for number in range(400)]
 
@@ -70,8 +71,27 @@ async def test_deleted_text_is_gone_from_the_files(tmp_path):
         answer = Message("m", "assistant", metadata=text, notes={"seen": text})
         await store.finish(Lease(chat, chat, 1), StoredMessage.of(answer), [])
 
+    await asyncio.gather(*map(talk, chats))
+    return chats
+
+
+async def test_a_large_file_is_rebuilt_once_no_run_is_live(tmp_path):
     async with (store := SQLiteStore(tmp_path / "chats.db")).open():
-        await asyncio.gather(*map(talk, chats))
+        await store.commit(question("large", "x" * 20_000_000))
+        chats = await fill(store)
+        await asyncio.gather(*(store.delete(chat) for chat in chats if chat.startswith("drop")))
+        size = store.path.stat().st_size
+        await store.sweep()
+        assert store.path.stat().st_size == size
+        await store.finish(Lease("large", "large", 1), StoredMessage.of(Message("m", "user")), [])
+        await store.sweep()
+        assert store.path.stat().st_size < size
+        assert on_disk(store).count(b"private-drop") == 0
+
+
+async def test_deleted_text_is_gone_from_the_files(tmp_path):
+    async with (store := SQLiteStore(tmp_path / "chats.db")).open():
+        chats = await fill(store)
         await asyncio.gather(*(store.delete(chat) for chat in chats if chat.startswith("drop")))
         assert on_disk(store).count(b"private-drop") == 0
         kept = [chat for chat in chats if chat.startswith("keep")]
@@ -121,3 +141,21 @@ async def test_an_unreadable_journal_does_not_keep_a_chat_busy(version_1):
         )
     async with live(handler, store=version_1, authorize=lambda *_: True) as server:
         assert summary(await server.history("crashed"))[-1] == ("before ", "interrupted")
+
+
+async def test_deletions_during_a_backup_fail_no_other_chat_and_rebuild_once(tmp_path):
+    async with (store := SQLiteStore(tmp_path / "chats.db")).open():
+        chats = [str(number) for number in range(12)]
+        await asyncio.gather(*(store.commit(question(chat, "private")) for chat in chats))
+        with closing(sqlite3.connect(store.path)) as backup:
+            backup.executescript("BEGIN; SELECT * FROM manywire_messages")
+            deleting, count = asyncio.gather(*map(store.delete, chats)), 0
+            while not deleting.done():
+                assert await store.commit(question(f"other{(count := count + 1)}", "hello"))
+            await store.sweep()
+            size = (log := tmp_path / "chats.db-wal").stat().st_size
+            await asyncio.sleep(0.5)  # Longer than the rest after a rebuild.
+            await store.sweep()
+            assert log.stat().st_size == size
+        await store.sweep()
+        assert b"private" not in on_disk(store)
