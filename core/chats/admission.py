@@ -155,9 +155,7 @@ def _read_new(request: SendRequest, indexes: Sequence[int], user: str) -> list[M
 
 def _read(request: SendRequest, indexes: Sequence[int], user: str) -> Iterator[Message]:
     limits = request.limits
-    if sum(len(request.messages[index]["parts"]) or 1 for index in indexes) > getattr(
-        limits, "request_parts", 10_000
-    ):
+    if sum(len(request.messages[index]["parts"]) or 1 for index in indexes) > limits.request_parts:
         raise TooLarge(f"The new messages are past {limits.describe('request_parts')}.")
     for index in indexes:
         try:

@@ -1,16 +1,16 @@
 """The chats that are in use on this node, and what is done to them all: polling and shutdown."""
 
+import functools
 import itertools
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
 import anyio
-import attrs
 
 from ..protocol.errors import Unavailable
 from .node import Node, shutting_down
 from .room import Room
-from .sends import Send
+from .sends import Send, overtake
 
 _TICK = 0.2
 _TICKS_TO_NEWS = 5
@@ -18,13 +18,13 @@ _TICKS_TO_PRESENCE = 20
 _TICKS_TO_SWEEP = 100
 
 
-@attrs.define
 class OpenChat:
     """A chat's room, and its sends that have not begun yet, in order."""
 
-    room: Room
-    queue: list[Send] = attrs.field(factory=list[Send])
-    holders: int = 0
+    def __init__(self, node: Node, chat_id: str) -> None:
+        self.queue: list[Send] = []
+        self.room = Room(node, chat_id, functools.partial(overtake, self.queue))
+        self.holders = 0
 
 
 class Lobby:
@@ -38,7 +38,7 @@ class Lobby:
     def hold(self, chat_id: str) -> Generator[OpenChat]:
         """Keep a chat open for the length of a block."""
         if (chat := self._open.get(chat_id)) is None:
-            chat = self._open[chat_id] = OpenChat(Room(self._node, chat_id))
+            chat = self._open[chat_id] = OpenChat(self._node, chat_id)
         chat.holders += 1
         try:
             yield chat

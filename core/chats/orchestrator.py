@@ -1,5 +1,6 @@
 """Everything that a transport can ask of a chat."""
 
+import time
 from collections.abc import AsyncGenerator, Awaitable, Generator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 
@@ -22,6 +23,7 @@ from .bus import Bus
 from .feed import retell
 from .lobby import Lobby
 from .node import ChatOptions, Node, shutting_down
+from .relay import Stop
 from .room import Room
 from .sends import Send
 from .store import Chat, Store
@@ -89,7 +91,7 @@ class Orchestrator:
                 await self._seat(room, member)
                 yield
             finally:
-                room.leave(member)
+                room.audience.remove(member)
 
     async def stop(self, chat_id: str, user: User) -> bool:
         """Stop the chat's run and wait until it is saved. Gives whether there was one.
@@ -108,8 +110,8 @@ class Orchestrator:
 
     async def list_chats(self, user: User, limit: int, cursor: str | None) -> JsonObject:
         """Give a page of the chats that the user created, newest first, and the next cursor."""
-        time, _, chat_id = (cursor or "").partition(":")
-        after = (int(time), chat_id) if cursor else None
+        updated_at, _, chat_id = (cursor or "").partition(":")
+        after = (int(updated_at), chat_id) if cursor else None
         found = await self._node.store.list_chats(user.id, limit + 1, after)
         chats = found[:limit]
         following = f"{chats[-1].updated_at}:{chats[-1].id}" if len(found) > limit else None
@@ -137,7 +139,7 @@ class Orchestrator:
         """Show transient data to all who have joined a chat, on any node."""
         data = fix_transient(data)
         with self._lobby.hold(chat_id) as chat:
-            chat.room.broadcast(data)
+            chat.room.audience.broadcast(data)
             chat.room.relay.send("broadcast", lines=[data.json])
 
     async def readiness(self) -> dict[str, bool]:
@@ -208,6 +210,7 @@ class Orchestrator:
                 feed.attach([member.watcher])
 
     async def _stop(self, room: Room, user: User, action: Action, queued: Sequence[Send]) -> bool:
+        asked = time.time()
         async with room.lock:
             feed = await room.own_feed_for(user, action)
             feed = feed or room.follow(await room.sync_for(user, action))
@@ -215,6 +218,7 @@ class Orchestrator:
                 send.stop_at_once = True
             if feed is None:
                 return False
+            room.relay.send("overtake", *Stop(feed.run.id, user.id, asked))
             await room.request_stop(feed.run)
         with anyio.move_on_after(_STOP_TIMEOUT):
             await feed.ended.wait()

@@ -5,15 +5,23 @@ have a topic of their own, which only nodes with someone to show them to subscri
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..engine.log import report
 from ..protocol import codec
 from ..protocol.codec import Json
 from .bus import Bus
 
-Kind = Literal["lines", "repeat", "changed", "stop", "hello", "presence", "broadcast"]
+Kind = Literal["lines", "repeat", "changed", "stop", "overtake", "hello", "presence", "broadcast"]
 Receiver = Callable[[Kind, list[Json], list[bytes]], None]
+
+
+class Stop(NamedTuple):
+    """A user's stop of a run, which overtakes their sends that were waiting for it at `time`."""
+
+    run_id: str
+    user: str
+    time: float
 
 
 class Relay:

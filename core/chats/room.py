@@ -4,7 +4,7 @@ The store is the truth, and `sync` shows what it has. Bus messages and a slow po
 and bring a run's lines early, so a lost message costs time and nothing that is stored.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import anyio
 
@@ -13,17 +13,16 @@ from ..engine.log import report
 from ..engine.tasks import Signal
 from ..engine.writer import StreamWriter
 from ..protocol.codec import Json
-from ..protocol.content import Data
 from ..protocol.errors import Deleted, Refusal, Unavailable
 from ..protocol.messages import new_id
 from .access import Action
-from .audience import Audience, Member
+from .audience import Audience
 from .feed import Feed, retell
 from .journal import read_transient
 from .mirror import Batch, EarlyBatches, Mirror
 from .node import Node
 from .recovery import end_orphan
-from .relay import Kind, Relay
+from .relay import Kind, Relay, Stop
 from .resync import Resync
 from .store import Chat, RunInfo, StoredMessage
 
@@ -33,7 +32,7 @@ _POLL_INTERVAL = 0.2
 class Room:
     """Lives while anything on this node uses the chat. Hold `lock` to sync or to begin a run."""
 
-    def __init__(self, node: Node, chat_id: str) -> None:
+    def __init__(self, node: Node, chat_id: str, on_overtake: Callable[[Stop], None]) -> None:
         self.chat_id = chat_id
         self.lock = anyio.Lock(fast_acquire=True)
         self.changed = Signal()
@@ -45,6 +44,7 @@ class Room:
         self.audience = Audience(node.tasks, self.report_presence, self.detach)
         self.relay = Relay(node.bus, node.id, chat_id, self._hear)
         self._node = node
+        self._on_overtake = on_overtake
         self._id = new_id()
         self._has_reported = False
         self._runs_ended = 0
@@ -154,20 +154,12 @@ class Room:
         self.audience.show(messages, members)
         return [member.watcher for member in members]
 
-    def leave(self, member: Member) -> None:
-        """Unseat a member."""
-        self.audience.remove(member)
-
     def detach(self, writer: StreamWriter) -> None:
         """Send a viewer no more of the run."""
         if self.feed:
             self.feed.detach(writer)
         if not self._is_watched_here:
             self.report_presence()
-
-    def broadcast(self, data: Data) -> None:
-        """Show transient data to the members on this node."""
-        self.audience.broadcast(data)
 
     def close(self, refusal: Refusal) -> None:
         """Send away the members, and the viewers of a run that is not this node's."""
@@ -266,6 +258,8 @@ class Room:
                 runs[arguments[0]].journal.repeat()
             case "stop" if arguments[0] in runs:
                 runs[arguments[0]].run.stop()
+            case "overtake":
+                self._on_overtake(Stop(*arguments))
             case "changed":
                 self.changed.fire()
                 if self.mirror is None:
@@ -275,7 +269,7 @@ class Room:
             case "presence":
                 self.audience.hear(*arguments)
             case "broadcast":
-                self.broadcast(read_transient(lines[0]))
+                self.audience.broadcast(read_transient(lines[0]))
             case _:
                 pass
 

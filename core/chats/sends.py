@@ -1,6 +1,7 @@
 """Takes a send from its arrival, through its chat's queue, to the end of its run."""
 
 import functools
+import time
 from contextlib import suppress
 
 import anyio
@@ -19,6 +20,7 @@ from .changes import history_after, prepare
 from .feed import Feed, refuse, retell
 from .journal import Journal
 from .node import Node, shutting_down
+from .relay import Stop
 from .room import Room
 from .store import Change, Chat, Lease, RunInfo, StoredMessage
 from .upkeep import OwnedRun
@@ -39,6 +41,9 @@ class Send:
         """Set once its run has begun, or it is queued or refused."""
         self.stop_at_once = False
         """Set when a stop overtakes the send. Its message is kept, with an empty answer."""
+        self.arrived = time.time()
+        self.waits_for: str | None = None
+        """The id of the run that it last found in its way."""
         self._node = node
         self._room = room
         self._writer: StreamWriter | None = writer
@@ -127,6 +132,7 @@ class Send:
         if not self.answered.is_set() and self._queue.index(self) >= places:
             raise TooMany(f"The chat is past {limits.describe('queued_sends')}.")
         if live:
+            self.waits_for = live.id
             if interrupts:
                 await self._room.request_stop(live)
             self.answered.set()
@@ -207,6 +213,16 @@ class Send:
         )
         self._room.show([*chat.messages[:-1], revised])
         self._reply([Start(message.id), *brake, Finish("tool-calls" if is_paused else "stop")])
+
+
+def overtake(queue: list[Send], stop: Stop) -> None:
+    """Apply a stop from another node to the sends that wait here.
+
+    The run's id keeps a late message or a wrong clock from stopping a later turn.
+    """
+    for send in queue:
+        if (send.waits_for, send.user.id) == (stop.run_id, stop.user) and send.arrived < stop.time:
+            send.stop_at_once = True
 
 
 class _Stale(Exception):

@@ -148,6 +148,19 @@ async def test_a_user_interrupts_their_own_run_and_another_waits(pair, tmp_path)
         ]
 
 
+@only_with_a_bus
+async def test_a_stop_overtakes_the_users_message_that_waits_on_another_node(pair):
+    async with pair() as (a, b):
+        sent = await a.send("c", "hold never")
+        await sent.until(says("before"))
+        bobs = await a.as_user("bob").send("c", "two")
+        cats = await a.as_user("cat").send("c", "three")
+        assert await b.as_user("bob").stop("c")
+        endings = [(await stream.rest())[-1]["type"] for stream in (sent, bobs, cats)]
+        assert endings == ["abort", "abort", "finish"]
+        assert summary(await b.history("c"))[2:4] == ["two", ("", "stopped")]
+
+
 async def test_sends_at_once_all_get_their_turn(pair):
     async with pair(on_busy="queue") as servers:
         texts = [f"n{number}" for number in range(8)]
