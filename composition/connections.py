@@ -1,4 +1,4 @@
-"""uvicorn's connections, with bounds on a request's head and with `send_now` for streams."""
+"""uvicorn's connections, with bounds on what comes before authentication, and with `send_now`."""
 
 import asyncio
 import functools
@@ -8,26 +8,72 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.protocol import State
 
 from ..core.engine.limits import Limits
-from ..transports.direct import offer_send_now
+from ..transports.direct import offer_mark_stranger, offer_send_now
+from ..transports.websocket.connection import largest_message
 
 _LARGEST_HEAD = 64 * 1024
 
 
-class WebSocketProtocol(WebSocketsSansIOProtocol):
-    """Offers `send_now`, for text messages."""
+class _Strangers:
+    """What the sockets that have not authenticated have sent.
 
-    async def run_asgi(self) -> None:
-        offer_send_now(cast(Any, self.scope), self.send, self._send_now)
-        await super().run_asgi()
+    The stock client's credentials follow the messages in its first frame, so one socket has to be
+    allowed a whole frame. What is bounded is their sum: past it, the largest sender is cut off.
+    """
 
-    def _send_now(self, messages: list[bytes]) -> bool:
-        conn, transport = self.conn, self.transport
-        if conn.state is not State.OPEN or transport.is_closing() or not self.writable.is_set():
-            return False
-        for message in messages:
-            conn.send_text(message)
-        transport.write(b"".join(conn.data_to_send()))
-        return True
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._sizes: dict[asyncio.Transport, int] = {}
+        self._total = 0
+
+    def mark(self, transport: asyncio.Transport, is_stranger: bool) -> None:
+        self._total -= self._sizes.pop(transport, 0)
+        if is_stranger and not transport.is_closing():
+            self._sizes[transport] = 0
+
+    def count(self, transport: asyncio.Transport, size: int) -> None:
+        if transport in self._sizes:
+            self._sizes[transport] += size
+            self._total += size
+            while self._total > self._limit:
+                largest = max(self._sizes, key=self._sizes.__getitem__)
+                self.mark(largest, False)
+                largest.abort()
+
+
+def websocket_protocol(limits: Limits) -> type[asyncio.Protocol]:
+    """Give the WebSocket protocol class, for one server."""
+    strangers = _Strangers(2 * largest_message(limits))
+
+    class BoundedProtocol(WebSocketsSansIOProtocol):
+        async def run_asgi(self) -> None:
+            scope = cast(Any, self.scope)
+            offer_send_now(scope, self.send, self._send_now)
+            offer_mark_stranger(scope, functools.partial(strangers.mark, self.transport))
+            await super().run_asgi()
+
+        def data_received(self, data: bytes) -> None:
+            strangers.count(self.transport, len(data))
+            if not self.transport.is_closing():
+                super().data_received(data)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            strangers.mark(self.transport, False)
+            super().connection_lost(exc)
+            # Reference cycles would keep half a message until the next full collection.
+            self.frames.clear()
+            self.conn.reader.buffer.clear()
+
+        def _send_now(self, messages: list[bytes]) -> bool:
+            conn, transport = self.conn, self.transport
+            if conn.state is not State.OPEN or transport.is_closing() or not self.writable.is_set():
+                return False
+            for message in messages:
+                conn.send_text(message)
+            transport.write(b"".join(conn.data_to_send()))
+            return True
+
+    return BoundedProtocol
 
 
 def http_protocol(limits: Limits) -> type[asyncio.Protocol]:
@@ -96,6 +142,7 @@ def http_protocol(limits: Limits) -> type[asyncio.Protocol]:
 def _send_body_now(cycle: Any, pieces: list[bytes]) -> bool:
     if not cycle.chunked_encoding or cycle.flow.write_paused or cycle.transport.is_closing():
         return False
-    body = b"".join(pieces)
-    cycle.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+    if len(pieces) > 1:  # Each slice of a long delta is owed a send deadline of its own.
+        return False
+    cycle.transport.write(b"%x\r\n%b\r\n" % (len(pieces[0]), pieces[0]))
     return True

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from ..core.engine.limits import Limits
 from ..core.engine.tasks import background
 from ..transports.websocket.connection import largest_message
-from .connections import WebSocketProtocol, http_protocol
+from .connections import http_protocol, websocket_protocol
 from .runtime import Runtime
 
 BACKLOG = 4096
@@ -70,7 +70,7 @@ def _settings(limits: Limits) -> dict[str, Any]:
         # Above the 60 s for which common proxies reuse a connection.
         "timeout_keep_alive": 75,
         "timeout_graceful_shutdown": _CLOSE_TIMEOUT,
-        "ws": WebSocketProtocol,
+        "ws": websocket_protocol(limits),
         "ws_max_size": largest_message(limits),
         "ws_per_message_deflate": False,
         "ws_ping_interval": limits.heartbeat,

@@ -3,6 +3,7 @@
 import json
 from contextlib import AsyncExitStack
 
+import anyio
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
@@ -224,3 +225,21 @@ async def test_the_stock_transport_ends_with_the_stored_message(place, oracle):
     chat = await oracle.chat("c", place.rooms, over="ws")
     state = await chat.send("hi")
     assert (state["status"], state["messages"]) == ("ready", await place.http.history("c"))
+
+
+async def test_a_delete_is_done_although_its_socket_closes_at_once(server, puppet):
+    async def authorize(user, action, chat):
+        if action == "delete":
+            await has_left.wait()
+        return True
+
+    has_left = anyio.Event()
+    async with site(server, puppet, authorize=authorize) as place:
+        await place.http.ask("c", "hi")
+        async with place.socket() as watching:
+            room = await joined(watching, "c")
+            async with place.socket() as leaving:
+                await leaving.request("delete", id="c")
+            has_left.set()
+            with anyio.fail_after(5):
+                assert (await refusal(room))[0] == 410

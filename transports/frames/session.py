@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Literal
 
+import anyio
 import attrs
 from pydantic import BeforeValidator, StringConstraints
 
@@ -69,7 +70,6 @@ class Session:
         writer_type: type[FrameWriter],
         identify: Callable[[Mapping[str, str]], Awaitable[User]],
     ) -> None:
-        self.is_authenticated = False
         self._chats = chats
         self._outbox = outbox
         self._writer_type = writer_type
@@ -112,7 +112,6 @@ class Session:
                     request.send.abandon()
             return
         user = await self._identify(envelope.headers or {})
-        self.is_authenticated = True
         if (earlier := self._requests.get(request_id)) and not earlier.writer.ended:
             raise BadRequest("requestId: a request with this id is still open")
         if self._running >= limits.socket_requests:
@@ -162,7 +161,9 @@ class Session:
                 async with chats.join(join.id, user, writer, join.name):
                     await writer.done.wait()
             case _:
-                writer.end_with("result", data=await self._result(frame, user))
+                # As over HTTP, a stop or a deletion is carried out even if its sender leaves.
+                with anyio.CancelScope(shield=True):
+                    writer.end_with("result", data=await self._result(frame, user))
 
     async def _result(self, frame: JsonObject, user: User) -> Json:
         if frame["type"] == "ping":

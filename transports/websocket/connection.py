@@ -11,6 +11,7 @@ from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.outbox import Send, SendNow, open_outbox
 from ...core.protocol.errors import Refusal
+from ..direct import mark_stranger
 from ..frames.session import Session
 from ..gate import Gate
 from .writer import RoomWriter
@@ -37,18 +38,24 @@ async def serve_connection(
     """Answer frames until the client leaves. If the server ends it, give the code and reason."""
     chats = gate.chats()
     reason: str | None = None
+    is_known = False
+    mark_stranger(credentials.scope, True)
 
     async def identify(headers: Mapping[str, str]) -> User:
-        return await gate.identify(credentials.with_frame(headers))
+        nonlocal is_known
+        user = await gate.identify(credentials.with_frame(headers))
+        is_known = True
+        mark_stranger(credentials.scope, False)
+        return user
 
     def close(why: str) -> None:
         nonlocal reason
         reason = why
         outbox.tasks.cancel_scope.cancel()
 
-    async def close_if_unknown(session: Session) -> None:
+    async def close_if_unknown() -> None:
         await anyio.sleep(chats.limits.auth_timeout)
-        if not session.is_authenticated:
+        if not is_known:
             with suppress(Refusal):
                 await identify({})
                 return
@@ -59,7 +66,7 @@ async def serve_connection(
         send, chats.limits, send_now=send_now, on_broken=lambda: close(stalled)
     ) as outbox:
         session = Session(chats, outbox, RoomWriter, identify)
-        outbox.tasks.start_soon(close_if_unknown, session)
+        outbox.tasks.start_soon(close_if_unknown)
         async for message in messages:
             await session.receive(message)
             del message

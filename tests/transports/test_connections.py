@@ -1,0 +1,237 @@
+"""What `Server` adds to uvicorn's connections: sending within a `write`, and their bounds."""
+
+import asyncio
+import json
+import socket
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+import h11
+import pytest
+from websockets.exceptions import ConnectionClosed
+
+from manywire.composition import Runtime
+from manywire.composition.server import Server
+from manywire.core import Data, Limits, TextDelta, TextEnd, TextStart
+from support.puppets import eventually, joined, result, site, texts
+from support.servers import token_is_user
+from support.wire import http_client, text_of, user
+
+pytestmark = pytest.mark.anyio
+MIB = 1 << 20
+APART = 0.004
+"""Deltas this far apart find their connection idle."""
+COUNTED = "".join(f"{number} " for number in range(30))
+
+
+async def counting(ctx):
+    ctx.write(TextStart("t"))
+    for number in range(30):
+        if number % 3:
+            await anyio.sleep(APART)
+        if number % 5 == 0:
+            ctx.write_transient(Data("before", number))
+        ctx.write(TextDelta("t", f"{number} "))
+    ctx.write(TextEnd("t"))
+
+
+def assert_in_order(chunks):
+    assert text_of(chunks) == COUNTED and chunks[-1]["type"] == "finish"
+    marks = [(i, chunk["data"]) for i, chunk in enumerate(chunks) if chunk["type"] == "data-before"]
+    assert [len(text_of(chunks[:i]).split()) for i, _ in marks] == [*range(0, 30, 5)]
+
+
+@asynccontextmanager
+async def served(handler, wrap=lambda app: app, **options):
+    """Run `Server` in this event loop. Gives an `Http`, with `.port` and `.connections`."""
+    async with Runtime(handler, store="memory", **options) as runtime:
+        app = wrap(runtime.asgi(auth=token_is_user))
+        server = Server(app, runtime, log_config=None, lifespan="off")
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+            # Not serve(), which would take over this process's signals.
+            serving = asyncio.create_task(server._serve([listener]))
+            try:
+                async with http_client(f"http://127.0.0.1:{port}", "ann") as client:
+                    client.port, client.connections = port, server.server_state.connections
+                    yield client
+            finally:
+                server.should_exit = True
+                await serving
+
+
+def post(chat, version="1.1"):
+    body = json.dumps({"id": chat, "messages": [user("go")]})
+    head = f"Host: localhost\r\nAuthorization: Bearer ann\r\nContent-Length: {len(body)}"
+    return f"POST /api/chat HTTP/{version}\r\n{head}\r\n\r\n{body}".encode()
+
+
+@asynccontextmanager
+async def narrow(port):
+    """Give a socket whose kernel buffer holds little."""
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        sock.connect(("127.0.0.1", port))
+        sock.setblocking(False)
+        yield sock
+
+
+async def read_streams(sock, count, pause=0):
+    """Give the chunks of each response, as a strict HTTP parser reads them."""
+    parser, streams = h11.Connection(h11.CLIENT), []
+    for number in range(count):
+        if number:
+            parser.start_next_cycle()
+        parser.send(h11.Request(method="GET", target="/", headers=[("host", "localhost")]))
+        parser.send(h11.EndOfMessage())
+        body = bytearray()
+        while not isinstance(event := parser.next_event(), h11.EndOfMessage):
+            if event is h11.NEED_DATA:
+                await anyio.sleep(pause)
+                parser.receive_data(await asyncio.get_running_loop().sock_recv(sock, MIB))
+            elif isinstance(event, h11.Data):
+                body += event.data
+        *events, done, _ = body.split(b"\n\n")
+        assert done == b"data: [DONE]"
+        streams.append([json.loads(event[6:]) for event in events if event.startswith(b"data:")])
+    return streams
+
+
+async def test_order_is_kept_on_both_wires():
+    async with served(counting) as ann, ann.socket() as frames:
+        room = await joined(frames, "c")
+        assert_in_order(await ann.ask("c", "go"))
+        await room.until("finish")
+        assert_in_order(room.seen)
+        numbers = [frame["sequence"] for frame in room.frames if frame["type"] == "chunk"]
+        assert numbers == [*range(len(numbers))]
+
+
+async def test_order_is_kept_on_the_plain_server():
+    async with site("plain", counting) as place, place.socket() as frames:
+        assert_in_order(await (await frames.send("c", "go")).rest())
+
+
+async def test_a_middleware_sees_every_message():
+    seen = {"http": "", "websocket": ""}
+
+    def wrap(app):
+        async def middleware(scope, receive, send):
+            async def watching(message):
+                seen[scope["type"]] += message.get("text") or message.get("body", b"").decode()
+                await send(message)
+
+            await app(scope, receive, watching)
+
+        return middleware
+
+    async with served(counting, wrap) as ann, ann.socket() as frames:
+        got = {"http": await ann.ask("a", "go")}
+        got["websocket"] = await (await frames.send("b", "go")).rest()
+    for kind, chunks in got.items():
+        assert_in_order(chunks)
+        assert seen[kind].count('"text-delta"') == sum("delta" in chunk for chunk in chunks)
+
+
+@pytest.mark.parametrize("versions", [["1.1", "1.1", "1.1"], ["1.0"]])
+async def test_pipelined_and_old_requests_get_whole_streams(versions):
+    async with served(counting) as ann, narrow(ann.port) as sock:
+        sock.sendall(b"".join(post(str(n), version) for n, version in enumerate(versions)))
+        for number, chunks in enumerate(await read_streams(sock, len(versions))):
+            assert_in_order(chunks)
+            assert chunks[0]["messageId"] == (await ann.history(str(number)))[-1]["id"]
+
+
+@pytest.mark.parametrize("wire", ["sse", "socket"])
+async def test_a_stalled_reader_is_released(wire):
+    async def handler(ctx):
+        ctx.write(TextStart("t"))
+        for _ in range(40):
+            await anyio.sleep(APART)
+            ctx.write(TextDelta("t", "x" * 200_000))
+        done.set()
+
+    done = anyio.Event()
+    async with AsyncExitStack() as stack:
+        ann = await stack.enter_async_context(served(handler, limits=Limits(send_timeout=0.2)))
+        sock = await stack.enter_async_context(narrow(ann.port))
+        if wire == "sse":
+            sock.sendall(post("c"))
+        else:
+            frames = await stack.enter_async_context(ann.socket(sock=sock))
+            stack.callback(frames.socket.transport.abort)
+            frames.socket.transport.pause_reading()
+            await frames.send("c", "go")
+        await done.wait()
+        await eventually(lambda: not ann.connections)
+        assert len((await texts(ann, "c"))[1]) == 8_000_000
+
+
+async def test_a_steady_reader_has_the_send_timeout_for_each_slice_of_a_long_delta():
+    async def handler(ctx):
+        ctx.write(TextStart("t"))
+        await anyio.sleep(10 * APART)
+        ctx.write(TextDelta("t", "x" * 24 * MIB))
+
+    limits = Limits(send_timeout=0.6)
+    async with served(handler, limits=limits) as ann, narrow(ann.port) as sock:
+        sock.sendall(post("c"))
+        [chunks] = await read_streams(sock, 1, pause=0.004)
+        assert len(text_of(chunks)) == 24 * MIB
+
+
+async def test_late_joiners_in_a_crowd_miss_nothing_and_get_nothing_twice():
+    async def handler(ctx):
+        ctx.write(TextStart("t"))
+        number = 0
+        while not enough.is_set():
+            ctx.write(TextDelta("t", f"{number} "))
+            number += 1
+            await anyio.lowlevel.checkpoint()
+        ctx.write(TextEnd("t"))
+
+    enough = anyio.Event()
+    async with served(handler) as ann, ann.socket() as frames:
+        rooms = [await joined(frames, "c") for _ in range(40)]
+        sent = await frames.send("c", "go")
+        for _ in range(10):
+            rooms.append(await joined(frames, "c"))
+            await rooms[-1].until("text-delta")
+        enough.set()
+        whole = text_of(await sent.rest())
+        assert whole == (await texts(ann, "c"))[1]
+        for room in rooms:
+            await room.until("finish")
+            assert text_of(room.seen) == whole
+
+
+async def test_sockets_that_have_not_authenticated_share_one_allowance(puppet):
+    async def unfinished():
+        yield " " * (2 * MIB - 1000)
+        await anyio.sleep_forever()
+
+    async with AsyncExitStack() as stack:
+        ann = await stack.enter_async_context(served(puppet, limits=Limits(request_size=MIB)))
+        known = await stack.enter_async_context(ann.socket())
+        for chat in "abcdef":
+            await (await known.send(chat, "x" * 900_000)).rest()
+        strangers = [await stack.enter_async_context(ann.as_user(None).socket()) for _ in range(6)]
+        async with anyio.create_task_group() as tasks:
+
+            async def hold(frames):
+                with pytest.raises(ConnectionClosed):
+                    await frames.receive("nothing")
+                codes.append(frames.socket.close_code)
+
+            codes = []
+            for frames in strangers:
+                tasks.start_soon(frames.send_raw, unfinished())
+                tasks.start_soon(hold, frames)
+            await eventually(lambda: len(codes) >= 4)
+            assert 1008 not in codes
+            async with ann.socket() as new:
+                assert (await (await new.send("c", "x" * 900_000)).rest())[-1]["type"] == "finish"
+            assert await result(known, "ping") is None
+            for frames in strangers:
+                frames.socket.transport.abort()
+            tasks.cancel_scope.cancel()
