@@ -51,9 +51,8 @@ async def run_decided(ctx: Context, calls: Iterable[ToolPart], tools: Tools) -> 
                 tool = _find(call.tool_name, tools)
                 arguments = tool.validate(codec.plain(call.input))
             except Exception as error:
-                ctx.write(
-                    ToolOutputError(call.tool_call_id, explain_failure(error, call.tool_name))
-                )
+                text = explain_failure(error, call.tool_name)
+                ctx.write(ToolOutputError(call.tool_call_id, text, provider_executed=True))
             else:
                 tasks.start_soon(_execute, ctx, call.tool_call_id, tool, arguments)
 

@@ -8,7 +8,7 @@ from ..engine.endings import CALL_INTERRUPTED
 from ..protocol import codec, notes
 from ..protocol.codec import Json
 from ..protocol.content import File
-from ..protocol.messages import Message, Part, ReasoningPart, StepStartPart, TextPart, ToolPart
+from ..protocol.messages import Message, Part, Said, StepStartPart, TextPart, ToolPart
 from ..protocol.records import UNSET
 from ..protocol.reducer import Reducer
 
@@ -16,19 +16,18 @@ Notes = Mapping[str, Json]
 
 
 def steps_of(
-    parts: Iterable[Part], noted: Notes, wanted: Callable[[str], bool] | None = None, start: int = 0
+    parts: Iterable[Part], noted: Notes, wanted: Callable[[str], bool] | None = None
 ) -> list[list[Part]]:
     """Group an answer's text, reasoning and calls by the source and step that wrote them.
 
     Merged agents interleave their parts, so the message's own step boundaries do not tell this.
-    `start` is the position of the first of `parts`.
     """
     steps: dict[tuple[str, int], list[Part]] = {}
     boundaries = 0
-    for index, part in enumerate(parts, start):
+    for index, part in enumerate(parts):
         if isinstance(part, StepStartPart):
             boundaries += 1
-        elif isinstance(part, TextPart | ReasoningPart | ToolPart):
+        elif isinstance(part, Said):
             source, step = noted.get(notes.origin(index)) or ("", 0)
             if wanted is None or wanted(source):
                 # A source that marks no steps of its own goes by the message's.

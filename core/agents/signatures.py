@@ -15,6 +15,7 @@ from ..engine.context import Context
 from ..protocol import codec
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ToolError, UsageError, explain_invalid
+from .hints import for_pydantic
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -110,7 +111,7 @@ class Signature:
             kind = kind | None
         extras = [Field(description=item) if isinstance(item, str) else item for item in extras]
         default = ... if parameter.default is parameter.empty else parameter.default
-        return Annotated[kind, *extras, Field(alias=parameter.name)], default
+        return Annotated[for_pydantic(kind), *extras, Field(alias=parameter.name)], default
 
 
 def _original(function: Any) -> Any:

@@ -45,6 +45,7 @@ class Stage(abc.ABC, Generic[Output]):
         `prompt` is one more user message, which this stage alone sees and which is not stored.
         """
         with ctx.branch(f"@{self.name}").working() as own:
+            own.source.draft.restore(own.source.key)
             if record := own.source.draft.reducer.notes.get(notes.result(own.source.key)):
                 text, output, usage = record
                 return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
@@ -88,8 +89,7 @@ class Stage(abc.ABC, Generic[Output]):
 
 def own_steps(ctx: Context, start: int = 0) -> list[list[Part]]:
     """Give the text, reasoning and calls that this context wrote from part `start` on, by step."""
-    reducer = ctx.source.draft.reducer
-    return steps_of(reducer.parts_from(start), reducer.notes, ctx.source.key.__eq__, start)
+    return ctx.source.draft.steps_by(ctx.source.key, start)
 
 
 def calls_in(parts: Sequence[Part]) -> list[ToolPart]:

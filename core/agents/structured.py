@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError, explain_invalid
+from .hints import for_pydantic
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -31,10 +32,11 @@ class OutputType:
     def _adapter(self) -> "tuple[TypeAdapter[Any], bool]":
         from pydantic import TypeAdapter, create_model
 
-        adapter = TypeAdapter[Any](self._kind)
+        kind = for_pydantic(self._kind)
+        adapter = TypeAdapter[Any](kind)
         if adapter.json_schema().get("type") == "object":
             return adapter, False
-        return TypeAdapter(create_model("Output", result=(self._kind, ...))), True
+        return TypeAdapter(create_model("Output", result=(kind, ...))), True
 
     @functools.cached_property
     def schema(self) -> JsonObject:

@@ -7,8 +7,9 @@ Step markers belong to the draft. A source only asks for them, and they are held
 - a call waits for the client, which resubmits only for calls in the last step.
 """
 
+import bisect
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 
 from ..protocol import notes
@@ -24,7 +25,7 @@ from ..protocol.chunks import (
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Content, Data
 from ..protocol.errors import ChunkError, TooLarge
-from ..protocol.messages import Message, TextPart, new_id
+from ..protocol.messages import Message, Part, Said, TextPart, new_id
 from ..protocol.reducer import Reducer
 from .limits import Limits
 from .usage import Usage
@@ -68,13 +69,18 @@ class Draft:
         self.steps_before: dict[str, int] = {}
         """How many steps each source had begun before a pause."""
         self._repeats = Counter[tuple[str, bytes | str]]()
+        self._said = defaultdict[str, list[int]](list)
+        self._parts_before = len(base.parts)
+        self._overwritten: dict[int, tuple[Json, Part]] = {}
         for index, part in enumerate(base.parts):
             if origin := base.notes.get(notes.origin(index)):
-                source, self.steps_before[source] = origin
+                source, step = origin
+                self.steps_before[source] = max(step, self.steps_before.get(source, 0))
+                if isinstance(part, Said):
+                    self._said[source].append(index)
                 if isinstance(part, Content | TextPart):
-                    self._repeats[
-                        source, part.json if isinstance(part, Content) else part.text
-                    ] += 1
+                    content = part.json if isinstance(part, Content) else part.text
+                    self._repeats[source, content] += 1
 
     def write(self, chunk: Chunk) -> None:
         """Take a fixed chunk whose ids are the message's own."""
@@ -101,6 +107,39 @@ class Draft:
         self.reducer.notes[key] = value
         if self._on_note:
             self._on_note(key, value)
+
+    def credit(self, index: int, origin: Json) -> None:
+        """Note the `[source, step]` that wrote the part at this position."""
+        self.note(notes.origin(index), origin)
+        if isinstance(self.reducer.part(index), Said):
+            self._said[origin[0]].append(index)
+
+    def steps_by(self, source: str, start: int) -> list[list[Part]]:
+        """Give a source's text, reasoning and calls from position `start` on, by its own steps."""
+        said, steps = self._said[source], defaultdict[int, list[Part]](list)
+        for index in said[bisect.bisect_left(said, start) :]:
+            _, step = self.reducer.notes[notes.origin(index)]
+            steps[step].append(self.reducer.part(index))
+        return list(steps.values())
+
+    def replace(self, index: int, data: Data, origin: Json) -> None:
+        """Write data over the part at this position, whose origin is its last writer."""
+        earlier, part = self.reducer.notes.get(notes.origin(index)), self.reducer.part(index)
+        self.write(data)
+        if earlier and earlier[0] != origin[0]:
+            self.credit(index, origin)
+            if index < self._parts_before:
+                self._overwritten.setdefault(index, (earlier, part))
+
+    def restore(self, source: str) -> None:
+        """Put back the data that this source, or one under it, had left before a pause.
+
+        The handler's earlier writes come again and undo it, but a stage's do not.
+        """
+        for index, (origin, part) in list(self._overwritten.items()):
+            if isinstance(part, Data) and f"{origin[0]}/".startswith(f"{source}/"):
+                self.replace(index, part, origin)
+                del self._overwritten[index]
 
     def add_metadata(self, metadata: Json) -> None:
         """Merge an object into the message's metadata. `None` adds nothing."""
@@ -158,6 +197,8 @@ class Draft:
         if any(reducer.notes.get(notes.origin(index)) != origin for index in reducer.current_step):
             raise ChunkError("reset-step: it would erase parts of another source or step")
         self.write(ResetStep())
+        said = self._said[origin[0]]
+        del said[bisect.bisect_left(said, len(reducer)) :]
 
     def release_markers(self) -> None:
         """Write the step markers that were asked for, if it is safe now."""

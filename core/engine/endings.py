@@ -20,7 +20,13 @@ from ..protocol.codec import JsonObject
 from ..protocol.messages import Message, StepStartPart, ToolPart
 from ..protocol.records import UNSET
 from ..protocol.reducer import OpenPart, Reducer
-from ..protocol.tool_chunks import ToolInputDelta, ToolInputError, ToolOutputDenied, ToolOutputError
+from ..protocol.tool_chunks import (
+    ToolInputAvailable,
+    ToolInputDelta,
+    ToolInputError,
+    ToolOutputDenied,
+    ToolOutputError,
+)
 
 Outcome = Literal["completed", "paused", "stopped", "failed", "interrupted"]
 
@@ -44,7 +50,8 @@ def close_call(call: ToolPart, reason: str = CALL_INTERRUPTED) -> Chunk:
         )
     if call.approval and call.approval.approved is False:
         return ToolOutputDenied(call_id)
-    return ToolOutputError(call_id, reason, dynamic=dynamic)
+    # The mark keeps a replay from making the client run a call that was given up.
+    return ToolOutputError(call_id, reason, dynamic=dynamic, provider_executed=True)
 
 
 def closing_chunks(reducer: Reducer, *, paused: bool) -> Iterator[Chunk]:
@@ -55,9 +62,13 @@ def closing_chunks(reducer: Reducer, *, paused: bool) -> Iterator[Chunk]:
         # During a pause, a decision that is in waits for the others.
         if not call.is_settled and not (paused and _waits(call)):
             yield close_call(call)
+    last_calls = last_step_calls(message)
+    for call in last_calls if paused else ():
+        if call.state == "output-denied" and not call.provider_executed:
+            yield from _set_aside(call)
     if in_step:
         yield FinishStep()
-    if not paused and _last_step_has_calls(message):
+    if last_calls and not paused:
         # The client resubmits a message whose last step holds only finished calls.
         yield StartStep()
         yield FinishStep()
@@ -74,10 +85,24 @@ def ending_for(metadata: JsonObject) -> Ending:
             return Finish(metadata.get("finishReason"))
 
 
+def last_step_calls(message: Message) -> list[ToolPart]:
+    """Give the calls after the last step boundary, which are all that a client resubmits for."""
+    step = itertools.takewhile(lambda p: not isinstance(p, StepStartPart), reversed(message.parts))
+    return [part for part in step if isinstance(part, ToolPart)]
+
+
 def _waits(call: ToolPart) -> bool:
     return call.is_waiting or call.state == "approval-responded"
 
 
-def _last_step_has_calls(message: Message) -> bool:
-    step = itertools.takewhile(lambda p: not isinstance(p, StepStartPart), reversed(message.parts))
-    return any(isinstance(part, ToolPart) for part in step)
+def _set_aside(denied: ToolPart) -> Iterator[Chunk]:
+    """Mark a denied call as the server's, which a denial itself cannot do.
+
+    It shares its step with a call that waits when open text held the step marker back. Unmarked,
+    it would keep the client from ever sending its answer.
+    """
+    call_id, dynamic = denied.tool_call_id, denied.dynamic or None
+    yield ToolInputAvailable(
+        call_id, denied.tool_name, denied.input, dynamic=dynamic, provider_executed=True
+    )
+    yield ToolOutputDenied(call_id)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from ..protocol import notes
 from ..protocol.chunks import (
     Abort,
     Chunk,
@@ -95,7 +94,7 @@ class Source:
         position = len(draft.reducer)
         self._route(chunk)
         if len(draft.reducer) > position:
-            draft.note(notes.origin(position), [self.key, self.step])
+            draft.credit(position, [self.key, self.step])
         draft.release_markers()
 
     def close(self, *, failed: bool = False) -> None:
@@ -139,9 +138,10 @@ class Source:
                 self.draft.write(_changed(chunk, approval_id=approval_id))
             case Data(transient=True):
                 self.draft.write_transient(chunk)
+            case Data() if (index := self.draft.reducer.position(chunk)) is not None:
+                self.draft.replace(index, chunk, [self.key, self.step])
             case Content():
-                replaces = isinstance(chunk, Data) and chunk.id is not None
-                if replaces or not self.draft.is_repeat(self.key, chunk.json):
+                if not self.draft.is_repeat(self.key, chunk.json):
                     self.draft.write(chunk)
             case StartStep():
                 self._finish_step(FinishStep())

@@ -127,7 +127,9 @@ class ToolPart(Record):
         return super().from_wire(fields)
 
 
-Part = TextPart | ReasoningPart | StepStartPart | ToolPart | Content
+Said = TextPart | ReasoningPart | ToolPart
+"""The parts of an answer that a model is shown again."""
+Part = Said | StepStartPart | Content
 
 _PARTS: dict[str, type[Part]] = {
     "text": TextPart,

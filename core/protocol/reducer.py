@@ -74,7 +74,10 @@ class Reducer:
     @property
     def message(self) -> Message:
         """The message so far. Later chunks do not change it."""
-        parts, notes = self.parts_from(0), self.notes.copy()
+        # In this order, so that a thread may look while the event loop appends.
+        streaming, parts, notes = list(self.open.values()), self._parts[:], self.notes.copy()
+        for index, pieces in streaming:
+            parts[index] = _with_text(parts[index], pieces)
         return Message(self.id, "assistant", parts, self.metadata, author=self.author, notes=notes)
 
     @property
@@ -86,14 +89,13 @@ class Reducer:
     def _step(self) -> int:
         return self._steps[-1] if self._steps else -1
 
-    def parts_from(self, start: int) -> list[Part]:
-        """Give the parts from this position on, as they are now."""
-        # In this order, so that a thread may look while the event loop appends.
-        streaming, parts = list(self.open.values()), self._parts[start:]
-        for index, pieces in streaming:
-            if index >= start:
-                parts[index - start] = _with_text(parts[index - start], pieces)
-        return parts
+    def part(self, index: int) -> Part:
+        """Give the part at this position. One that is streaming lacks its deltas."""
+        return self._parts[index]
+
+    def position(self, data: Data) -> int | None:
+        """Give the position of the part that this data would replace, if there is one."""
+        return None if data.id is None else self._data.get((data.name, data.id))
 
     def call(self, tool_call_id: str, *, with_input: bool = False) -> ToolPart | None:
         """Find a tool call. Input that is still streaming is filled in only `with_input`."""

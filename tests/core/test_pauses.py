@@ -6,7 +6,16 @@ import anyio
 import pytest
 
 from manywire.adapters.models import Call, ScriptedModel
-from manywire.core import Agent, Context, Data, UsageError, client_tool, tool
+from manywire.core import (
+    Abort,
+    Agent,
+    Context,
+    Data,
+    ToolInputAvailable,
+    UsageError,
+    client_tool,
+    tool,
+)
 from support.runs import play
 
 pytestmark = pytest.mark.anyio
@@ -147,3 +156,32 @@ async def test_a_clients_copy_of_a_paused_message_runs_nothing(wipe, wiped):
         await play(agent, [message.to_wire() for message in paused.answer(wipe=True)])
     with pytest.raises(UsageError, match="No call of erase"):
         paused.answer(erase=True)
+
+
+async def test_writing_data_again_does_not_undo_what_a_tool_made_of_it():
+    async def tick(ctx: Context):
+        ctx.write(Data("plan", "done", id="p"))
+
+    asks = tool(lambda: None, name="asks", needs_approval=True)
+    worker = Agent(ScriptedModel([Call("tick"), "Ticked."]), tools=[tick])
+    asker = Agent(ScriptedModel([Call("asks"), Call("asks"), "Asked."]), tools=[asks])
+
+    async def handler(ctx):
+        ctx.write(Data("plan", "to do", id="p"))
+        await worker(ctx)
+        await asker(ctx)
+
+    result, _ = await play(handler)
+    for _ in range(2):
+        result, _ = await play(handler, result.answer(asks=True))
+        assert result.message.parts[0] == Data("plan", "done", id="p")
+    assert result.outcome == "completed"
+
+
+async def test_a_client_tool_that_was_given_up_is_not_the_clients_to_run_in_a_replay():
+    async def handler(ctx):
+        ctx.write(ToolInputAvailable("c", "locate", {}))
+        ctx.write(Abort())
+
+    (call,) = (await play(handler))[0].message.tool_calls
+    assert (call.state, call.provider_executed) == ("output-error", True)

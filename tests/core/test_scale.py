@@ -78,3 +78,27 @@ def test_work_grows_in_proportion(job):
 
     count(1)  # Imports and schemas are paid for once.
     assert count(300) < 10.5 * count(30)
+
+
+def test_merged_agents_do_not_read_each_others_parts():
+    class Slow(Model):
+        name = provider = "slow"
+
+        async def generate(self, request, output):
+            await anyio.lowlevel.checkpoint()
+            output.text("x")
+            await anyio.lowlevel.checkpoint()
+            return ModelResponse("stop")
+
+    def count(size):
+        async def handler(ctx):
+            for _ in range(size):
+                ctx.merge(Agent(Slow()))
+
+        with cProfile.Profile() as profile:
+            result = anyio.run(run_handler, handler, RecordingWriter(), "hi")
+        assert result.message.text.count("x") == size
+        return pstats.Stats(profile).total_calls
+
+    count(1)
+    assert count(300) < 10.5 * count(30)

@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import typing
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import pytest
@@ -239,3 +240,29 @@ def test_a_signature_that_gives_no_schema_names_its_cause():
     for function, cause in causes.items():
         with pytest.raises(UsageError, match=f"{function.__name__}: .*{cause}"):
             tool(function).describe()
+
+
+class Point(typing.TypedDict, total=False):
+    x: typing.Required[int]
+    label: str
+
+
+class Line(typing.TypedDict):
+    points: list[Point] | None
+
+
+async def test_a_typed_dict_of_the_standard_library_is_an_input_and_an_output():
+    def draw(line: Line):
+        return line
+
+    given = {"points": [{"x": 1}]}
+    calls = [Call("draw", {"line": given}), Call("draw", {"line": {"points": [{}]}})]
+    agent = Agent(ScriptedModel([calls, '{"x": "2"}']), tools=[draw], output=Point)
+
+    async def handler(ctx):
+        assert (await agent(ctx)).output == {"x": 2}
+
+    result, _ = await play(handler)
+    good, bad = result.message.tool_calls
+    assert (result.outcome, good.output) == ("completed", given)
+    assert "line.points[0].x: Field required" in bad.error_text

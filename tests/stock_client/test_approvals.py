@@ -125,6 +125,15 @@ async def test_merged_agents_pause_together_and_each_goes_on(approving_client):
     assert (sorted(setup.effects), state["requests"]) == (["paid 500", "wiped /a"], 2)
 
 
+async def test_a_denied_call_does_not_hold_up_a_client_tool_in_its_step(approving_client):
+    async with approving_client.start() as setup:
+        chat = await setup.chat(auto=True, tools={"locate": "Oslo"})
+        state = await decide(chat, await chat.send("open text"), False)
+        answer = await setup.agrees(chat, state)
+    assert [call["state"] for call in calls(answer)] == ["output-denied", "output-available"]
+    assert (text_of(answer).endswith("Found."), state["requests"]) == (True, 3)
+
+
 async def test_a_decision_in_the_last_step_does_not_make_the_client_loop(approving_client):
     async with approving_client.start() as setup:
         for approved in (True, False):

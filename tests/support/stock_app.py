@@ -96,7 +96,13 @@ async def forgets_the_pause(ctx):
         await agent("ann", [LOCATE])(ctx)
 
 
+async def keeps_text_open(ctx):
+    ctx.write({"type": "text-start", "id": "0"})
+    await agent("ann", [WIPE], [LOCATE], "Found.")(ctx)
+
+
 HANDLERS = {
+    "open text": keeps_text_open,
     "plain": agent("ann", [ADD], "It is 3."),
     "merged": merged,
     "wipe": agent("ann", [WIPE], "Done."),
