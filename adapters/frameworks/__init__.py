@@ -45,7 +45,8 @@ def from_langgraph(
     - `state` gives more keys of the graph's input.
     - `options` gives keyword arguments for each `graph.astream`, such as `config` or `context`.
     - `resume` gives what `interrupt()` returns, from the call that holds the client's answer. By
-      default that is `True` or `False`, or the client's result where the graph asked for data.
+      default that is `True`, or the client's result where the graph asked for data. A denial ends
+      the graph, unless there is a `resume` or the interrupt has `response_schema=bool`.
     - `name` tells stages apart after a pause, and is the graph's by default.
     """
     with needs_extra("langgraph"):

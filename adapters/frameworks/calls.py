@@ -1,15 +1,15 @@
 """Shows the tool calls that another framework runs, and puts its questions to the client."""
 
-import itertools
 from collections.abc import Mapping
 
 from ...core.agents.output import StreamedCall
 from ...core.engine.context import Context
+from ...core.engine.endings import last_step_calls
 from ...core.engine.log import report
 from ...core.protocol import codec, notes
 from ...core.protocol.codec import Json
 from ...core.protocol.errors import ChunkError, JSONError
-from ...core.protocol.messages import StepStartPart, ToolPart, new_id
+from ...core.protocol.messages import ToolPart, new_id
 from ...core.protocol.records import UNSET
 from ...core.protocol.tool_chunks import (
     ToolApprovalRequest,
@@ -90,7 +90,7 @@ class Calls:
         """Have the client decide on a call, or else run it. It is shown these `arguments`."""
         if not self._end_input(key, arguments, provider_executed=None):
             call = self._part(key)
-            if self._is_in_last_step(call):
+            if call in last_step_calls(self._ctx.message):
                 # Through the draft, since a source would take this for a new call.
                 again = ToolInputAvailable(
                     call.tool_call_id, call.tool_name, arguments, provider_executed=False
@@ -157,10 +157,6 @@ class Calls:
         else:
             self.start(key)
             self._ctx.write(ToolOutputError(self.pending[key], text, provider_executed=True))
-
-    def _is_in_last_step(self, call: ToolPart) -> bool:
-        parts = reversed(self._ctx.message.parts)
-        return call in itertools.takewhile(lambda p: not isinstance(p, StepStartPart), parts)
 
 
 def is_denied(call: ToolPart) -> bool:

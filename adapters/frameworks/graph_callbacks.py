@@ -10,9 +10,10 @@ from pydantic import ValidationError
 
 from ...core.agents.calls import explain_failure
 from ...core.engine.usage import Usage
-from ...core.protocol.errors import explain_invalid
+from ...core.protocol.errors import ModelError, explain_invalid
 
 _CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS")
+_ENDINGS = ("finish_reason", "status")
 
 
 class Watcher(BaseCallbackHandler):
@@ -57,6 +58,9 @@ class Watcher(BaseCallbackHandler):
                 facts = message.response_metadata
                 self.model = facts.get("model_name", self.model)
                 self.was_cut = facts.get("finish_reason", facts.get("stop_reason")) in _CUT_SHORT
+                # LangChain takes a stream of OpenAI's that just stops for a whole answer.
+                if facts.get("model_provider") == "openai" and facts.keys().isdisjoint(_ENDINGS):
+                    raise ModelError("The model ended its stream before the answer was complete.")
 
     def on_tool_start(self, serialized: Any, input_str: str, **facts: Any) -> None:
         self._raised.pop(facts.get("tool_call_id"), None)

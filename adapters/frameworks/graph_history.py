@@ -50,7 +50,7 @@ def _convert(message: Message) -> Iterator[BaseMessage]:
 
 def _block(item: str | Media) -> dict[str, Any]:
     # A link goes as text, because some of LangChain's models would download it from this server.
-    if isinstance(item, str) or item.base64 is None:
+    if isinstance(item, str) or item.data_url is None:
         return {"type": "text", "text": item if isinstance(item, str) else only_a_link(item)}
     kind = item.media_type.partition("/")[0]
     return {

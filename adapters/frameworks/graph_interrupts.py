@@ -21,7 +21,7 @@ class Question(TypedDict):
     """An interrupt that waits, and the keys of the calls that will hold its answer."""
 
     id: str
-    kind: Literal["actions", "action", "value", "breakpoint"]
+    kind: Literal["actions", "action", "value", "boolean", "breakpoint"]
     keys: list[str]
 
 
@@ -56,11 +56,18 @@ def read_answers(
                 values[question["id"]] = {"decisions": [_decision(call) for call in answers]}
             case "action":
                 values[question["id"]] = _decision(call)
-            case "breakpoint":
-                if is_denied(call):
-                    raise Declined
+            case "value" | "boolean" if resume:
+                values[question["id"]] = resume(call)
+            case "boolean":
+                values[question["id"]] = not is_denied(call)
+            case _ if call.state in ("output-denied", "output-error"):
+                # A node may never look at what `interrupt()` returns, so it must not go on.
+                raise Declined
             case "value":
-                values[question["id"]] = (resume or _plain_answer)(call)
+                values[question["id"]] = True if call.approval else call.output
+            case "breakpoint":
+                pass
+    for question, (call, *_) in answered:
         if is_interrupt(call):
             calls.finish(question["keys"][0], True)
     return values
@@ -79,9 +86,10 @@ def _ask(calls: Calls, interrupt: Interrupt[Any]) -> Question:
         case _:
             schema: Json = interrupt.response_schema
             shown = {"value": interrupt.value}
-            if schema is not None and schema.get("type") != "boolean":
+            kind = "boolean" if schema and schema.get("type") == "boolean" else "value"
+            if schema is not None and kind == "value":
                 shown["responseSchema"] = schema
-            return Question(id=interrupt.id, kind="value", keys=[_ask_apart(calls, shown)])
+            return Question(id=interrupt.id, kind=kind, keys=[_ask_apart(calls, shown)])
 
 
 def _approve_actions(calls: Calls, actions: list[Json]) -> list[str]:
@@ -107,11 +115,3 @@ def _decision(call: ToolPart) -> dict[str, str]:
     if is_denied(call):
         return {"type": "reject", "message": result_text(call)}
     return {"type": "approve"}
-
-
-def _plain_answer(call: ToolPart) -> object:
-    if call.approval:
-        return call.approval.approved
-    if call.state != "output-available":
-        raise Declined
-    return call.output

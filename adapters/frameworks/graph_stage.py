@@ -35,6 +35,7 @@ from .graph_interrupts import Declined, ask, read_answers
 from .graph_saver import RunSaver
 from .graph_stream import GraphStream, Progress
 from .options import PerRun, options_for
+from .refusals import explaining_refusals
 
 T = TypeVar("T")
 Interrupts = dict[str, Interrupt[Any]]
@@ -105,7 +106,8 @@ class GraphStage(Stage[str]):
         )
         graph = self._graph.copy({"checkpointer": saver})
         try:
-            values, interrupts = await _in_own_task(_follow(graph, start, options, stream))
+            with explaining_refusals(ctx, messages):
+                values, interrupts = await _in_own_task(_follow(graph, start, options, stream))
             if interrupts is not None:
                 checkpoints, questions = saver.dump(), ask(stream.calls, [*interrupts.values()])
                 stream.calls.hold_the_rest()

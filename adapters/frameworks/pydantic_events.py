@@ -15,6 +15,7 @@ from ...core.engine.context import Context
 from ...core.protocol.chunks import Chunk, StartStep
 from ...core.protocol.codec import Json
 from ...core.protocol.records import UNSET
+from ..models.pydantic_ai_cuts import check_whole, require_finish_reason
 from ..models.pydantic_ai_messages import PartWriter
 from .calls import Calls
 
@@ -38,6 +39,13 @@ class Narrator(AbstractCapability[Any]):
         self._begin_step()
         return request_context
 
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        # Here, because a fallback may change the model from one attempt to the next.
+        require_finish_reason(request_context.model)
+        return request_context
+
     async def after_model_request(
         self,
         ctx: RunContext[Any],
@@ -46,6 +54,9 @@ class Narrator(AbstractCapability[Any]):
         response: ai.ModelResponse,
     ) -> ai.ModelResponse:
         self.response = response
+        # pydantic-ai itself goes on with one that the provider has suspended.
+        if response.state != "suspended":
+            check_whole(response)
         for call in response.tool_calls:
             # One of the agent's capabilities may have put in a call that was never streamed.
             if call.tool_call_id not in self._calls.pending:

@@ -26,6 +26,7 @@ from .calls import Calls, is_denied
 from .options import PerRun, options_for
 from .pydantic_events import Narrator
 from .pydantic_output import dump_output, load_output
+from .refusals import explaining_refusals
 
 Output = TypeVar("Output")
 
@@ -75,7 +76,8 @@ class PydanticStage(Stage[Output]):
             *options.get("capabilities", ()),
         ]
         try:
-            result = await self._agent.run(usage=used, infer_name=False, **options)
+            with explaining_refusals(ctx, messages):
+                result = await self._agent.run(usage=used, infer_name=False, **options)
         finally:
             usage = Usage(used.input_tokens, used.output_tokens)
             ctx.source.draft.add_usage(usage, narrator.response and narrator.response.model_name)

@@ -19,12 +19,17 @@ Withheld = frozenset[str]
 
 @attrs.frozen
 class Media:
-    """A file that only the provider can read. `base64` is `None` where `url` is a web address."""
+    """A file that only the provider can read. `data_url` is `None` where `url` is a web address."""
 
     url: str
     media_type: str
     filename: str | None
-    base64: str | None
+    data_url: str | None
+
+    @property
+    def base64(self) -> str:
+        """A copy of the data, without the URL's header."""
+        return (self.data_url or "").partition(",")[2]
 
     @property
     def is_image(self) -> bool:
@@ -100,12 +105,15 @@ def _read(file: File, withheld: Withheld) -> str | Media:
         return only_a_link(file)
     if not file.url.startswith("data:"):
         return unreadable(file, "its URL is neither data nor a web address")
+    prefix = f"data:{media_type};base64,"
+    if is_media and file.url.startswith(prefix):
+        # Neither decoded nor copied, since every step of a chat sends it again.
+        return Media(file.url, media_type, file.filename, file.url)
     header, _, payload = file.url.partition(",")
     is_base64 = header.endswith(";base64")
     if is_media:
-        # Not decoded, since every step of a chat sends it again.
         encoded = payload if is_base64 else base64.b64encode(unquote_to_bytes(payload)).decode()
-        return Media(file.url, media_type, file.filename, encoded)
+        return Media(file.url, media_type, file.filename, prefix + encoded)
     # The type is no guide here: browsers call a .ts file video, and a .csv file a spreadsheet.
     try:
         data = base64.b64decode(payload) if is_base64 else unquote_to_bytes(payload)

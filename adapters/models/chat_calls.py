@@ -49,6 +49,8 @@ class CallSorter:
         self._tools = tools
         self._by_index: dict[Json, _Call] = {}
         self._by_id: dict[tuple[Json, str], _Call] = {}
+        self._grown: dict[_Call, int] = {}
+        """For each call with input that is not written yet, the first such piece."""
 
     def add(self, fragment: JsonObject) -> None:
         """Take one item of a delta's `tool_calls`."""
@@ -67,16 +69,22 @@ class CallSorter:
                 self._by_id[index, call_id] = call
         self._by_index[index] = call
         if text:
+            if call.is_shown:
+                self._grown.setdefault(call, len(call.pieces))
             call.pieces.append(text)
-        if call.is_shown:
-            self._output.tool_input(call, text)
-        else:
+        if not call.is_shown:
             call.name = name if name == call.name else call.name + name
             # A name that is not a tool's may be the first piece of one.
             if call.name in self._tools or (call.name and text):
                 self._show(call)
         if not fragment.keys().isdisjoint(SIGNATURES):
             self._sign(call, fragment)
+
+    def write_input(self) -> None:
+        """Write the input that `add` has taken since the last time, as one delta for each call."""
+        for call, start in self._grown.items():
+            self._output.tool_input(call, codec.join_text(call.pieces[start:]))
+        self._grown.clear()
 
     def sign_last(self, delta: JsonObject) -> None:
         """Take a signature that came beside the calls and not in one."""

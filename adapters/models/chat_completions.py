@@ -59,7 +59,7 @@ class ChatCompletionsModel(Model):
             key_name, key = "OPENAI_API_KEY", os.environ.get("OPENAI_API_KEY", "").strip()
         if not (key.isascii() and key.isprintable()):
             raise UsageError(f"{key_name} has a character that no key has. Copy it again.")
-        is_openai = url.hostname == "api.openai.com"
+        is_openai = url.hostname == urlsplit(_OPENAI).hostname
         self._url = url.geturl()
         self._server = f"The model server at {url.scheme}://{url.netloc}{url.path}"
         self._headers = _headers(url, key, headers or {})
@@ -70,6 +70,7 @@ class ChatCompletionsModel(Model):
         self._read_timeout = read_timeout
         self._dialect = Dialect(
             token_limit="max_completion_tokens" if is_openai else "max_tokens",
+            image_links=is_openai,
             reasoning=send_reasoning,
             reasoning_is_set=send_reasoning is not None,
         )
@@ -101,11 +102,11 @@ class ChatCompletionsModel(Model):
                         dialect = better
                         continue
                 failure = rejection.explain(
-                    request,
+                    request.messages,
                     server=self._server,
                     model=self.name,
                     key_advice=self._key_advice,
-                    secrets=self._secrets,
+                    secrets=f"{self._secrets} {request.instructions or ''}",
                 )
                 may_pass = rejection.may_blame_files and not reader.has_output
                 if not (may_pass and fallbacks.advance(failure)):

@@ -25,6 +25,8 @@ class Dialect:
     """The points on which servers disagree. The defaults suit most."""
 
     token_limit: str = "max_tokens"
+    image_links: bool = False
+    """Whether it may fetch a user's link. One inside a private network could reach anything."""
     stream_options: bool = True
     response_format: bool = True
     signatures: bool = True
@@ -89,7 +91,7 @@ def _messages(request: ModelRequest, dialect: Dialect, withheld: Withheld) -> It
         yield {"role": "system", "content": instructions}
     for message in request.messages:
         if message.role != "assistant":
-            items = [_item(item) for item in user_content(message, withheld)]
+            items = [_item(item, dialect) for item in user_content(message, withheld)]
             yield {"role": message.role, "content": _content(items)}
             continue
         wire: JsonObject = {"role": "assistant", "content": message.text}
@@ -107,21 +109,19 @@ def _content(items: list[str | JsonObject]) -> Json:
     return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
 
 
-def _item(item: str | Media) -> str | JsonObject:
+def _item(item: str | Media, dialect: Dialect) -> str | JsonObject:
     if isinstance(item, str):
         return item
-    if item.base64 is None:
-        if item.is_image:
+    if (url := item.data_url) is None:
+        if item.is_image and dialect.image_links:
             return {"type": "image_url", "image_url": {"url": item.url}}
         return only_a_link(item)
-    data = item.base64
-    url = f"data:{item.media_type};base64,{data}"
     if item.is_image:
         return {"type": "image_url", "image_url": {"url": url}}
     if item.media_type == PDF:
         return {"type": "file", "file": {"filename": item.filename or "file.pdf", "file_data": url}}
     if audio_format := _AUDIO.get(item.media_type):
-        return {"type": "input_audio", "input_audio": {"data": data, "format": audio_format}}
+        return {"type": "input_audio", "input_audio": {"data": item.base64, "format": audio_format}}
     return unreadable(item)
 
 

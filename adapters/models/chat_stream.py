@@ -78,6 +78,8 @@ class AnswerReader:
             ) from error
         finally:
             self._write_text()
+            if self._calls.calls:
+                self._calls.write_input()
 
     def finish(self) -> ModelResponse:
         """Write what was held back and say how the answer ended. Call it once `is_whole`."""

@@ -7,15 +7,14 @@ conversation taken out.
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import cast
 
-from ...core.agents.model import ModelRequest
 from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
-from ...core.protocol.messages import ReasoningPart, ToolPart
+from ...core.protocol.messages import Message, ReasoningPart, ToolPart
 from .attachments import user_content
 
 _READ, _QUOTED = 2000, 400
@@ -59,11 +58,17 @@ class Rejection(Exception):
         return self.status in (200, 404, 500) and bool(_ABOUT_FILES.search(self.complaint))
 
     def explain(
-        self, request: ModelRequest, *, server: str, model: str, key_advice: str, secrets: str
+        self,
+        messages: Iterable[Message],
+        *,
+        server: str,
+        model: str | None,
+        key_advice: str,
+        secrets: str,
     ) -> ModelError:
-        """Give the error to raise. No word of `request`'s messages or of `secrets` is in it."""
+        """Give the error to raise. No word of `messages` or of `secrets` is in it."""
         status, complaint = self.status, self.complaint
-        retryable = False
+        retryable, name = False, f"the model name {model!r}" if model else "the model name"
         if status == 401 or _BAD_KEY.search(complaint):
             advice, complaint = key_advice, ""
         elif status == 402 or _NO_CREDIT.search(complaint):
@@ -71,7 +76,7 @@ class Rejection(Exception):
         elif status == 403:
             advice = f"Access is denied. {key_advice}"
         elif status in (404, 405):
-            advice = f"Check the model name {model!r} and the base URL, which often ends in /v1."
+            advice = f"Check {name} and the base URL, which often ends in /v1."
         elif 300 <= status < 400:
             advice = "That is a redirect. Set the base URL to the address that it leads to."
         elif status == 413 or _TOO_LONG.search(complaint):
@@ -81,9 +86,9 @@ class Rejection(Exception):
         elif self._is_transient():
             advice, retryable = "It may work later.", True
         else:
-            advice = f"Check the model name {model!r} and the settings."
+            advice = f"Check {name} and the settings."
         what = "reported an error" if status == 200 else f"answered {status}"
-        said = _censor(complaint, "\n".join([secrets, *_private_text(request)]))
+        said = _censor(complaint, "\n".join([secrets, *_private_text(messages)]))
         return ModelError(
             f"{server} {what}. {advice}" + (f" It said: {said}" if said else ""),
             retryable=retryable,
@@ -133,9 +138,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _private_text(request: ModelRequest) -> Iterator[str]:
-    yield request.instructions or ""
-    for message in request.messages:
+def _private_text(messages: Iterable[Message]) -> Iterator[str]:
+    for message in messages:
         for item in user_content(message):
             if isinstance(item, str):
                 yield item

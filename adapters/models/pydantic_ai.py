@@ -13,6 +13,7 @@ from ..extras import MissingExtra, needs_extra
 from .attachments import Fallbacks, Withheld
 from .failures import Rejection
 from .metadata import instructions_for
+from .pydantic_ai_cuts import candidates, check_whole, require_finish_reason
 from .pydantic_ai_messages import PartWriter, to_model_messages
 
 with needs_extra("pydantic-ai"):
@@ -50,9 +51,7 @@ class PydanticAIModel(Model):
             raise MissingExtra(str(error)) from error
         except exceptions.UserError as error:
             raise UsageError(f"The model {self._spec!r} cannot be used. {error}") from None
-        # Without this, pydantic-ai takes a Chat Completions stream that was cut for a whole one.
-        profile = cast(JsonObject, self._model.profile)
-        profile.setdefault("openai_chat_streaming_requires_finish_reason", True)
+        require_finish_reason(self._model)
         self.name = self._model.model_name
         self.provider = self._model.system
 
@@ -67,12 +66,15 @@ class PydanticAIModel(Model):
                 return await _stream(model, request, fallbacks.withheld, writer)
             except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
                 rejection = _rejection(error, self.provider)
+            except exceptions.FallbackExceptionGroup as errors:
+                rejection = _rejection(errors.exceptions[-1], self.provider)
+            key = getattr(getattr(model, "client", None), "api_key", "")
             failure = rejection.explain(
-                request,
+                request.messages,
                 server=f"The provider {self.provider}",
                 model=self.name,
                 key_advice=f"Check the API key for {self.provider}.",
-                secrets=str(getattr(getattr(model, "client", None), "api_key", "")),
+                secrets=f"{key} {request.instructions or ''}",
             )
             if writer.has_output or not (rejection.may_blame_files and fallbacks.advance(failure)):
                 raise failure
@@ -94,13 +96,7 @@ async def _stream(
             if (count := count + 1) % _EVENTS_AT_ONCE == 0:
                 await anyio.lowlevel.checkpoint()
         response = events.get()
-    # Not every provider's stream notices a cut, but a whole one from a server gives some reason.
-    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
-    if response.state != "complete" or reason == "error" or (response.provider_url and not reason):
-        raise ModelError(
-            f"The provider {model.system} ended its stream before the answer was complete.",
-            retryable=True,
-        )
+    check_whole(response)
     usage = Usage(response.usage.input_tokens, response.usage.output_tokens)
     finish = _REASONS.get(response.finish_reason or "stop", "other")
     if finish == "stop" and response.tool_calls:
@@ -135,8 +131,8 @@ def _parameters(model: models.Model, request: ModelRequest) -> models.ModelReque
             for tool in request.tools
         ],
     )
-    can_enforce = model.profile.get("supports_json_schema_output") and not request.tools
-    if request.output_schema and can_enforce:
+    can_enforce = all(each.profile.get("supports_json_schema_output") for each in candidates(model))
+    if request.output_schema and can_enforce and not request.tools:
         parameters.output_mode = "native"
         parameters.output_object = OutputObjectDefinition(request.output_schema, name="output")
         parameters.prompted_output_template = False

@@ -160,7 +160,7 @@ def _result(call: ToolPart) -> ai.ToolReturnPart:
 def _user_item(item: str | Media) -> ai.UserContent:
     if isinstance(item, str):
         return item
-    if item.base64 is None:
+    if item.data_url is None:
         return only_a_link(item)
     try:
         return ai.BinaryContent(base64.b64decode(item.base64), media_type=item.media_type)

@@ -152,7 +152,7 @@ async def test_interrupts_in_a_subgraph_survive_restarts_and_repeat_nothing(tmp_
 
     def ask_twice(_):
         get_stream_writer()("asking")
-        return reply(f"{interrupt('First?')} {interrupt('Second?')}")
+        return reply(f"{interrupt('First?')} {interrupt('Second?', response_schema=bool)}")
 
     def restarted():
         return live(from_langgraph(chain(chain(before, ask_twice), recap)), store=tmp_path / "db")
@@ -206,10 +206,24 @@ async def test_an_interrupt_that_asks_for_data_is_a_client_tool(oracle):
         assert_done(await chat.send("Again"), await server.history("c"), "Go|Oslo|Again")
 
 
+@pytest.mark.parametrize(
+    ("approved", "resume", "got"),
+    [(True, None, [True]), (False, None, []), (False, lambda call: "no", ["no"])],
+)
+async def test_a_node_goes_on_after_a_denial_only_if_it_is_to_be_told(approved, resume, got):
+    acted = []
+    graph = chain(lambda _: acted.append(interrupt("Publish?")))
+    async with live(from_langgraph(graph, resume=resume)) as server:
+        answer = await decide(server, "c", await say(server, "c", "Go"), approved)
+    assert (acted, answer["metadata"]["outcome"]) == (got, "completed")
+
+
 async def test_parallel_interrupts_each_get_their_own_answer():
     builder = StateGraph(MessagesState)
     for name in "ab":
-        builder.add_node(name, lambda _, name=name: reply(f"{name}:{interrupt(name)}"))
+        builder.add_node(
+            name, lambda _, name=name: reply(f"{name}:{interrupt(name, response_schema=bool)}")
+        )
         builder.add_edge(START, name)
     async with live(from_langgraph(builder.compile())) as server:
         asked = await say(server, "c", "Go")

@@ -5,6 +5,7 @@ import json
 import pydantic
 import pytest
 
+from manywire.adapters.models.chat_completions import ChatCompletionsModel
 from manywire.core import Agent, ModelSettings, RecordingWriter, run_handler
 from support.mock_openai import Status, call, calls, delta, mock_openai, refusal, says
 from support.model_runs import answer, ask, file, model_of, with_files
@@ -187,12 +188,10 @@ async def content_for(*files):
 async def test_images_pdfs_and_audio():
     image = file("a.png", "image/png", b"PNG" * 1_000_000)
     pdf = file("b.pdf", "application/pdf", b"%PDF")
-    linked = file("c.jpg", "image/jpeg", "https://a.example/c.jpg")
-    assert await content_for(image, pdf, linked, file("d.mp3", "audio/mpeg", b"ID3")) == [
+    assert await content_for(image, pdf, file("d.mp3", "audio/mpeg", b"ID3")) == [
         {"type": "text", "text": "Look"},
         {"type": "image_url", "image_url": {"url": image["url"]}},
         {"type": "file", "file": {"filename": "b.pdf", "file_data": pdf["url"]}},
-        {"type": "image_url", "image_url": {"url": linked["url"]}},
         {"type": "input_audio", "input_audio": {"data": "SUQz", "format": "mp3"}},
     ]
 
@@ -219,6 +218,7 @@ async def test_a_text_file_becomes_text_whatever_the_browser_calls_it(media_type
         ("text/plain", "Grüße".encode("utf-16"), "UTF-8 text"),
         ("audio/ogg", b"OggS", "does not accept"),
         ("application/pdf", "https://a.example/a.pdf", "only a link"),
+        ("image/jpeg", "https://a.example/c.jpg", "only a link"),
         ("image/png", "blob:4f2a", "neither data nor a web address"),
     ],
 )
@@ -258,3 +258,13 @@ async def test_a_refused_file_costs_neither_the_chat_nor_the_other_files(turns):
 async def test_files_are_left_out_only_if_they_may_be_the_cause(reply, outcome):
     async with mock_openai(reply, says("Seen")) as mock:
         assert (await ask(mock, [with_files(GOOD)])).outcome == outcome
+
+
+async def test_only_openai_itself_is_given_an_image_link(monkeypatch):
+    link = file("c.jpg", "image/jpeg", "https://a.example/c.jpg")
+    async with mock_openai(says("Seen")) as mock:
+        monkeypatch.setattr("manywire.adapters.models.chat_completions._OPENAI", mock.url)
+        monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+        await ask(ChatCompletionsModel("mock", api_key="key"), [with_files(link)])
+    image = mock.bodies[0]["messages"][0]["content"][1]
+    assert image == {"type": "image_url", "image_url": {"url": link["url"]}}

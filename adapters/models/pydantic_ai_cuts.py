@@ -1,0 +1,43 @@
+"""Makes a cut stream fail under pydantic-ai, which would take some of them for whole answers."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from ...core.protocol.codec import JsonObject
+from ...core.protocol.errors import ModelError
+from ..extras import needs_extra
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai.messages import ModelResponse
+    from pydantic_ai.models import Model
+    from pydantic_ai.models.fallback import FallbackModel
+    from pydantic_ai.models.wrapper import WrapperModel
+
+
+def candidates(model: Model) -> Iterator[Model]:
+    """Give the models that may answer for this one. Only they have a profile."""
+    if isinstance(model, FallbackModel):
+        for inner in model.models:
+            yield from candidates(inner)
+    elif isinstance(model, WrapperModel):
+        yield from candidates(model.wrapped)
+    else:
+        yield model
+
+
+def require_finish_reason(model: Model) -> None:
+    """Have a Chat Completions stream with no finish reason fail, unless its profile has a say."""
+    for candidate in candidates(model):
+        profile = cast(JsonObject, candidate.profile)
+        profile.setdefault("openai_chat_streaming_requires_finish_reason", True)
+
+
+def check_whole(response: ModelResponse) -> None:
+    """Raise `ModelError` for a response that is not whole. One from a server gives some reason."""
+    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+    if response.state != "complete" or reason == "error" or (response.provider_url and not reason):
+        raise ModelError(
+            f"The provider {response.provider_name} ended its stream before the answer was "
+            "complete.",
+            retryable=True,
+        )
