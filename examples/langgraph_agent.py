@@ -21,7 +21,7 @@ async def draft(state: MessagesState) -> MessagesState:
 
 async def save(state: MessagesState) -> MessagesState:
     note = state["messages"][-1].text
-    if not interrupt({"question": "Save this note?", "note": note}):
+    if not interrupt({"question": "Save this note?", "note": note}, response_schema=bool):
         return {"messages": [AIMessage("Thrown away.")]}
     get_stream_writer()({"type": "saved", "characters": len(note)})  # a `data-saved` part
     return {"messages": [AIMessage("Saved.")]}
