@@ -60,9 +60,10 @@ def websocket_protocol(limits: Limits) -> type[asyncio.Protocol]:
         def connection_lost(self, exc: Exception | None) -> None:
             strangers.mark(self.transport, False)
             super().connection_lost(exc)
-            # Reference cycles would keep half a message until the next full collection.
+            # Reference cycles would keep the last message until the next full collection.
             self.frames.clear()
             self.conn.reader.buffer.clear()
+            self.conn.parser.close()
 
         def _send_now(self, messages: list[bytes]) -> bool:
             conn, transport = self.conn, self.transport

@@ -26,7 +26,7 @@ def run(main: Callable[[], Awaitable[None]]) -> None:
 def settle() -> None:
     """Spare the garbage collector what start-up made, and let it run less often."""
     gc.freeze()
-    gc.set_threshold(100_000, 10, 10)
+    gc.set_threshold(20_000, 10, 10)
 
 
 def allow_many_sockets() -> None:

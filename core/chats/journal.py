@@ -134,6 +134,7 @@ class Journal(Keeper):
             entries.append(JournalEntry(self.lease.run_id, self._position + len(lines), lines))
         saved = await self._store.finish(self.lease, StoredMessage.of(message), entries)
         self.is_closed = True
+        self._unsent.clear()
         return saved
 
     async def save(self, message: Message, last_chunks: Sequence[Chunk]) -> None:

@@ -77,6 +77,7 @@ class Run:
         self._hooks = hooks
         self._keeper = keeper
         self._scene = Scene(turn, limits, resources, self._spawn)
+        self._root = Source(self.draft, self._take_ending)
         self._tasks: TaskGroup | None = None
         self._outer: TaskGroup | None = None
         self._outcome: Outcome | None = None
@@ -111,6 +112,13 @@ class Run:
                 return result
         finally:
             run_ids.reset(token)
+            self._let_go()
+
+    def _let_go(self) -> None:
+        """Break the cycles, so that the chat is freed now and not at some later collection."""
+        self._root.forget_children()
+        self.draft.on_step_finish = lambda: None
+        del self._scene, self._root, self._outer
 
     async def _supervise(self) -> RunResult:
         results: list[RunResult] = []
@@ -137,7 +145,7 @@ class Run:
         async def handle() -> None:
             if self.draft.describe:
                 self.draft.add_metadata(self.draft.describe(self.start))
-            context = Context(self._scene, Source(self.draft, self._take_ending))
+            context = Context(self._scene, self._root)
             with context.working():
                 await call_handler(self._handler, context)
 

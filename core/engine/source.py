@@ -79,6 +79,12 @@ class Source:
         namesakes.append(child := Source(self.draft, self._on_ending, key, self))
         return child
 
+    def forget_children(self) -> None:
+        """Drop the links to the sources under this one, once nothing more will be written."""
+        for child in itertools.chain(*self._children.values()):
+            child.forget_children()
+        self._children.clear()
+
     def write(self, chunk: Chunk) -> None:
         """Take a fixed chunk, or raise `ChunkError` if it is out of order."""
         draft = self.draft

@@ -26,7 +26,7 @@ def dumps(value: Json) -> bytes:
     Dates, dataclasses, attrs and pydantic values are converted. Anything else raises `JSONError`.
     """
     try:
-        return orjson.dumps(value, _convert)
+        return _trimmed(orjson.dumps(value, _convert))
     except TypeError:
         return _dumps_exactly(value)
 
@@ -55,7 +55,7 @@ def loads_exactly(text: bytes | bytearray | str) -> Json:
 def snapshot(value: Json) -> tuple[bytes, Json]:
     """Give a value's JSON, and the copy of it that this JSON holds."""
     try:
-        encoded = orjson.dumps(value, _convert)
+        encoded = _trimmed(orjson.dumps(value, _convert))
     except TypeError:
         encoded = _dumps_exactly(value)
         return encoded, loads_exactly(encoded)
@@ -81,6 +81,11 @@ def levels(value: Json) -> Iterator[list[Json]]:
     while level := [item for item in level if type(item) in (dict, list)]:
         yield level
         level = [child for item in level for child in _children(item)]
+
+
+def _trimmed(encoded: bytes) -> bytes:
+    """orjson leaves 4 KiB under even the shortest result, and chunks keep theirs. Copy it out."""
+    return bytes(memoryview(encoded)) if len(encoded) < 4096 else encoded
 
 
 def _children(container: Json) -> Iterable[Json]:
