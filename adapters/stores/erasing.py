@@ -56,7 +56,10 @@ class Eraser:
     def _erase(self, largest: int) -> None:
         if min(self._rebuilt, self._reset) == (deletions := self._deletions):
             return
-        with suppress(sqlite3.Error), closing(sqlite3.connect(self._path, _LOCK_TIMEOUT)) as db:
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(self._path, timeout=_LOCK_TIMEOUT)) as db,
+        ):
             if self._rebuilt < deletions and self._rebuild(db, largest):
                 self._rebuilt, self._reset = deletions, 0
             if self._reset < deletions and self._reset_log(db):

@@ -84,7 +84,9 @@ class SQLiteStore(SqlStore):
 
 
 def _open_connection(path: Path | str, stack: ExitStack) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, _BUSY_TIMEOUT, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
+    )
     stack.callback(connection.close)
     connection.executescript(
         """PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;

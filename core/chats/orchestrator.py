@@ -269,7 +269,12 @@ async def open_orchestrator(
         )
         lobby = Lobby(node)
         orchestrator = Orchestrator(node, lobby)
-        for loop in (upkeep.flush_forever, upkeep.publish_forever, lobby.poll_forever):
+        for loop in (
+            upkeep.flush_forever,
+            upkeep.share_gil_forever,
+            upkeep.publish_forever,
+            lobby.poll_forever,
+        ):
             tasks.start_soon(loop)
         try:
             yield orchestrator

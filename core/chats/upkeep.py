@@ -1,5 +1,6 @@
 """Keeps this node's runs in step with the store: journals out, stop requests in."""
 
+import time
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -15,6 +16,8 @@ from .store import Store
 
 _FLUSH_INTERVAL = 0.15
 """With the time that a commit takes, this keeps the loss in a crash under 250 ms."""
+_GIL_INTERVAL = 0.025
+_GIL_PAUSE = 0.001
 _RENEW_INTERVAL = 1
 _LONGEST_OUTAGE = 10
 _BUS_INTERVAL = 0.005
@@ -89,6 +92,20 @@ class Upkeep:
             for journal in journals:
                 journal.cut()
             await anyio.sleep(_BUS_INTERVAL)
+
+    async def share_gil_forever(self) -> None:
+        """While a run keeps the loop busy, pause it now and then for the other threads.
+
+        A busy loop drops the GIL at each turn and takes it back before a waiting thread has woken.
+        Python counts that as sharing and forces no switch, so the thread can wait for seconds.
+        """
+        while True:
+            if not self.runs:
+                await self._started.next().wait()
+            before = time.thread_time()
+            await anyio.sleep(_GIL_INTERVAL)
+            if time.thread_time() - before > _GIL_INTERVAL * 0.7:
+                time.sleep(_GIL_PAUSE)
 
     async def flush_forever(self) -> None:
         """Checkpoint while there are runs. They fail if the store is out for too long."""
