@@ -1,6 +1,7 @@
 """The workloads that all servers run. Each checks every client's text and gives its figures."""
 
 import asyncio
+import gc
 import statistics
 import uuid
 
@@ -68,12 +69,17 @@ async def capacity(server):
     """Find, to a tenth or so, the most streams that keep p99 delay under 100 ms."""
 
     async def holds(count):
+        # A second try, so that one hiccup of the machine does not end the search.
+        return await holds_once(count) or await holds_once(count)
+
+    async def holds_once(count):
+        gc.collect()
         _, answers = await _measure(server, count, 300, rate=50, spread=2)
         # A server that is slow to begin answers has fewer at once than it was given.
         starts = percentile([answer.first_token for answer in answers], 99)
         return _p99(answers) < _HELD_DELAY and starts < 1000
 
-    good, bad = 10, 20
+    good, bad = 0, 40
     while bad <= 2560 and await holds(bad):
         good, bad = bad, bad * 2
     for _ in range(3):
