@@ -165,7 +165,10 @@ async def main(words):
         pipe = asyncio.subprocess.PIPE
         sidecar = await asyncio.create_subprocess_exec(
             *(harness.MANYWIRE, "sidecar", "benchmarks.app:handler"),
-            cwd=harness.ROOT, env=os.environ | env, stdin=pipe, stdout=pipe,
+            cwd=harness.ROOT,
+            env=os.environ | env,
+            stdin=pipe,
+            stdout=pipe,
         )
         await sidecar.stdout.readline()
         await streams(server.port, 20, "tokens=20")
