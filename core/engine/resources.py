@@ -53,10 +53,6 @@ class Resources:
             raise held.error
         return held.value
 
-    def is_open(self, key: Hashable) -> bool:
-        """Whether `get` would return at once."""
-        return key in self._held and self._held[key].opened.is_set()
-
     def discard(self, key: Hashable) -> None:
         """Close a resource in the background, so that the next `get` opens a new one."""
         if held := self._held.pop(key, None):
