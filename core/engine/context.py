@@ -11,7 +11,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVarTuple
+from typing import Any, TypeVarTuple, cast
 
 import anyio
 import anyio.from_thread
@@ -48,7 +48,7 @@ class User:
     data: Any = attrs.field(default=None, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        if self.id.__class__ is not str:
+        if not isinstance(cast(object, self.id), str):
             raise TypeError(f"A User's id is a string, not {type(self.id).__name__}. Use str().")
 
 
