@@ -1,12 +1,11 @@
 """Two nodes on PostgreSQL and Redis against one node on SQLite: delay, and CPU time per token.
 
 Each stream has its sender, and in the second case also a viewer who has joined the chat. In the
-cluster that viewer is on the other node. Run it as `python -m benchmarks.cluster`.
+cluster that viewer is on the other node. Run it as `benchmarks/run cluster`.
 """
 
 import asyncio
 import statistics
-import sys
 import uuid
 from collections import defaultdict
 
@@ -14,8 +13,6 @@ import click
 
 from benchmarks import harness
 from benchmarks.load import Http, Socket, send_body
-
-sys.path.append(str(harness.ROOT / "tests"))
 from support.services import Postgres, Redis
 
 SPREAD = 1

@@ -17,6 +17,7 @@ import psutil
 import uvloop
 
 from benchmarks.load import TOKEN
+from support.ports import reserved_port
 
 ROOT = Path(__file__).parents[1]
 MANYWIRE = Path(sys.executable).with_name("manywire")
@@ -36,26 +37,21 @@ class Server:
         return psutil.Process(self.pid).memory_info().rss / 1e6
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @asynccontextmanager
 async def server(*command, env=None):
     """Run a command in which `PORT` stands for a free port, from when it listens there."""
-    port = free_port()
-    arguments = [str(port if word == "PORT" else word) for word in command]
     options = {"cwd": ROOT, "env": os.environ | (env or {}), "stdout": subprocess.DEVNULL}
-    with subprocess.Popen(arguments, **options) as process:
-        try:
-            while not _is_listening(port):
-                if process.poll() is not None:
-                    raise RuntimeError(f"{command[0]} did not start")
-                await asyncio.sleep(0.05)
-            yield Server(process.pid, port)
-        finally:
-            process.kill()
+    with reserved_port() as port:
+        arguments = [str(port if word == "PORT" else word) for word in command]
+        with subprocess.Popen(arguments, **options) as process:
+            try:
+                while not _is_listening(port):
+                    if process.poll() is not None:
+                        raise RuntimeError(f"{command[0]} did not start")
+                    await asyncio.sleep(0.05)
+                yield Server(process.pid, port)
+            finally:
+                process.kill()
 
 
 def _is_listening(port):

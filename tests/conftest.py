@@ -1,6 +1,7 @@
 import pytest
 
 from support.oracle import open_oracle
+from support.ports import reserved_port
 
 
 @pytest.fixture
@@ -12,6 +13,12 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def private_data_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def port():
+    with reserved_port() as port:
+        yield port
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -204,22 +203,20 @@ async def test_each_form_of_url_connects(form, monkeypatch):
                 await client.history("c")
 
 
-async def test_a_failure_to_connect_names_its_cause_and_not_the_token():
+async def test_a_failure_to_connect_names_its_cause_and_not_the_token(port):
     async with live(handler) as server:
-        with socket.socket() as closed:
-            closed.bind(("127.0.0.1", 0))
-            for url, kind, text in [
-                (server.url, errors.Unauthenticated, "missing or wrong"),
-                (f"{server.url}/other#token=secret", Disconnected, "/other/api/chat: .*HTTP 40"),
-                (f"{server.url}#token=secret%0Aa", UsageError, "printable ASCII"),
-                (f"ws://127.0.0.1:{closed.getsockname()[1]}#token=secret", Disconnected, "Cannot"),
-                ("ws://127.0.0.1:port#token=secret", UsageError, "malformed host or port"),
-                ("127.0.0.1#token=secret", UsageError, "http://"),
-            ]:
-                with pytest.raises(kind, match=text) as raised:
-                    async with connect(url):
-                        pass
-                assert "secret" not in str(raised.value)
+        for url, kind, text in [
+            (server.url, errors.Unauthenticated, "missing or wrong"),
+            (f"{server.url}/other#token=secret", Disconnected, "/other/api/chat: .*HTTP 40"),
+            (f"{server.url}#token=secret%0Aa", UsageError, "printable ASCII"),
+            (f"ws://127.0.0.1:{port}#token=secret", Disconnected, "Cannot"),
+            ("ws://127.0.0.1:port#token=secret", UsageError, "malformed host or port"),
+            ("127.0.0.1#token=secret", UsageError, "http://"),
+        ]:
+            with pytest.raises(kind, match=text) as raised:
+                async with connect(url):
+                    pass
+            assert "secret" not in str(raised.value)
 
 
 async def test_a_reader_that_falls_behind_is_dropped_alone():

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from manywire.composition.cli import main
 from manywire.core import TooLarge
 from manywire.transports.client import connect
-from support.servers import MANYWIRE, ROOT, command, free_port
+from support.servers import MANYWIRE, ROOT, command
 
 OPTIONS = [
     pytest.param(subcommand, option, id=f"{name} {option.opts[0]}")
@@ -89,8 +89,8 @@ def test_a_port_in_use_is_named(run):
 
 
 @pytest.mark.anyio
-async def test_variables_set_up_a_server_whose_link_opens_it(tmp_path):
-    port, store = free_port(), tmp_path / "chats.db"
+async def test_variables_set_up_a_server_whose_link_opens_it(tmp_path, port):
+    store = tmp_path / "chats.db"
     env = {"PORT": port, "STORE": store, "LIMIT": "runs=5 request_size=1000"}
     env = {f"MANYWIRE_{name}": str(value) for name, value in env.items()}
     async with command(MANYWIRE, "serve", env=env) as process:

@@ -2,13 +2,15 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from support.ports import reserved_port
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -43,16 +45,18 @@ class Server:
 
     def __init__(self, folder, *app):
         self.folder, self.app = folder, app
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}/"
 
     def __enter__(self):
-        self.start()
+        with ExitStack() as stack:
+            self.port = stack.enter_context(reserved_port())
+            self.url = f"http://127.0.0.1:{self.port}/"
+            self.start()
+            stack.callback(self.kill)
+            self._held = stack.pop_all()
         return self
 
     def __exit__(self, *_):
-        self.kill()
+        self._held.close()
 
     def start(self):
         options = ["--port", str(self.port), "--token", self.token, "--store", "chats.db"]

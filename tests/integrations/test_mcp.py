@@ -18,7 +18,7 @@ from manywire.core.agents.prompt import result_text
 from support import mcp_server
 from support.chatting import assert_done, calls_of, click, data_of, decide, say, states_of
 from support.mock_openai import call, calls, mock_openai, says
-from support.servers import command, free_port, live, serve, serve_asgi
+from support.servers import command, live, serve, serve_asgi
 from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
@@ -169,9 +169,9 @@ async def test_a_child_gets_no_keys_and_is_started_again_when_it_dies(monkeypatc
         ({"url": "/sse?key=secret"}, "ConnectError"),
     ],
 )
-async def test_a_server_that_cannot_start_is_left_out(where, cause):
+async def test_a_server_that_cannot_start_is_left_out(where, cause, port):
     if "url" in where:
-        where = {"url": f"http://127.0.0.1:{free_port()}{where['url']}"}
+        where = {"url": f"http://127.0.0.1:{port}{where['url']}"}
     with capture_logs() as logs:
         async with agent_with(MCPServer("t", **where)) as server:
             answer = await say(server, "c", "hi")

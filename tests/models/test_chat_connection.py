@@ -15,7 +15,7 @@ from manywire.composition import load_model
 from manywire.core import Agent, RecordingWriter, UsageError, run_handler
 from support.mock_openai import CUT, Status, call, calls, delta, mock_openai, refusal, says
 from support.model_runs import ask, file, model_of, with_files
-from support.servers import free_port, live
+from support.servers import live
 from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
@@ -154,8 +154,8 @@ async def test_the_deadline_is_for_silence_and_not_for_the_whole_answer():
         assert (await ask(model_of(mock, read_timeout=0.6))).outcome == "completed"
 
 
-async def test_an_unreachable_server():
-    url = f"http://127.0.0.1:{free_port()}/v1"
+async def test_an_unreachable_server(port):
+    url = f"http://127.0.0.1:{port}/v1"
     error = (await ask(ChatCompletionsModel("m", base_url=f"{url}?key={KEY}"))).error
     assert f"{url}/chat/completions cannot be reached" in str(error)
     assert error.retryable

@@ -12,7 +12,7 @@ from manywire.composition import load_model
 from manywire.core import Agent, ModelSettings, UsageError
 from support.mock_openai import CUT, Status, delta, mock_openai
 from support.model_runs import ask, file, with_files
-from support.servers import free_port, live
+from support.servers import live
 from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
@@ -169,8 +169,8 @@ async def test_errors_say_what_to_change_and_quote_nothing_private(reply, advice
     assert "Zq81" not in str(failure)
 
 
-async def test_an_unreachable_provider(claude):
-    failure = (await ask(claude(f"http://127.0.0.1:{free_port()}"))).error
+async def test_an_unreachable_provider(claude, port):
+    failure = (await ask(claude(f"http://127.0.0.1:{port}"))).error
     assert "cannot be reached" in str(failure)
     assert failure.retryable
 

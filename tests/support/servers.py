@@ -13,6 +13,7 @@ import uvicorn
 
 from manywire.composition import Runtime
 from manywire.core import User
+from support.ports import reserved_port
 from support.wire import Frames, http_client
 
 ROOT = Path(__file__).parents[2]
@@ -22,11 +23,6 @@ TOKEN = "test-token"
 
 def token_is_user(credentials):
     return credentials.token and User(credentials.token)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @asynccontextmanager
@@ -91,15 +87,19 @@ async def command(*arguments, cwd=ROOT, env=None):
 
 
 @asynccontextmanager
-async def serve(*arguments, port=0, **options):
-    """Run `manywire serve`. Gives an `Http`, with `.process`."""
-    flags = ("--port", port, "--token", TOKEN)
-    async with command(MANYWIRE, "serve", *arguments, *flags, **options) as process:
-        while b"http://" not in (line := await process.stdout.readline()):
-            assert line, process.log()
-        async with http_client(line.decode().split()[-1].rstrip("/"), TOKEN) as client:
-            client.process = process
-            yield client
+async def serve(*arguments, port=None, **options):
+    """Run `manywire serve`. Gives an `Http`, with `.process`.
+
+    If the process is killed, no other test's server takes its port.
+    """
+    with reserved_port() as own_port:
+        flags = ("--port", port or own_port, "--token", TOKEN)
+        async with command(MANYWIRE, "serve", *arguments, *flags, **options) as process:
+            while b"http://" not in (line := await process.stdout.readline()):
+                assert line, process.log()
+            async with http_client(line.decode().split()[-1].rstrip("/"), TOKEN) as client:
+                client.process = process
+                yield client
 
 
 @asynccontextmanager

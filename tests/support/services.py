@@ -9,13 +9,13 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import psycopg
 
-from support.servers import free_port
+from support.ports import reserved_port
 
 PASSWORD = "hunter2-secret"
 _PLACES = ["/usr/sbin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
@@ -42,20 +42,18 @@ class Service:
     account = None
 
     def __enter__(self):
-        self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="manywire-"))
-        self._process = None
-        try:
+        with ExitStack() as stack:
+            self.port = stack.enter_context(reserved_port())
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="manywire-")))
+            self._process = None
+            stack.callback(self.stop)
             self.command = self.prepare()
             self.start()
-        except BaseException:
-            self.__exit__()
-            raise
+            self._held = stack.pop_all()
         return self
 
     def __exit__(self, *_):
-        self.stop()
-        shutil.rmtree(self.folder)
+        self._held.close()
 
     def start(self):
         """Start it, unless it is running, and wait until it answers."""

@@ -16,7 +16,7 @@ from manywire.composition import Runtime
 from manywire.composition.server import Server
 from manywire.core import Limits
 from support.puppets import begun, eventually, joined, refusal, texts
-from support.servers import MANYWIRE, ROOT, TOKEN, command, free_port, live, serve, token_is_user
+from support.servers import MANYWIRE, ROOT, TOKEN, command, live, serve, token_is_user
 from support.wire import http_client, text_of, user
 
 pytestmark = pytest.mark.anyio
@@ -169,11 +169,13 @@ async def test_a_hosts_own_app_gets_the_same_server(puppet):
         await serving
 
 
-async def test_a_plain_uvicorn_with_the_manuals_settings_saves_runs_at_sigterm(tmp_path, puppet):
+async def test_a_plain_uvicorn_with_the_manuals_settings_saves_runs_at_sigterm(
+    tmp_path, puppet, port
+):
     manual = (ROOT / "docs/http.md").read_text(encoding="utf-8")
     flags = " ".join(re.findall(r"^\| `(--[^`]+)`", manual, re.MULTILINE)).split()
     (tmp_path / "host.py").write_text(HOST)
-    flags += ["--timeout-graceful-shutdown", "1", "--port", port := free_port()]
+    flags += ["--timeout-graceful-shutdown", "1", "--port", port]
     env = {"PYTHONPATH": str(ROOT / "tests")}
     uvicorn = (sys.executable, "-m", "uvicorn", "host:app", *flags)
     async with command(*uvicorn, cwd=tmp_path, env=env) as process:
