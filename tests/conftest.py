@@ -1,7 +1,15 @@
+import gc
+
 import pytest
 
 from support.oracle import open_oracle
 from support.ports import reserved_port
+
+
+def pytest_collection_finish():
+    # A collection that walks all that the tests import would stall servers past their deadlines.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

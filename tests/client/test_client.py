@@ -306,8 +306,8 @@ async def test_a_child_that_stops_reading_is_given_up_and_killed():
     program = "import os, time; os.write(2, b'%d' % os.getpid()); "
     program += f"print('banner\\n{ready}'); time.sleep(60)"
     log = []
-    async with spawn([sys.executable, "-uSc", program], on_log=log.append, timeout=1) as client:
-        with pytest.raises(Disconnected, match="read nothing for 1 s"):
+    async with spawn([sys.executable, "-uSc", program], on_log=log.append, timeout=2) as client:
+        with pytest.raises(Disconnected, match="read nothing for 2 s"):
             await client.ask("c", "x" * 1_000_000)
     assert not psutil.pid_exists(int("".join(log)))
 

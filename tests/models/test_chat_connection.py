@@ -149,9 +149,9 @@ async def test_silence_has_a_deadline(shown):
 
 
 async def test_the_deadline_is_for_silence_and_not_for_the_whole_answer():
-    trickle = [delta(content="x"), lambda: anyio.sleep(0.02)] * 40
+    trickle = [delta(content="x"), lambda: anyio.sleep(0.05)] * 40
     async with mock_openai([*trickle, delta("stop")]) as mock:
-        assert (await ask(model_of(mock, read_timeout=0.6))).outcome == "completed"
+        assert (await ask(model_of(mock, read_timeout=1.5))).outcome == "completed"
 
 
 async def test_an_unreachable_server(port):

@@ -48,6 +48,7 @@ async def served(handler, wrap=lambda app: app, **options):
         app = wrap(runtime.asgi(auth=token_is_user))
         server = Server(app, runtime, log_config=None, lifespan="off")
         with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
             port = listener.getsockname()[1]
             # Not serve(), which would take over this process's signals.
             serving = asyncio.create_task(server._serve([listener]))
@@ -88,7 +89,7 @@ async def read_streams(sock, count, pause=0):
         while not isinstance(event := parser.next_event(), h11.EndOfMessage):
             if event is h11.NEED_DATA:
                 await anyio.sleep(pause)
-                parser.receive_data(await asyncio.get_running_loop().sock_recv(sock, MIB))
+                parser.receive_data(await asyncio.get_running_loop().sock_recv(sock, 128 * 1024))
             elif isinstance(event, h11.Data):
                 body += event.data
         *events, done, _ = body.split(b"\n\n")
@@ -171,13 +172,14 @@ async def test_a_steady_reader_has_the_send_timeout_for_each_slice_of_a_long_del
     async def handler(ctx):
         ctx.write(TextStart("t"))
         await anyio.sleep(10 * APART)
-        ctx.write(TextDelta("t", "x" * 24 * MIB))
+        ctx.write(TextDelta("t", "x" * 6 * MIB))
 
-    limits = Limits(send_timeout=0.6)
+    # A read takes up to 128 KiB, so the whole takes over 2 s and a slice about 0.1 s.
+    limits = Limits(send_timeout=1.5)
     async with served(handler, limits=limits) as ann, narrow(ann.port) as sock:
         sock.sendall(post("c"))
-        [chunks] = await read_streams(sock, 1, pause=0.004)
-        assert len(text_of(chunks)) == 24 * MIB
+        [chunks] = await read_streams(sock, 1, pause=0.045)
+        assert len(text_of(chunks)) == 6 * MIB
 
 
 async def test_late_joiners_in_a_crowd_miss_nothing_and_get_nothing_twice():

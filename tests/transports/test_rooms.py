@@ -197,7 +197,7 @@ async def test_a_binary_frame_is_read_as_text(place):
 
 
 async def test_a_socket_that_never_authenticates_is_closed(server, puppet):
-    async with site(server, puppet, limits=Limits(auth_timeout=0.5)) as place:
+    async with site(server, puppet, limits=Limits(auth_timeout=1.5)) as place:
         by_handshake = {"additional_headers": {"Authorization": "Bearer ann"}}
         async with place.socket() as known, place.socket(None, **by_handshake) as quiet:
             await result(known, "ping")

@@ -79,7 +79,7 @@ async def test_its_log_has_failures_but_no_token_or_message_text():
 
 
 async def test_it_lets_go_of_clients_that_stall():
-    limits = ("--limit", "send_timeout=0.3", "--limit", "receive_timeout=0.5")
+    limits = ("--limit", "send_timeout=1", "--limit", "receive_timeout=2")
     async with serve(APP, "--store", "memory", *limits) as client:
         body = json.dumps({"id": "c", "messages": [user("flood")]})
         head = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(body)}"
@@ -120,7 +120,7 @@ async def test_it_lets_go_of_clients_that_stall():
 async def test_a_signal_gives_runs_a_grace_saves_them_and_tells_viewers(number, tmp_path, puppet):
     store = tmp_path / "chats.db"
     async with (
-        serve(APP, "--store", store, "--limit", "shutdown_grace=1.5") as client,
+        serve(APP, "--store", store, "--limit", "shutdown_grace=2.5") as client,
         client.socket() as frames,
     ):
         idle = await joined(frames, "idle")
