@@ -17,7 +17,7 @@ from .limits import DEFAULT_LIMITS, Limits
 from .outbox import Backlog, too_slow
 from .resources import open_resources
 from .run import Keeper, Run, first_draft
-from .tasks import Signal, background
+from .tasks import Signal, background, first_cause
 from .writer import StreamWriter
 
 Messages = str | Sequence[Message | JsonObject]
@@ -42,7 +42,18 @@ async def run_handler(
     is in the result and is not raised. Cancelling this call stops the run, which still ends its
     stream and calls `on_finish`.
     """
-    return await _run(handler, writer, _read_turn(messages, options), options)
+    turn = _read_turn(messages, options)
+    results: list[RunResult] = []
+
+    async def run() -> None:
+        results.append(await _run(handler, writer, turn, options))
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(run)
+    except ExceptionGroup as group:
+        raise first_cause(group) from None
+    return results[0]
 
 
 def _read_turn(messages: Messages, options: Options) -> Turn:

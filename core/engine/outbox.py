@@ -11,7 +11,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
-from anyio.abc import TaskGroup
 
 from ..protocol.chunks import Chunk, Delta, Ending, join_deltas
 from ..protocol.content import Data
@@ -147,14 +146,10 @@ class Viewer(abc.ABC):
 
 
 class Outbox:
-    """Sends for all the viewers on one connection. `open_outbox` makes one."""
+    """Sends for all the viewers on one connection. `open_outbox` makes one and serves it."""
 
-    def __init__(
-        self, send: Send, send_now: SendNow | None, limits: Limits, tasks: TaskGroup
-    ) -> None:
+    def __init__(self, send: Send, send_now: SendNow | None, limits: Limits) -> None:
         self.limits = limits
-        self.tasks = tasks
-        """For the connection's other work. It is cancelled when the outbox has closed."""
         self.broken = False
         """Whether the reader has left or missed the send deadline."""
         self._send = send
@@ -188,12 +183,33 @@ class Outbox:
         self._signal.fire()
 
     def close(self) -> None:
-        """Let `pump` return once everything is sent."""
+        """Let `serve` return once everything is sent."""
         self._closing = True
         self._signal.fire()
 
-    async def pump(self) -> None:
-        """Send until closed. An exception from `send` comes out here."""
+    async def serve(
+        self,
+        heartbeat: bytes | None = None,
+        until_gone: Callable[[], Awaitable[object]] = anyio.sleep_forever,
+    ) -> None:
+        """Send until closed or broken, with `heartbeat` in each long silence.
+
+        `until_gone` returns if the reader leaves. It is cancelled and called again now and then.
+        """
+
+        async def watch() -> None:
+            await self._watch(heartbeat, until_gone)
+            tasks.cancel_scope.cancel()
+
+        is_flushed = False
+        async with background() as tasks:
+            tasks.start_soon(watch)
+            with suppress(Exception):
+                await self._pump()
+                is_flushed = True
+        self.broken = not is_flushed
+
+    async def _pump(self) -> None:
         while self._ready or not self._closing:
             if not self._ready and not self._heartbeat:
                 await self._signal.next().wait()
@@ -212,8 +228,10 @@ class Outbox:
                 if viewer.ended and viewer.is_drained:
                     viewer.done.set()
 
-    async def watch(self, heartbeat: bytes | None) -> None:
-        """Send heartbeats in silence, and return when a send has missed its deadline.
+    async def _watch(
+        self, heartbeat: bytes | None, until_gone: Callable[[], Awaitable[object]]
+    ) -> None:
+        """Ask for heartbeats, and return when the reader has left or a send is past its deadline.
 
         One timer for the connection costs far less than one around each send.
         """
@@ -223,7 +241,9 @@ class Outbox:
             is_busy = self._busy_since is not None
             left = (timeout if is_busy else interval) - (time.monotonic() - self._since)
             if left > 0:
-                await anyio.sleep(min(left, timeout, interval))
+                with anyio.move_on_after(min(left, timeout, interval)):
+                    await until_gone()
+                    return
             elif is_busy or not heartbeat:
                 return
             else:
@@ -255,25 +275,15 @@ async def open_outbox(
     called, later writes are dropped, and the block goes on. With `send_now`, a delta for an idle
     connection is sent within its `write`, which spares it the waking of a task.
     """
-    async with background() as tasks:
-        outbox, stopped = Outbox(send, send_now, limits, tasks), anyio.Event()
-        sending = anyio.CancelScope()
+    outbox = Outbox(send, send_now, limits)
 
-        async def pump() -> None:
-            with sending, suppress(Exception):
-                await outbox.pump()
-                stopped.set()
-                return
-            outbox.broken = True
-            stopped.set()
+    async def serve() -> None:
+        await outbox.serve(heartbeat)
+        if outbox.broken:
             on_broken()
 
-        async def watch() -> None:
-            await outbox.watch(heartbeat)
-            sending.cancel()
-
-        tasks.start_soon(pump)
-        tasks.start_soon(watch)
+    async with background() as tasks:
+        serving = tasks.start_soon(serve)
         yield outbox
         outbox.close()
-        await stopped.wait()
+        await serving.wait()

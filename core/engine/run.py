@@ -21,7 +21,7 @@ from .limits import Limits
 from .log import report, run_ids
 from .resources import Resources
 from .source import Source
-from .tasks import first_cause, is_cancelled, resolve
+from .tasks import Latch, first_cause, is_cancelled, resolve
 from .tracing import span
 from .writer import StreamWriter
 
@@ -79,11 +79,9 @@ class Run:
         self._scene = Scene(turn, limits, resources, self._spawn)
         self._root = Source(self.draft, self._take_ending)
         self._tasks: TaskGroup | None = None
-        self._outer: TaskGroup | None = None
+        self._working = Latch()
         self._outcome: Outcome | None = None
         self._error: BaseException | None = None
-        self._decided = anyio.Event()
-        self._quiet = anyio.Event()
         self._steps: deque[Message] = deque()
         self._steps_told: anyio.Event | None = None
 
@@ -93,13 +91,15 @@ class Run:
             return False
         self._outcome, self._error = outcome, error
         self.draft.halted = True
-        if self._tasks:
+        if self._tasks and not self._working.is_empty:
             self._tasks.cancel_scope.cancel()
-        self._decided.set()
         return True
 
     async def execute(self, run_id: str) -> RunResult:
-        """Run to the end. Cancelling this stops the run, which is still saved and ended."""
+        """Run to the end. Cancelling this stops the run, which is still saved and ended.
+
+        Give it a task that no other code holds, since no shield keeps asyncio's Task.cancel() out.
+        """
         turn = self._scene.turn
         token = run_ids.set({"chat": turn.chat_id, "run": run_id})
         name = getattr(self._handler, "__name__", type(self._handler).__name__)
@@ -118,48 +118,37 @@ class Run:
         """Break the cycles, so that the chat is freed now and not at some later collection."""
         self._root.forget_children()
         self.draft.on_step_finish = lambda: None
-        del self._scene, self._root, self._outer
+        self._tasks = None
+        del self._scene, self._root
 
     async def _supervise(self) -> RunResult:
         results: list[RunResult] = []
-
-        async def see_out() -> None:
-            with anyio.CancelScope(shield=True):
-                if not self._quiet.is_set():
-                    # Work that ignores the stop may keep its task, but not the chat.
-                    with anyio.move_on_after(self._scene.limits.stop_grace):
-                        await self._quiet.wait()
-                results.append(await self._conclude())
-
-        async with anyio.create_task_group() as self._outer:
-            self._outer.start_soon(self._work)
+        async with anyio.create_task_group() as self._tasks:
             try:
-                await self._decided.wait()
+                self._spawn(self._handle)
+                await self._working.until_empty()
+                self.stop("paused" if self.draft.reducer.waiting else "completed")
             finally:
                 self.stop()
-                # In a task of its own, because no shield keeps asyncio's Task.cancel() out.
-                self._outer.start_soon(see_out)
+                with anyio.CancelScope(shield=True):
+                    if not self._working.is_empty:
+                        # Work that ignores the stop may keep its task, but not the chat.
+                        with anyio.move_on_after(self._scene.limits.stop_grace):
+                            await self._working.until_empty()
+                    results.append(await self._conclude())
         return results[0]
 
-    async def _work(self) -> None:
-        async def handle() -> None:
+    async def _handle(self) -> None:
+        if self._outcome is None:
             if self.draft.describe:
                 self.draft.add_metadata(self.draft.describe(self.start))
             context = Context(self._scene, self._root)
             with context.working():
                 await call_handler(self._handler, context)
 
-        try:
-            if self._outcome is None:
-                async with anyio.create_task_group() as self._tasks:
-                    await self._guard(handle)
-                self._tasks = None
-                self.stop("paused" if self.draft.reducer.waiting else "completed")
-        finally:
-            self._quiet.set()
-
     def _spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         if self._tasks and self._outcome is None:
+            self._working.enter()
             self._tasks.start_soon(self._guard, work)
 
     async def _guard(self, work: Callable[[], Awaitable[object]]) -> None:
@@ -169,15 +158,20 @@ class Run:
             except* Paused:
                 pass
         except anyio.get_cancelled_exc_class() as error:
+            # The task ends here either way. Raised further, this would keep the chat in a cycle.
             if is_cancelled():
                 self.stop()
             else:
                 self.stop("failed", error)
-            raise
         except (Exception, SystemExit, BaseExceptionGroup) as error:
             cause = first_cause(error)
             if not self.stop("failed", cause) and self._outcome != "failed":
                 report("clean-up failed", cause)
+        except BaseException:
+            self.stop()
+            raise
+        finally:
+            self._working.leave()
 
     def _take_ending(self, chunk: Abort | Error) -> None:
         if isinstance(chunk, Error):
@@ -187,9 +181,9 @@ class Run:
 
     def _queue_step(self) -> None:
         self._steps.append(self.draft.reducer.message)
-        if self._outer and len(self._steps) == 1:
+        if self._tasks and len(self._steps) == 1:
             self._steps_told = anyio.Event()
-            self._outer.start_soon(self._tell_steps, self._steps_told)
+            self._tasks.start_soon(self._tell_steps, self._steps_told)
 
     async def _tell_steps(self, told: anyio.Event) -> None:
         while self._steps:

@@ -73,20 +73,31 @@ class Signal:
 
 
 class Latch:
-    """Counts the tasks that are inside a `with` block of it."""
+    """Counts the tasks that are inside a `with` block of it, or between `enter` and `leave`."""
 
     def __init__(self) -> None:
         self._inside = 0
         self._emptied = Signal()
 
-    def __enter__(self) -> None:
+    @property
+    def is_empty(self) -> bool:
+        """Whether no task is inside."""
+        return not self._inside
+
+    def enter(self) -> None:
+        """Count one more."""
         self._inside += 1
 
-    def __exit__(self, *_: object) -> None:
+    def leave(self, *_: object) -> None:
+        """Count one less."""
         self._inside -= 1
         if not self._inside:
             self._emptied.fire()
 
+    __enter__ = enter
+    __exit__ = leave
+
     async def until_empty(self) -> None:
+        """Wait until no task is inside."""
         while self._inside:
             await self._emptied.next().wait()

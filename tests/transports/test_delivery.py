@@ -113,7 +113,7 @@ async def test_a_burst_is_excused_only_while_the_connection_has_not_been_stuck_f
             writer.write_transient(Data("tick", 1))
             await anyio.sleep(0.1)
         reading.set()
-    assert b"viewer_backlog" in sent[-1] and sent[-1].endswith(b"data: [DONE]\n\n")
+    assert b"viewer_backlog" in sent[-2] and sent[-1] == b"data: [DONE]\n\n"
 
 
 async def test_bad_frames_are_answered_again_after_their_answers_overflowed(puppet):
@@ -122,8 +122,12 @@ async def test_bad_frames_are_answered_again_after_their_answers_overflowed(pupp
     async def send(payloads):
         sent.extend(payloads)
 
-    async with Runtime(puppet, store="memory") as runtime, open_outbox(send, limits) as outbox:
-        session = Session(runtime.chats, outbox, RoomWriter, identify=None)
+    async with (
+        Runtime(puppet, store="memory") as runtime,
+        open_outbox(send, limits) as outbox,
+        anyio.create_task_group() as tasks,
+    ):
+        session = Session(runtime.chats, outbox, tasks, RoomWriter, identify=None)
         for number in range(20):
             await session.receive(f'{{"requestId": "{number}"}}')
         await anyio.wait_all_tasks_blocked()

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import anyio
 import attrs
+from anyio.abc import TaskGroup
 from pydantic import BeforeValidator, StringConstraints
 
 from ...core.chats.orchestrator import Orchestrator
@@ -67,11 +68,13 @@ class Session:
         self,
         chats: Orchestrator,
         outbox: Outbox,
+        tasks: TaskGroup,
         writer_type: type[FrameWriter],
         identify: Callable[[Mapping[str, str]], Awaitable[User]],
     ) -> None:
         self._chats = chats
         self._outbox = outbox
+        self._tasks = tasks
         self._writer_type = writer_type
         self._identify = identify
         self._errors = writer_type(outbox)
@@ -119,7 +122,7 @@ class Session:
         request = _Request(self._writer_type(self._outbox, request_id), user, frame)
         self._requests[request_id] = request
         self._running += 1
-        self._outbox.tasks.start_soon(self._serve, request_id, request)
+        self._tasks.start_soon(self._serve, request_id, request)
 
     async def _serve(self, request_id: str, request: _Request) -> None:
         try:

@@ -10,6 +10,7 @@ import attrs
 from ...core.chats.orchestrator import Orchestrator
 from ...core.engine.context import LOCAL_USER, User
 from ...core.engine.outbox import open_outbox
+from ...core.engine.tasks import background
 from .lines import Lines
 from .pipes import Pipes
 from .writer import IPCWriter
@@ -38,19 +39,20 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
     over = stop or anyio.Event()
     # A host that is suspended or in a debugger has not gone. It says so by closing the pipe.
     limits = attrs.evolve(chats.limits, send_timeout=math.inf)
-    async with open_outbox(
+    sending = open_outbox(
         lambda frames: pipes.write(_joined(frames)),
         limits,
         send_now=lambda frames: pipes.write_now(_joined(frames)),
         on_broken=over.set,
-    ) as outbox:
-        session = Session(chats, outbox, IPCWriter, identify)
-        outbox.tasks.start_soon(read)
+    )
+    async with background() as tasks, sending as outbox:
+        session = Session(chats, outbox, tasks, IPCWriter, identify)
+        tasks.start_soon(read)
         await over.wait()
         with anyio.move_on_after(_LAST_CALL):
             await session.until_answered()
         await chats.shut_down(grace=0)
-        outbox.tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL
+        tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL
 
 
 def _joined(frames: list[bytes]) -> bytes:

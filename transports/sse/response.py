@@ -1,63 +1,62 @@
 """An ASGI response that streams."""
 
-from collections.abc import AsyncGenerator, Awaitable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
 from ...core.engine.limits import Limits
-from ...core.engine.outbox import open_outbox
+from ...core.engine.outbox import Outbox
 from ..direct import find_send_now
-from .writer import HEADERS, HEARTBEAT, SSEWriter
+from .writer import DONE, HEADERS, HEARTBEAT, SSEWriter
 
 _RAW_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
 
 
 class EventStream:
-    """Sends its headers with its first bytes, so a refusal before that can have its own status."""
+    """Sends nothing before `stream`, so a refusal until then can have its own status."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits) -> None:
-        self.has_started = False
+        self._body = _Body(send)
         self._receive = receive
+        self._outbox = Outbox(self._body.send, find_send_now(scope, send), limits)
+        self.writer = _OnlyWriter(self._outbox)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the headers have gone out."""
+        return self._body.has_started
+
+    async def stream(self) -> None:
+        """Start the response, even with nothing to say yet, and send until the writer has ended.
+
+        A stalled reader's body is left unfinished, so that it is not taken for a whole one.
+        """
+        if self.writer.is_drained:
+            self.writer.put(HEARTBEAT)
+        await self._outbox.serve(HEARTBEAT, self._until_gone)
+
+    async def _until_gone(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+
+class _OnlyWriter(SSEWriter):
+    """A response has one stream, and ends with it."""
+
+    def on_ending(self) -> None:
+        super().on_ending()
+        self._outbox.close()
+
+
+class _Body:
+    def __init__(self, send: Send) -> None:
+        self.has_started = False
         self._send = send
-        self._send_now = find_send_now(scope, send)
-        self._limits = limits
 
-    @asynccontextmanager
-    async def writer(self) -> AsyncGenerator[SSEWriter]:
-        """Give the body's writer. The block is cancelled if the reader leaves or stalls."""
-
-        def leave() -> None:
-            outbox.tasks.cancel_scope.cancel()
-
-        async def listen() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-            outbox.broken = True
-            leave()
-
-        async with open_outbox(
-            self._send_body,
-            self._limits,
-            send_now=self._send_now,
-            heartbeat=HEARTBEAT,
-            on_broken=leave,
-        ) as outbox:
-            outbox.tasks.start_soon(listen)
-            yield SSEWriter(outbox)
-        # A stalled reader's body is left unfinished, so that it is not taken for a whole one.
-        if self.has_started and not outbox.broken:
-            await self._send({"type": "http.response.body"})
-
-    async def stream(self, writer: SSEWriter) -> None:
-        """Start the response, even with nothing to say yet, and wait until all of it is sent."""
-        if writer.is_drained and not self.has_started:
-            writer.put(HEARTBEAT)
-        await writer.done.wait()
-
-    def _send_body(self, payloads: list[bytes]) -> Awaitable[None]:
-        body = {"type": "http.response.body", "body": b"".join(payloads), "more_body": True}
+    def send(self, payloads: list[bytes]) -> Awaitable[None]:
+        more = payloads[-1] is not DONE
+        body = {"type": "http.response.body", "body": b"".join(payloads), "more_body": more}
         return self._send(body) if self.has_started else self._start_with(body)
 
     async def _start_with(self, body: dict[str, Any]) -> None:

@@ -70,25 +70,16 @@ class _Exchange:
     async def send(self) -> None:
         limits = self._chats.limits
         request = read_send(read_object(await _read_body(self._request, limits), limits), limits)
-        async with self._out.writer() as writer:
-            with self._chats.send(request, self._user, writer) as send:
-                del request  # It holds the client's copy of the whole chat.
-                try:
-                    await send.accepted()
-                except Refusal as refusal:
-                    if not self._out.has_started:
-                        raise
-                    writer.refuse(refusal)
-                await self._out.stream(writer)
+        with self._chats.send(request, self._user, self._out.writer) as send:
+            del request  # It holds the client's copy of the whole chat.
+            await send.accepted()
+            await self._out.stream()
 
     async def resume(self) -> Response | None:
-        async with (
-            self._out.writer() as writer,
-            self._chats.resume(self._chat_id, self._user, writer) as found,
-        ):
+        async with self._chats.resume(self._chat_id, self._user, self._out.writer) as found:
             if found:
-                await self._out.stream(writer)
-        return None if self._out.has_started else Response(status_code=204, headers=_PRIVATE)
+                return await self._out.stream()
+        return Response(status_code=204, headers=_PRIVATE)
 
     async def stop(self) -> Response:
         return _json(codec.dumps({"stopped": await self._chats.stop(self._chat_id, self._user)}))

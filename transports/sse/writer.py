@@ -16,11 +16,16 @@ HEADERS = {
 HEARTBEAT = b": keep-alive\n\n"
 """A comment, since the client fails on an empty event."""
 
+DONE = b"data: [DONE]\n\n"
+"""A stream's last payload."""
+
 
 class SSEWriter(Viewer):
     """Writes a response body. Its outbox's payloads are to be sent one after another."""
 
     def encode(self, items: list[Chunk | bytes]) -> list[bytes]:
+        if items and items[-1] is DONE:
+            return [*self.encode(items[:-1]), DONE]
         body = b"".join(
             [
                 item if isinstance(item, bytes) else b"data: %b\n\n" % item.json
@@ -33,7 +38,7 @@ class SSEWriter(Viewer):
         return [body[start : start + SLICE] for start in range(0, len(body), SLICE)]
 
     def on_ending(self) -> None:
-        self.end(b"data: [DONE]\n\n")
+        self.end(DONE)
 
     def refuse(self, refusal: Refusal) -> None:
         self.write(Error(str(refusal)))

@@ -10,6 +10,7 @@ from ...core.chats.access import Credentials
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.outbox import Send, SendNow, open_outbox
+from ...core.engine.tasks import background
 from ...core.protocol.errors import Refusal
 from ..direct import mark_stranger
 from ..frames.session import Session
@@ -51,7 +52,7 @@ async def serve_connection(
     def close(why: str) -> None:
         nonlocal reason
         reason = why
-        outbox.tasks.cancel_scope.cancel()
+        tasks.cancel_scope.cancel()
 
     async def close_if_unknown() -> None:
         await anyio.sleep(chats.limits.auth_timeout)
@@ -62,14 +63,13 @@ async def serve_connection(
             close(f"Not authenticated within {chats.limits.describe('auth_timeout')}.")
 
     stalled = f"Not read within {chats.limits.describe('send_timeout')}."
-    async with open_outbox(
-        send, chats.limits, send_now=send_now, on_broken=lambda: close(stalled)
-    ) as outbox:
-        session = Session(chats, outbox, RoomWriter, identify)
-        outbox.tasks.start_soon(close_if_unknown)
+    sending = open_outbox(send, chats.limits, send_now=send_now, on_broken=lambda: close(stalled))
+    async with background() as tasks, sending as outbox:
+        session = Session(chats, outbox, tasks, RoomWriter, identify)
+        tasks.start_soon(close_if_unknown)
         async for message in messages:
             await session.receive(message)
             del message
             await anyio.lowlevel.checkpoint()
-        outbox.tasks.cancel_scope.cancel()
+        tasks.cancel_scope.cancel()
     return (_POLICY_VIOLATION, reason) if reason else None
