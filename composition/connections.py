@@ -69,9 +69,9 @@ def websocket_protocol(limits: Limits) -> type[asyncio.Protocol]:
             conn, transport = self.conn, self.transport
             if conn.state is not State.OPEN or transport.is_closing() or not self.writable.is_set():
                 return False
-            for message in messages:
-                conn.send_text(message)
-            transport.write(b"".join(conn.data_to_send()))
+            if conn.extensions:
+                return False
+            transport.write(b"".join(map(_text_frame, messages)))
             return True
 
     return BoundedProtocol
@@ -138,6 +138,15 @@ def http_protocol(limits: Limits) -> type[asyncio.Protocol]:
                 self._head_timer = None
 
     return BoundedProtocol
+
+
+def _text_frame(message: bytes) -> bytes:
+    """Frame a message (RFC 6455, 5.2). websockets' own way adds a sixth to the cost of a room."""
+    if (size := len(message)) < 126:
+        return b"\x81%c%b" % (size, message)
+    if size < 1 << 16:
+        return b"\x81\x7e%b%b" % (size.to_bytes(2), message)
+    return b"\x81\x7f%b%b" % (size.to_bytes(8), message)
 
 
 def _send_body_now(cycle: Any, pieces: list[bytes]) -> bool:

@@ -42,11 +42,13 @@ def assert_in_order(chunks):
 
 
 @asynccontextmanager
-async def served(handler, wrap=lambda app: app, **options):
+async def served(handler, wrap=lambda app: app, deflate=False, **options):
     """Run `Server` in this event loop. Gives an `Http`, with `.port` and `.connections`."""
     async with Runtime(handler, store="memory", **options) as runtime:
         app = wrap(runtime.asgi(auth=token_is_user))
-        server = Server(app, runtime, log_config=None, lifespan="off")
+        server = Server(
+            app, runtime, log_config=None, lifespan="off", ws_per_message_deflate=deflate
+        )
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
             port = listener.getsockname()[1]
@@ -106,6 +108,20 @@ async def test_order_is_kept_on_both_wires():
         assert_in_order(room.seen)
         numbers = [frame["sequence"] for frame in room.frames if frame["type"] == "chunk"]
         assert numbers == [*range(len(numbers))]
+
+
+@pytest.mark.parametrize("deflate", [False, True])
+async def test_frames_of_every_size_of_head_are_read(deflate):
+    sizes = [*range(130), *range(65_400, 65_540)]
+
+    async def handler(ctx):
+        for size in sizes:
+            ctx.write_transient(Data("x", "x" * size))
+
+    async with served(handler, deflate=deflate) as ann, ann.socket() as frames:
+        assert bool(frames.socket.protocol.extensions) == deflate
+        chunks = await (await frames.send("c", "go")).rest()
+    assert [len(chunk["data"]) for chunk in chunks if chunk["type"] == "data-x"] == sizes
 
 
 async def test_order_is_kept_on_the_plain_server():

@@ -28,13 +28,15 @@ class WebSocketEndpoint:
             await send({"type": "websocket.close"})
             return
         await send({"type": "websocket.accept"})
+        send_now = find_send_now(scope, send)
 
         async def send_frames(frames: list[bytes]) -> None:
-            for frame in frames:
-                await send({"type": "websocket.send", "text": frame.decode()})
+            if not (send_now and send_now(frames)):
+                for frame in frames:
+                    await send({"type": "websocket.send", "text": frame.decode()})
 
         if closing := await serve_connection(
-            self._gate, credentials, _Messages(receive), send_frames, find_send_now(scope, send)
+            self._gate, credentials, _Messages(receive), send_frames, send_now
         ):
             code, reason = closing
             with suppress(OSError, RuntimeError), anyio.move_on_after(CLOSE_TIMEOUT):
