@@ -26,9 +26,7 @@ def run(main: Callable[[], Awaitable[None]]) -> None:
 def settle() -> None:
     """Tune the interpreter for serving. The garbage collector is spared what start-up made."""
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
-    # The store's thread waits this long for the GIL after each statement while the loop is busy.
-    sys.setswitchinterval(0.0005)
+    gc.set_threshold(50_000, 10, 10)
 
 
 def allow_many_sockets() -> None:
