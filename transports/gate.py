@@ -1,5 +1,6 @@
 """The checks that come before any chat: which page is asking, through which name, and for whom."""
 
+import functools
 import ipaddress
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -88,7 +89,8 @@ def _hostname(host: str) -> str:
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
 
 
-def _is_known(name: str, hosts: Collection[str]) -> bool:
+@functools.lru_cache(maxsize=16)
+def _is_known(name: str, hosts: frozenset[str]) -> bool:
     if name == "localhost" or name in hosts:
         return True
     try:

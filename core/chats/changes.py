@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..engine.context import Turn, User
+from ..engine.draft import now
 from ..engine.hooks import Hooks
 from ..engine.run import first_draft
 from ..protocol.errors import UsageError
@@ -40,7 +41,7 @@ def prepare(
         hide_from=chat.messages[plan.keep].id if hides else None,
         revised=revised and StoredMessage.of(revised),
         added=[] if continues else [StoredMessage.of(m) for m in (*plan.added, base)],
-        run=RunInfo(new_id(), base.id, user.id, plan.key),
+        run=RunInfo(_new_run_id(), base.id, user.id, plan.key),
     )
     return turn, base, change
 
@@ -53,6 +54,11 @@ def history_after(chat: Chat, change: Change) -> list[StoredMessage]:
     if change.revised:
         messages[-1] = change.revised
     return [*messages, *change.added][:-1]
+
+
+def _new_run_id() -> str:
+    """Ids in the order of time keep live runs together in an index, so a commit has few pages."""
+    return f"{now():011x}{new_id()}"
 
 
 def _title(history: Sequence[Message]) -> str:

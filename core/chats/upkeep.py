@@ -57,7 +57,7 @@ class Upkeep:
 
         def release(message: Message) -> None:
             del self.runs[run_id]
-            journal.on_end = None
+            journal.on_end = journal.on_first_write = None
             if not journal.is_closed:
                 self.unfinished[run_id] = lambda: journal.finish(message)
             self.released.fire()

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
+import anyio.lowlevel
 
 from ..protocol.chunks import Chunk, Delta, Ending, join_deltas
 from ..protocol.content import Data
@@ -199,14 +200,18 @@ class Outbox:
 
         async def watch() -> None:
             await self._watch(heartbeat, until_gone)
-            tasks.cancel_scope.cancel()
+            if not is_flushed:
+                tasks.cancel_scope.cancel()
 
         is_flushed = False
-        async with background() as tasks:
-            tasks.start_soon(watch)
+        async with anyio.create_task_group() as tasks:
+            watching = tasks.start_soon(watch)
             with suppress(Exception):
                 await self._pump()
                 is_flushed = True
+            # A reader that has it all counts as gone, which is cheaper than a cancellation.
+            await anyio.lowlevel.checkpoint()
+            watching.cancel()
         self.broken = not is_flushed
 
     async def _pump(self) -> None:
