@@ -1,6 +1,5 @@
 """What a handler is given."""
 
-import functools
 import inspect
 import threading
 from collections.abc import (
@@ -81,11 +80,8 @@ class Scene:
     spawn: Callable[[Callable[[], Awaitable[object]]], None]
     thread: int = attrs.field(factory=threading.get_ident)
     loop: anyio.lowlevel.EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
-
-    @functools.cached_property
-    def threads(self) -> anyio.CapacityLimiter:
-        """For sync tools. On the shared limiter, one run's calls would hold up the whole app."""
-        return anyio.CapacityLimiter(_THREADS)
+    threads: anyio.CapacityLimiter = attrs.field(factory=lambda: anyio.CapacityLimiter(_THREADS))
+    """For sync tools. On the shared limiter, one run's calls would hold up the whole app."""
 
 
 class Context:
