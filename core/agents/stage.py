@@ -45,7 +45,7 @@ class Stage(abc.ABC, Generic[Output]):
         `prompt` is one more user message, which this stage alone sees and which is not stored.
         """
         with ctx.branch(f"@{self.name}").working() as own:
-            own.source.draft.restore(own.source.key)
+            own.source.draft.enter_stage(own.source.key)
             if record := own.source.draft.reducer.notes.get(notes.result(own.source.key)):
                 text, output, usage = record
                 return AgentResult(text, self.load(text, output), Usage.from_wire(usage))

@@ -207,7 +207,7 @@ class Context:
                 anyio.from_thread.run_sync(function, *args, token=self.scene.loop)
 
     def _write_whole(self, text: TextDelta) -> None:
-        if not self.source.draft.is_repeat(self.source.key, text.delta):
+        if not self.source.draft.repeats.excuse(self.source.key, text.delta):
             for chunk in (TextStart(text.id), text, TextEnd(text.id)):
                 self.write(chunk)
 

@@ -9,7 +9,7 @@ Step markers belong to the draft. A source only asks for them, and they are held
 
 import bisect
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 
 from ..protocol import notes
@@ -21,6 +21,9 @@ from ..protocol.chunks import (
     MessageMetadata,
     ResetStep,
     StartStep,
+    TextDelta,
+    TextEnd,
+    TextStart,
 )
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Content, Data
@@ -28,6 +31,7 @@ from ..protocol.errors import ChunkError, TooLarge
 from ..protocol.messages import Message, Part, Said, TextPart, new_id
 from ..protocol.reducer import Reducer
 from .limits import Limits
+from .repeats import Echo, Repeats
 from .usage import Usage
 from .writer import StreamWriter
 
@@ -68,7 +72,9 @@ class Draft:
         self._finishes_wanted: deque[FinishStep] = deque()
         self.steps_before: dict[str, int] = {}
         """How many steps each source had begun before a pause."""
-        self._repeats = Counter[tuple[str, bytes | str]]()
+        self.repeats = Repeats()
+        self._echoes: dict[str, Echo] = {}
+        self._stages: set[str] = set()
         self._said = defaultdict[str, list[int]](list)
         self._parts_before = len(base.parts)
         self._overwritten: dict[int, tuple[Json, Part]] = {}
@@ -80,10 +86,12 @@ class Draft:
                     self._said[source].append(index)
                 if isinstance(part, Content | TextPart):
                     content = part.json if isinstance(part, Content) else part.text
-                    self._repeats[source, content] += 1
+                    self.repeats.add(source, content)
 
     def write(self, chunk: Chunk) -> None:
         """Take a fixed chunk whose ids are the message's own."""
+        if self._echoes and self._holds_back(chunk):
+            return
         self._room -= len(chunk.delta if isinstance(chunk, Delta) else chunk.json)
         if self._room < 0:
             raise TooLarge(f"The answer is past {self._limits.describe('answer_size')}.")
@@ -92,6 +100,13 @@ class Draft:
         if self.describe and not isinstance(chunk, MessageMetadata):
             self.add_metadata(self.describe(chunk))
 
+    def begin_text(self, start: TextStart, origin: Json) -> None:
+        """Open a text, unless it may prove to be one that its source wrote before a pause."""
+        if origin[0] not in self._stages and self.repeats.texts(origin[0]):
+            self._echoes[start.id] = Echo(self.repeats, start, origin)
+        else:
+            self.write(start)
+
     def write_transient(self, data: Data) -> None:
         """Pass data on without keeping it."""
         self._out.write_transient(data)
@@ -99,6 +114,8 @@ class Draft:
     def emit(self, chunk: Chunk) -> None:
         """Fold and pass on a chunk of the run's own, which no limit or hook applies to."""
         chunk = chunk.fixed()
+        if self._echoes and self._holds_back(chunk):
+            return
         self.reducer.apply(chunk)
         self._out.write(chunk)
 
@@ -131,11 +148,13 @@ class Draft:
             if index < self._parts_before:
                 self._overwritten.setdefault(index, (earlier, part))
 
-    def restore(self, source: str) -> None:
+    def enter_stage(self, source: str) -> None:
         """Put back the data that this source, or one under it, had left before a pause.
 
-        The handler's earlier writes come again and undo it, but a stage's do not.
+        The handler's earlier writes come again and undo it, but a stage's do not. So the text that
+        a stage streams is never taken for a repeat, either.
         """
+        self._stages.add(source)
         for index, (origin, part) in list(self._overwritten.items()):
             if isinstance(part, Data) and f"{origin[0]}/".startswith(f"{source}/"):
                 self.replace(index, part, origin)
@@ -171,13 +190,6 @@ class Draft:
         claimed = wanted if self.is_free(wanted) else new_id()
         self._ids.add(claimed)
         return claimed
-
-    def is_repeat(self, source: str, content: bytes | str) -> bool:
-        """Whether this source wrote this JSON or text before a pause. Each part excuses one."""
-        if not self._repeats[source, content]:
-            return False
-        self._repeats[source, content] -= 1
-        return True
 
     def start_step(self) -> None:
         """Ask for a step boundary."""
@@ -215,3 +227,18 @@ class Draft:
             self.write(FinishStep())
         if start:
             self.write(StartStep())
+
+    def _holds_back(self, chunk: Chunk) -> bool:
+        """Keep a chunk of an echo from the message, or catch up on a text that has proved new."""
+        if not isinstance(chunk, TextDelta | TextEnd) or not (echo := self._echoes.get(chunk.id)):
+            return False
+        if isinstance(chunk, TextDelta) and echo.absorb(chunk):
+            return True
+        del self._echoes[chunk.id]
+        if isinstance(chunk, TextEnd) and echo.excuse():
+            return True
+        position = len(self.reducer)
+        for held in (echo.start, *echo.deltas):
+            self.emit(held)
+        self.credit(position, echo.origin)
+        return False

@@ -147,7 +147,7 @@ class Source:
             case Data() if (index := self.draft.reducer.position(chunk)) is not None:
                 self.draft.replace(index, chunk, [self.key, self.step])
             case Content():
-                if not self.draft.is_repeat(self.key, chunk.json):
+                if not self.draft.repeats.excuse(self.key, chunk.json):
                     self.draft.write(chunk)
             case StartStep():
                 self._finish_step(FinishStep())
@@ -186,7 +186,10 @@ class Source:
             raise ChunkError(f"{chunk.TYPE}: a part with id {chunk.id!r} is already open")
         part_id = self.draft.claim_id(chunk.id)
         self.draft.mark_first_token()
-        self.draft.write(_changed(chunk, id=part_id))
+        if isinstance(start := _changed(chunk, id=part_id), TextStart):
+            self.draft.begin_text(start, [self.key, self.step])
+        else:
+            self.draft.write(start)
         self._open[kind, chunk.id] = part_id
 
     def _end(self, kind: type[Delta], chunk: TextEnd | ReasoningEnd) -> None:

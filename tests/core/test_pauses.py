@@ -11,6 +11,9 @@ from manywire.core import (
     Agent,
     Context,
     Data,
+    TextDelta,
+    TextEnd,
+    TextStart,
     ToolInputAvailable,
     UsageError,
     client_tool,
@@ -69,6 +72,55 @@ async def test_finished_stages_return_their_result_and_nothing_is_doubled(wipe, 
     names = [part.name for part in result.message.parts if isinstance(part, Data)]
     assert names == ["run-init", "tick", "tick"]
     assert result.message.metadata["usage"]["outputTokens"] == 5
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "texts"),
+    [
+        (["Loo", "king."], ["L", "ooking."], ["Looking."]),
+        (["Looking."], ["Look", "ed."], ["Looking.", "Looked."]),
+        (["Looking."], ["Look"], ["Looking.", "Look"]),
+    ],
+)
+@pytest.mark.parametrize("how", ["ended", "left open", "merged"])
+async def test_streamed_text_is_added_again_only_if_it_differs(first, second, texts, how):
+    agent = Agent(ScriptedModel([Call("locate"), []]), tools=[locate])
+
+    async def chunks(pieces):
+        yield TextStart("t")
+        for piece in pieces:
+            yield TextDelta("t", piece)
+        if how == "ended":
+            yield TextEnd("t")
+
+    async def handler(ctx):
+        stream = chunks(second if ctx.is_continuation else first)
+        if how == "merged":
+            await ctx.drain(stream)
+        async for chunk in stream:
+            ctx.write(chunk)
+        await agent(ctx)
+
+    paused, _ = await play(handler)
+    result, _ = await play(handler, paused.answer(locate="Oslo"))
+    assert (result.outcome, result.message.text.split("\n\n")) == ("completed", texts)
+
+
+async def test_a_text_that_is_open_across_pauses_is_said_once_and_a_model_may_repeat_itself():
+    script = [["Hm.", Call("locate")], "Hm."] * 2
+    agent = Agent(ScriptedModel(script), tools=[locate])
+
+    async def handler(ctx):
+        ctx.write(TextStart("t"))
+        for piece in ("One.", "Two."):
+            ctx.write(TextDelta("t", piece))
+            await agent(ctx)
+        ctx.write(TextDelta("t", "Three."))
+
+    result, _ = await play(handler)
+    for _ in range(2):
+        result, _ = await play(handler, result.answer(locate="Oslo"))
+    assert result.message.text.split() == ["One.", "Hm.", "Hm.", "Two.", "Hm.", "Hm.", "Three."]
 
 
 async def test_one_step_may_mix_approvals_client_tools_and_plain_calls(wipe, wiped):
