@@ -248,6 +248,9 @@ class Outbox:
             if left > 0:
                 with anyio.move_on_after(min(left, timeout, interval)):
                     await until_gone()
+                    if self._closing and not self._ready and self._busy_since is not None:
+                        # It may be gone because it has it all, while the last send cleans up.
+                        await anyio.sleep_forever()
                     return
             elif is_busy or not heartbeat:
                 return

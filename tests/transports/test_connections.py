@@ -150,6 +150,28 @@ async def test_a_middleware_sees_every_message():
         assert seen[kind].count('"text-delta"') == sum("delta" in chunk for chunk in chunks)
 
 
+async def test_a_middleware_may_go_on_after_the_last_body():
+    finished = anyio.Event()
+
+    def wrap(app):
+        async def middleware(scope, receive, send):
+            async def auditing(message):
+                await send(message)
+                if message.get("more_body") is False:
+                    for _ in range(10):
+                        await anyio.lowlevel.checkpoint()
+                    finished.set()
+
+            await app(scope, receive, auditing)
+
+        return middleware
+
+    async with served(counting, wrap) as ann:
+        assert_in_order(await ann.ask("c", "go"))
+        with anyio.fail_after(10):
+            await finished.wait()
+
+
 @pytest.mark.parametrize("versions", [["1.1", "1.1", "1.1"], ["1.0"]])
 async def test_pipelined_and_old_requests_get_whole_streams(versions):
     async with served(counting) as ann, narrow(ann.port) as sock:
