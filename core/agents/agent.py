@@ -66,7 +66,8 @@ class Agent(Stage[Output]):
         self._prepare_step = prepare_step
         self._retries = retries
         tool_names = ",".join(sorted(by_name(self._tools)) + ["*"] * len(self._toolsets))
-        super().__init__(name or f"agent-{zlib.crc32(tool_names.encode()):08x}")
+        name = name or f"agent-{zlib.crc32(tool_names.encode()):08x}"
+        super().__init__(name, instructions if isinstance(instructions, str) else "")
 
     def as_tool(self, name: str, description: str, *, timeout: float | None = 600) -> Tool:
         """Offer this agent to another, which gives it a task and sees only its output.

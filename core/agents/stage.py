@@ -2,9 +2,11 @@
 
 import abc
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
+import anyio
 import attrs
 
 from ..engine.context import Context, Paused
@@ -12,8 +14,9 @@ from ..engine.tracing import span
 from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.codec import Json
-from ..protocol.errors import UsageError
+from ..protocol.errors import ModelError, UsageError
 from ..protocol.messages import Message, Part, ToolPart
+from .places import Places
 from .prompt import as_prompt, as_steps, steps_of
 
 Output = TypeVar("Output")
@@ -33,31 +36,68 @@ class AgentResult(Generic[Output]):
 class Stage(abc.ABC, Generic[Output]):
     """A handler that records its result. `Agent` and the framework adapters are stages.
 
-    After a pause, stages are told apart by `name` and, within a name, by the order of their calls.
+    After a pause, stages are told apart by `name`. Within a name they go by `purpose` and prompt,
+    and then by the order of their calls.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, purpose: str = "") -> None:
         self.name = self.__name__ = name
+        self._purpose = _checksum(purpose)
 
     async def __call__(self, ctx: Context, prompt: str | None = None) -> AgentResult[Output]:
         """Write to the message and give the result. If a call has to wait, the handler ends here.
 
         `prompt` is one more user message, which this stage alone sees and which is not stored.
         """
-        with ctx.branch(f"@{self.name}").working() as own:
-            own.source.draft.enter_stage(own.source.key)
-            if record := own.source.draft.reducer.notes.get(notes.result(own.source.key)):
-                text, output, usage = record
-                return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
-            with ctx.stages:
-                result = await self._perform_once(own, prompt)
+        with self._branch(ctx, prompt).working() as own:
+            if recorded := self._recorded(own):
+                return recorded
+            had_begun = bool(own.source.step)
+            with ctx.stages.at_work:
+                result = await self._perform_while_heard(own, prompt)
+            ctx.stages.has_resumed |= had_begun
         if result is not None:
             return result
         if ctx.tool_call_id is not None:
             own.source.close(failed=True)
             raise UsageError(f"{self.name} cannot wait for the client inside a tool.")
         # In a task group the exception would cancel the stages beside this one.
-        await ctx.stages.until_empty()
+        await ctx.stages.at_work.until_empty()
+        raise Paused
+
+    def _branch(self, ctx: Context, prompt: str | None) -> Context:
+        draft, stages, task = ctx.source.draft, ctx.stages, _checksum(prompt or "", self._purpose)
+        if self.name not in stages.places:
+            stages.places[self.name] = Places(self.name, ctx.source.key, draft.reducer.notes)
+        own = ctx.branch(stages.places[self.name].take(task, is_past_pause=stages.has_resumed))
+        if own.stopped:
+            raise Paused
+        draft.note(notes.task(own.source.key), task)
+        draft.enter_stage(own.source.key)
+        return own
+
+    def _recorded(self, ctx: Context) -> AgentResult[Output] | None:
+        """End as this call did before a pause, so that the handler takes the same way again."""
+        noted = ctx.source.draft.reducer.notes
+        if failure := noted.get(notes.failure(ctx.source.key)):
+            raise ModelError(failure[0], retryable=failure[1])
+        if record := noted.get(notes.result(ctx.source.key)):
+            text, output, usage = record
+            return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
+        return None
+
+    async def _perform_while_heard(
+        self, ctx: Context, prompt: str | None
+    ) -> AgentResult[Output] | None:
+        """asyncio.gather leaves its other tasks running when one fails. They must not work on."""
+        try:
+            with anyio.CancelScope() as ctx.source.scope:
+                return await self._perform_once(ctx, prompt)
+        except ModelError as error:
+            ctx.source.draft.note(notes.failure(ctx.source.key), [str(error), error.retryable])
+            raise
+        finally:
+            ctx.source.scope = None
         raise Paused
 
     async def _perform_once(self, ctx: Context, prompt: str | None) -> AgentResult[Output] | None:
@@ -95,6 +135,10 @@ def own_steps(ctx: Context, start: int = 0) -> list[list[Part]]:
 def calls_in(parts: Sequence[Part]) -> list[ToolPart]:
     """Pick out the tool calls."""
     return [part for part in parts if isinstance(part, ToolPart)]
+
+
+def _checksum(text: str, start: int = 0) -> int:
+    return zlib.crc32(text.encode(errors="replace"), start)
 
 
 def _conversation(ctx: Context, prompt: str | None) -> list[Message]:

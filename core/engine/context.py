@@ -56,7 +56,10 @@ LOCAL_USER = User("local")
 
 
 class Paused(BaseException):
-    """Ends a handler while a call waits for the client. `except Exception` does not catch it."""
+    """Ends a handler while a call waits for the client. `except Exception` does not catch it.
+
+    It also ends a task that goes on to an agent when its run is over.
+    """
 
 
 @attrs.frozen(kw_only=True)
@@ -84,6 +87,17 @@ class Scene:
     """For sync tools. On the shared limiter, one run's calls would hold up the whole app."""
 
 
+@attrs.define
+class Stages:
+    """What the stages that are called with one context share."""
+
+    at_work: Latch = attrs.field(factory=Latch)
+    places: dict[str, Any] = attrs.field(factory=dict[str, Any])
+    """The `Places` of each name."""
+    has_resumed: bool = False
+    """Whether one that had paused has finished."""
+
+
 class Context:
     """A `StreamWriter` that also knows the chat and can run more work in the same message.
 
@@ -96,8 +110,7 @@ class Context:
         self.source = source
         self.tool_call_id = tool_call_id
         """In a tool, the id of its call."""
-        self.stages = Latch()
-        """The stages that were called with this context and are at work."""
+        self.stages = Stages()
         self._workers = 0
 
     @property

@@ -18,7 +18,7 @@ from .draft import Draft, now
 from .endings import RUN_INTERRUPTED, Outcome, closing_chunks, ending_for
 from .hooks import Hooks, RunResult
 from .limits import Limits
-from .log import report, run_ids
+from .log import logger, report, run_ids
 from .resources import Resources
 from .source import Source
 from .tasks import Latch, first_cause, is_cancelled, resolve
@@ -91,6 +91,7 @@ class Run:
             return False
         self._outcome, self._error = outcome, error
         self.draft.halted = True
+        self._root.cancel_work()
         if self._tasks and not self._working.is_empty:
             self._tasks.cancel_scope.cancel()
         return True
@@ -123,19 +124,26 @@ class Run:
 
     async def _supervise(self) -> RunResult:
         results: list[RunResult] = []
+
+        async def see_out() -> None:
+            with anyio.CancelScope(shield=True):
+                if not self._working.is_empty:
+                    # Work that ignores the stop may keep its task, but not the chat.
+                    with anyio.move_on_after(self._scene.limits.stop_grace):
+                        await self._working.until_empty()
+                results.append(await self._conclude())
+
         async with anyio.create_task_group() as self._tasks:
             try:
                 self._spawn(self._handle)
                 await self._working.until_empty()
-                self.stop("paused" if self.draft.reducer.waiting else "completed")
-            finally:
+            except BaseException:
                 self.stop()
-                with anyio.CancelScope(shield=True):
-                    if not self._working.is_empty:
-                        # Work that ignores the stop may keep its task, but not the chat.
-                        with anyio.move_on_after(self._scene.limits.stop_grace):
-                            await self._working.until_empty()
-                    results.append(await self._conclude())
+                # asyncio counts this task as cancelling, which would break a hook's own timeouts.
+                self._tasks.start_soon(see_out)
+                raise
+            self.stop("paused" if self.draft.reducer.waiting else "completed")
+            await see_out()
         return results[0]
 
     async def _handle(self) -> None:
@@ -248,6 +256,8 @@ class Run:
 
     async def _wind_up(self) -> JsonObject:
         """Close what is open, report a failure once, and give the metadata of the ending."""
+        if self._outcome == "completed" and self._scene.turn.continues:
+            self._warn_of_dropped_approvals()
         for chunk in closing_chunks(self.draft.reducer, paused=self._outcome == "paused"):
             self.draft.emit(chunk)
         facts = self.draft.facts
@@ -264,3 +274,11 @@ class Run:
             return facts | {"finishReason": "other"}
         paused = self._outcome == "paused"
         return facts | {"finishReason": "tool-calls" if paused else self.draft.finish_reason}
+
+    def _warn_of_dropped_approvals(self) -> None:
+        for call in self.draft.reducer.message.tool_calls:
+            if call.state == "approval-responded" and call.approval and call.approval.approved:
+                logger().warning(
+                    "an approved call did not run: the handler did not reach its agent again",
+                    tool=call.tool_name,
+                )

@@ -7,6 +7,7 @@ chat, and its `start` and ending are absorbed, so any number of whole streams ma
 import itertools
 from collections.abc import Callable
 
+import anyio
 from attrs import evolve
 
 from ..protocol.chunks import (
@@ -58,6 +59,8 @@ class Source:
         self.draft = draft
         self.step = draft.steps_before.get(key, 0)
         """How many steps this source has begun."""
+        self.scope: anyio.CancelScope | None = None
+        """Around its work, which may be in a task that the run does not own."""
         self._on_ending = on_ending
         self._parent = parent
         self._muted = parent is not None and parent._muted
@@ -78,6 +81,13 @@ class Source:
         key = f"{self.key}/{label}#{len(namesakes) + 1}"
         namesakes.append(child := Source(self.draft, self._on_ending, key, self))
         return child
+
+    def cancel_work(self) -> None:
+        """Cancel the scopes of this source and those under it."""
+        for child in itertools.chain(*self._children.values()):
+            child.cancel_work()
+        if self.scope:
+            self.scope.cancel()
 
     def forget_children(self) -> None:
         """Drop the links to the sources under this one, once nothing more will be written."""
@@ -113,6 +123,8 @@ class Source:
         if failed:
             for child in itertools.chain(*self._children.values()):
                 child.close(failed=True)
+            if self.scope:
+                self.scope.cancel()
         self._muted = failed
         streaming, self._open = self._open, {}
         calls = list(self._calls.values()) if failed else []

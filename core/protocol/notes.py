@@ -19,6 +19,16 @@ def decided_by(tool_call_id: str) -> str:
     return f"decided:{tool_call_id}"
 
 
+def task(source: str) -> str:
+    """A checksum of what a stage was asked to do."""
+    return f"task:{source}"
+
+
+def failure(source: str) -> str:
+    """`[text, retryable]` of the `ModelError` that a stage ended with."""
+    return f"failure:{source}"
+
+
 def result(source: str) -> str:
     """The result of a stage that has finished."""
     return f"result:{source}"

@@ -11,6 +11,7 @@ from manywire.core import (
     Agent,
     Context,
     Data,
+    ModelError,
     TextDelta,
     TextEnd,
     TextStart,
@@ -168,6 +169,89 @@ async def test_agents_may_pause_under_asyncio_gather(wipe, wiped):
     paused, _ = await play(handler)
     result, _ = await play(handler, paused.answer(wipe=True))
     assert (result.outcome, sorted(wiped)) == ("completed", ["a", "b"])
+
+
+def echoing(request):
+    """Say the prompt, after a call of `wipe` if the agent has it."""
+    last = request.messages[-1]
+    if last.tool_calls:
+        return last.tool_calls[0].input["path"]
+    return Call("wipe", {"path": last.text}) if request.tools else last.text
+
+
+@pytest.mark.parametrize("has_tools", [False, True])
+async def test_calls_that_start_in_another_order_get_their_own_results(wipe, has_tools):
+    agent, said = Agent(ScriptedModel(echoing), tools=[wipe][:has_tools]), {}
+    last = Agent(ScriptedModel([Call("locate"), "Found."]), tools=[locate])
+
+    async def handler(ctx):
+        async def ask(name):
+            said[name] = (await agent(ctx, name)).text
+
+        async with anyio.create_task_group() as tasks:
+            for name in "ba" if ctx.is_continuation else "ab":
+                tasks.start_soon(ask, name)
+        await last(ctx)
+
+    paused, _ = await play(handler)
+    await play(handler, paused.answer(**{"wipe": True} if has_tools else {"locate": "Oslo"}))
+    assert said == {"a": "a", "b": "b"}
+
+
+async def test_a_prompt_that_changes_goes_by_order_until_that_proves_wrong(wipe, wiped):
+    agent, prompts = Agent(ScriptedModel(echoing), tools=[wipe]), ["/a"]
+
+    async def handler(ctx):
+        for prompt in prompts:
+            await agent(ctx, prompt)
+
+    paused, _ = await play(handler)
+    prompts = ["/a, a second later"]
+    result, _ = await play(handler, paused.answer(wipe=True))
+    assert (result.outcome, wiped) == ("completed", ["/a"])
+    prompts = ["/b", "/a"]
+    result, _ = await play(handler, paused.answer(wipe=True))
+    assert "another call" in str(result.error)
+
+
+async def test_a_later_agent_does_not_get_the_result_of_one_that_was_skipped(wipe):
+    title, summary = (Agent(ScriptedModel([word]), instructions=word) for word in ("Title", "Sum"))
+    worker = Agent(ScriptedModel(echoing), tools=[wipe])
+
+    async def handler(ctx):
+        if not ctx.is_continuation:
+            await title(ctx)
+        await worker(ctx, "/a")
+        await summary(ctx)
+
+    paused, _ = await play(handler)
+    result, _ = await play(handler, paused.answer(wipe=True))
+    assert result.message.text.split() == ["Title", "/a", "Sum"]
+
+
+async def test_a_fallback_that_paused_goes_on_though_the_first_model_is_back(wipe, wiped):
+    first = Agent(ScriptedModel([ModelError("down"), "Back."]), tools=[wipe])
+    second = Agent(ScriptedModel(echoing), tools=[wipe])
+
+    async def handler(ctx):
+        try:
+            await first(ctx, "/a")
+        except ModelError:
+            await second(ctx, "/a")
+
+    paused, _ = await play(handler)
+    result, _ = await play(handler, paused.answer(wipe=True))
+    assert (result.message.text, wiped) == ("/a", ["/a"])
+
+
+async def test_an_approved_call_that_no_agent_takes_up_is_logged(wipe, wiped, logs):
+    async def handler(ctx):
+        if not ctx.is_continuation:
+            await Agent(ScriptedModel(echoing), tools=[wipe])(ctx)
+
+    paused, _ = await play(handler)
+    await play(handler, paused.answer(wipe=True))
+    assert (wiped, [entry["tool"] for entry in logs]) == ([], ["wipe"])
 
 
 async def test_one_agent_in_a_loop_pauses_each_time_round(wipe, wiped):

@@ -30,6 +30,7 @@ from manywire.core import (
     User,
     run_handler,
     stream,
+    tool,
 )
 from support.oracle import VERSIONS
 from support.runs import check_stream, play
@@ -293,3 +294,41 @@ print(*{name.split(".")[0] for name in sys.modules})
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     heavy = {"pydantic", "pydantic_core", "structlog", "opentelemetry", "docstring_parser"}
     assert "manywire" in loaded and not heavy & set(loaded)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("has_begun", [False, True])
+async def test_an_agent_that_gather_leaves_behind_works_no_further(has_begun):
+    ended, behind = anyio.Event(), []
+    model = ScriptedModel(lambda _: [ended.wait, Call("mail")])
+    mails = tool(lambda: behind.append("a mail"), name="mail")
+
+    async def fail():
+        await anyio.wait_all_tasks_blocked()
+        raise OSError
+
+    async def handler(ctx):
+        async def work():
+            behind.append(asyncio.current_task())
+            if not has_begun:
+                await ended.wait()
+            await Agent(model, tools=[mails])(ctx)
+
+        await asyncio.gather(work(), fail())
+
+    result, _ = await play(handler)
+    ended.set()
+    await asyncio.wait(behind)
+    assert (result.outcome, len(behind), len(model.requests)) == ("failed", 1, has_begun)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_hooks_of_a_failed_run_are_not_in_a_task_that_asyncio_is_cancelling():
+    counts = []
+
+    async def handler(ctx):
+        await anyio.wait_all_tasks_blocked()
+        raise OSError
+
+    await play(handler, on_finish=lambda _: counts.append(asyncio.current_task().cancelling()))
+    assert counts == [0]
