@@ -64,7 +64,7 @@ def tool(
     """Make a tool of a function or method, with a schema from its type hints and docstring.
 
     It may take a `Context` first. A sync function runs in a thread. A generator's values show as
-    progress, and its last one is the result.
+    progress, and the result is what it returns, or else its last value.
     """
     if function is None:
         return functools.partial(tool, **options)
@@ -135,8 +135,10 @@ def _in_thread(ctx: Context, call: Function) -> tuple[Json]:
     if not inspect.isgenerator(result := call()):
         return (result,)
     last = None
-    for last in result:
-        if ctx.stopped:
-            break
+    while not ctx.stopped:
+        try:
+            last = next(result)
+        except StopIteration as end:
+            return (last if end.value is None else end.value,)
         ctx.progress(last)
     return (last,)

@@ -102,7 +102,7 @@ class Signature:
                 field.setdefault("description", documented[name])
         return model, self._description or description, schema
 
-    def _field(self, parameter: inspect.Parameter) -> tuple[Any, Any]:
+    def _field(self, parameter: inspect.Parameter) -> Any:
         from pydantic import Field
 
         hint: Any = Any if parameter.annotation is parameter.empty else self._hint(parameter)
@@ -110,8 +110,8 @@ class Signature:
         if parameter.default is None and kind is not Any:
             kind = kind | None
         extras = [Field(description=item) if isinstance(item, str) else item for item in extras]
-        default = ... if parameter.default is parameter.empty else parameter.default
-        return Annotated[for_pydantic(kind), *extras, Field(alias=parameter.name)], default
+        field: Any = Annotated[for_pydantic(kind), *extras, Field(alias=parameter.name)]
+        return field if parameter.default is parameter.empty else (field, parameter.default)
 
 
 def _original(function: Any) -> Any:

@@ -4,6 +4,7 @@ orjson does the work. It refuses lone surrogates, which JavaScript strings may h
 split over two deltas, so those go through the standard library.
 """
 
+import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
@@ -19,14 +20,18 @@ JsonObject = dict[str, Any]
 Encoded = orjson.Fragment
 """Wraps bytes that are JSON already, so that `dumps` copies them in as they are."""
 
+# orjson's own way with dataclasses would send the fields that a pydantic one excludes.
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS
+
 
 def dumps(value: Json) -> bytes:
     """Encode strict JSON on one line. NaN and infinities become `null`.
 
-    Dates, dataclasses, attrs and pydantic values are converted. Anything else raises `JSONError`.
+    Dates, dataclasses, attrs and pydantic values are converted, without their private fields.
+    Anything else raises `JSONError`.
     """
     try:
-        return _trimmed(orjson.dumps(value, _convert))
+        return _trimmed(orjson.dumps(value, _convert, _OPTIONS))
     except TypeError:
         return _dumps_exactly(value)
 
@@ -55,7 +60,7 @@ def loads_exactly(text: bytes | bytearray | str) -> Json:
 def snapshot(value: Json) -> tuple[bytes, Json]:
     """Give a value's JSON, and the copy of it that this JSON holds."""
     try:
-        encoded = _trimmed(orjson.dumps(value, _convert))
+        encoded = _trimmed(orjson.dumps(value, _convert, _OPTIONS))
     except TypeError:
         encoded = _dumps_exactly(value)
         return encoded, loads_exactly(encoded)
@@ -95,15 +100,19 @@ def _children(container: Json) -> Iterable[Json]:
 def _convert(value: Json) -> Json:
     if hasattr(value, "to_wire"):
         return value.to_wire()
-    if attrs.has(value.__class__):
-        return attrs.asdict(value, recurse=False)
-    from pydantic_core import to_jsonable_python
+    if attrs.has(kind := value.__class__):
+        names = attrs.fields_dict(kind)
+    elif dataclasses.is_dataclass(kind) and not hasattr(kind, "__pydantic_serializer__"):
+        names = [field.name for field in dataclasses.fields(kind)]
+    else:
+        from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value)
+        return to_jsonable_python(value)
+    return {n: getattr(value, n) for n in names if not n.startswith("_") and hasattr(value, n)}
 
 
 def _dumps_exactly(value: Json) -> bytes:
-    options = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
+    options = _OPTIONS | orjson.OPT_NON_STR_KEYS
     try:
         return orjson.dumps(_escape(value), lambda other: _escape(_convert(other)), options)
     except (TypeError, ValueError, RecursionError) as error:

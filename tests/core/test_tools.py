@@ -1,12 +1,16 @@
 """Tools as they run: in parallel, in threads, failing, slow, and as agents."""
 
+import dataclasses
 import datetime
 import functools
 import math
 import threading
+from typing import Annotated
 
 import anyio
 import anyio.to_thread
+import attrs
+import pydantic
 import pytest
 
 from manywire.adapters.models import Call, ScriptedModel
@@ -122,6 +126,31 @@ async def test_results_become_strict_json_and_what_cannot_fails_that_call_alone(
         None,
     ]
     assert fold([writer.chunks])[0]["messages"][-1] == writer.message.to_wire()
+
+
+async def test_private_and_excluded_fields_stay_out_of_a_result():
+    @pydantic.dataclasses.dataclass
+    class Checked:
+        shown: int = 1
+        hidden: str = pydantic.Field("secret", exclude=True)
+
+    class Plain:
+        shown: int = 1
+        _hidden: str = "secret"
+
+    rows = [Checked(), attrs.define(Plain)(), dataclasses.dataclass(Plain)()]
+    tools = [tool(lambda: rows, name="listed"), tool(lambda: {1: rows}, name="keyed")]
+    calls, _ = await use(tools, Call("listed"), Call("keyed"))
+    assert [call.output for call in calls] == [[{"shown": 1}] * 3, {"1": [{"shown": 1}] * 3}]
+
+
+async def test_a_generators_return_value_is_its_result_and_a_field_may_hold_the_default():
+    def count(end: Annotated[int, pydantic.Field(default=2)]):
+        yield from range(end)
+        return f"counted to {end}"
+
+    (call,), _ = await use([count], Call("count"))
+    assert call.output == "counted to 2"
 
 
 async def test_sync_tools_do_not_compete_for_the_apps_threads():
