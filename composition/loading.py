@@ -75,13 +75,16 @@ def _import_app(target: str, store: str | None) -> Runtime:
 
 def _import_module(name: str) -> ModuleType:
     """Import from the current folder. A shell completes file names, so those are taken too."""
-    folder = Path.cwd()
+    folder = beside = Path.cwd()
     if name.endswith(".py") or Path(name).name != name:
         path = Path(os.path.abspath(name.removesuffix(".py")))
+        beside = path.parent
         folder = folder if path.is_relative_to(folder) else path.parent
         name = ".".join(path.relative_to(folder).parts)
     if not getattr(sys, "frozen", False):
         sys.path.insert(0, str(folder))
+        # Like `python FILE`, for the modules beside it. Last, so that they hide no others.
+        sys.path.append(str(beside))
     missing = UsageError(f"There is no module {name!r} in {folder}.")
     if not all(name.split(".")):
         raise missing

@@ -39,7 +39,10 @@ class Runtime:
         **options: Unpack[ChatOptions],
     ) -> None:
         if not callable(handler):
-            raise UsageError(f"A handler is an async callable, not {type(handler).__name__}.")
+            raise UsageError(
+                f"A handler is an async callable, not {type(handler).__name__}. For another "
+                "framework's agent, use from_pydantic_ai or from_langgraph."
+            )
         check_options(options)
         self.handler = handler
         self.store = store

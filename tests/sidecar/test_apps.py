@@ -9,6 +9,7 @@ from manywire.composition.loading import AppOptions, load_runtime
 from manywire.core import UsageError
 from support.puppets import result
 from support.servers import sidecar
+from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
 SOURCE = """
@@ -73,6 +74,14 @@ async def test_chats_are_there_again_also_for_the_apps_own_script(load, tmp_path
         assert len(await result(frames, "history", id="c")) == 2
         frames.process.stdin.close()
         assert await frames.process.wait() == 0
+
+
+async def test_an_app_named_by_its_file_finds_the_modules_beside_it(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/greeting.py").write_text("async def handler(ctx): ctx.write_text('Hello')")
+    (tmp_path / "src/app.py").write_text("from greeting import handler")
+    async with sidecar("src/app.py:handler", cwd=tmp_path) as frames:
+        assert text_of(await (await frames.send("c", "hi")).rest()) == "Hello"
 
 
 def test_options_win_over_the_app(load):
