@@ -1,6 +1,5 @@
 """Writes a Chat Completions request in the dialect that a server takes."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Self, cast
@@ -11,10 +10,11 @@ from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.messages import Message, ReasoningPart, ToolPart
+from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from .attachments import PDF, Media, Withheld, only_a_link, unreadable, user_content
 from .chat_calls import SIGNATURES
 from .metadata import CHAT_COMPLETIONS, instructions_for, kept
+from .turns import BAD_ORDER, alternating
 
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _REASONING = ("reasoning_content", "reasoning")
@@ -46,7 +46,7 @@ class Dialect:
             changes["response_format"] = False
         if re.search("reasoning_details|extra_content|provider_specific_fields", complaint):
             changes["signatures"] = False
-        if re.search("must alternate|successive user", complaint):
+        if BAD_ORDER.search(complaint):
             changes["alternating_roles"] = True
         if not self.reasoning_is_set and re.search(r"\breasoning(_content)?\b", complaint):
             if re.search("passed back|missing", complaint, re.I):
@@ -59,10 +59,9 @@ class Dialect:
 def request_body(name: str, request: ModelRequest, dialect: Dialect, withheld: Withheld) -> bytes:
     """Encode a streaming request."""
     settings = request.settings
-    messages = list(_messages(request, dialect, withheld))
     body: JsonObject = {
         "model": name,
-        "messages": _alternating(messages) if dialect.alternating_roles else messages,
+        "messages": list(_messages(request, dialect, withheld)),
         "stream": True,
         "stream_options": {"include_usage": True} if dialect.stream_options else None,
         "temperature": settings.temperature,
@@ -87,9 +86,10 @@ def request_body(name: str, request: ModelRequest, dialect: Dialect, withheld: W
 
 
 def _messages(request: ModelRequest, dialect: Dialect, withheld: Withheld) -> Iterator[JsonObject]:
+    messages = request.messages
     if instructions := instructions_for(request):
-        yield {"role": "system", "content": instructions}
-    for message in request.messages:
+        messages = [Message("", "system", [TextPart(instructions)]), *messages]
+    for message in alternating(messages) if dialect.alternating_roles else messages:
         if message.role != "assistant":
             items = [_item(item, dialect) for item in user_content(message, withheld)]
             yield {"role": message.role, "content": _content(items)}
@@ -157,19 +157,3 @@ def _reasoning(message: Message, dialect: Dialect) -> JsonObject:
 
 def _function(tool: ToolSpec) -> JsonObject:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-
-
-def _alternating(messages: list[JsonObject]) -> list[JsonObject]:
-    """Join neighbours of one role. A failed turn leaves two user messages in a row."""
-    joined: list[JsonObject] = []
-    for role, group in itertools.groupby(messages, lambda message: message["role"]):
-        run = list(group)
-        if role == "tool" or len(run) == 1:
-            joined += run
-            continue
-        items: list[str | JsonObject] = []
-        for message in run:
-            content = message["content"]
-            items += [content] if isinstance(content, str) else content
-        joined.append(run[-1] | {"content": _content(items)})
-    return joined

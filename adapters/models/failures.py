@@ -16,6 +16,7 @@ from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
 from ...core.protocol.messages import Message, ReasoningPart, ToolPart
 from .attachments import user_content
+from .turns import BAD_ORDER
 
 _READ, _QUOTED = 2000, 400
 _WORD = re.compile(r"\w+")
@@ -83,6 +84,8 @@ class Rejection(Exception):
             advice = "The chat is too long for the model. Trim its messages in prepare_step."
         elif _NO_TOOLS.search(complaint):
             advice = "Turn on tool calling in the server, or pick a model that has it."
+        elif BAD_ORDER.search(complaint):
+            advice = "It refuses the order of this chat's messages. Edit one, or start a new chat."
         elif self._is_transient():
             advice, retryable = "It may work later.", True
         else:

@@ -3,6 +3,7 @@
 from typing import cast
 
 import anyio.lowlevel
+import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.engine.usage import Usage
@@ -15,6 +16,7 @@ from .failures import Rejection
 from .metadata import instructions_for
 from .pydantic_ai_cuts import candidates, check_whole, require_finish_reason
 from .pydantic_ai_messages import PartWriter, to_model_messages
+from .turns import BAD_ORDER, alternating
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import exceptions, models
@@ -54,6 +56,7 @@ class PydanticAIModel(Model):
         require_finish_reason(self._model)
         self.name = self._model.model_name
         self.provider = self._model.system
+        self._alternating_roles = False
 
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
         model = self._model
@@ -62,12 +65,17 @@ class PydanticAIModel(Model):
         fallbacks = Fallbacks(request.messages)
         while True:
             writer = PartWriter(output)
+            if is_ordered := self._alternating_roles:
+                request = attrs.evolve(request, messages=alternating(request.messages))
             try:
                 return await _stream(model, request, fallbacks.withheld, writer)
             except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
                 rejection = _rejection(error, self.provider)
             except exceptions.FallbackExceptionGroup as errors:
                 rejection = _rejection(errors.exceptions[-1], self.provider)
+            if not (is_ordered or writer.has_output) and BAD_ORDER.search(rejection.complaint):
+                self._alternating_roles = True
+                continue
             key = getattr(getattr(model, "client", None), "api_key", "")
             failure = rejection.explain(
                 request.messages,

@@ -1,0 +1,66 @@
+"""Histories that a server refuses, which would fail every later turn, through both adapters."""
+
+import itertools
+
+import pytest
+
+from manywire.composition import load_model
+from manywire.core import Agent, tool
+from support.mock_openai import call, calls, mock_openai, refusal, says
+from support.model_runs import answer, ask, model_of
+from support.servers import live
+from support.wire import text_of, user
+
+pytestmark = pytest.mark.anyio
+
+AFTER_TOOL = "Unexpected role 'user' after role 'tool'"
+ALTERNATE = "Conversation roles must alternate user and assistant roles except for tool calls"
+
+
+@pytest.fixture(params=["chat completions", "pydantic-ai"])
+def model_at(request, monkeypatch):
+    def through_pydantic_ai(mock):
+        monkeypatch.setenv("OLLAMA_BASE_URL", mock.url)
+        return load_model("ollama:mock")
+
+    return through_pydantic_ai if request.param == "pydantic-ai" else model_of
+
+
+def roles(body):
+    return [message["role"] for message in body["messages"]]
+
+
+@pytest.mark.parametrize("complaint", [AFTER_TOOL, ALTERNATE])
+async def test_a_chat_goes_on_after_an_ignored_approval(complaint, model_at, weather):
+    def reply(body):
+        if ("tool", "user") in itertools.pairwise(roles(body)):
+            return refusal(400, complaint)
+        if roles(body) == ["user"]:
+            return calls(call("weather", "{}", id="a", index=0, type="function"))
+        return says("Fine")
+
+    async with mock_openai(reply) as mock:
+        agent = Agent(model_at(mock), tools=[tool(weather.tool, needs_approval=True)])
+        async with live(agent) as server:
+            await server.ask("chat", "Weather?")
+            for text in ("Never mind", "Hello?"):
+                assert text_of(await server.ask("chat", text)) == "Fine"
+    assert (weather.asked, len(mock.bodies)) == ([], 4)
+    assert mock.bodies[-1]["messages"][3] == {"role": "assistant", "content": "[Interrupted]"}
+
+
+async def test_neighbours_of_one_role_are_joined(model_at):
+    history = [user("One"), answer("Two"), answer("Three"), user("Four"), user("Five")]
+    async with mock_openai(refusal(400, ALTERNATE), says("Fine")) as mock:
+        assert (await ask(model_at(mock), history)).outcome == "completed"
+    assert roles(mock.bodies[1]) == ["user", "assistant", "user"]
+    _, said, asked = (message["content"] for message in mock.bodies[1]["messages"])
+    assert said.split() == ["Two", "Three"]
+    assert "Four" in str(asked)
+    assert "Five" in str(asked)
+
+
+async def test_an_order_that_cannot_be_corrected_is_named(model_at):
+    async with mock_openai(lambda _: refusal(400, AFTER_TOOL)) as mock:
+        assert "the order of this chat's messages" in str((await ask(model_at(mock))).error)
+    assert len(mock.bodies) == 2
