@@ -12,6 +12,7 @@ from ...core.protocol.errors import ModelError
 from ...core.protocol.messages import Message, TextPart
 
 PDF = "application/pdf"
+_END_OF_TEXT = "\n[End of file]"
 
 Withheld = frozenset[str]
 """The URLs of the files that a request leaves out."""
@@ -63,7 +64,7 @@ def only_a_link(file: File | Media) -> str:
 
 
 class Fallbacks:
-    """Which files to leave out of a refused request: up to four tries, the last with none.
+    """Which files to leave out of a refused request, in a few tries. The last has no files.
 
     Servers do not say which file they mind, and a file stays in the history, so without this one
     bad upload would fail every later turn.
@@ -71,34 +72,62 @@ class Fallbacks:
 
     def __init__(self, messages: Iterable[Message]) -> None:
         self.withheld = Withheld()
-        self._choices = _choices(messages)
+        self._messages = messages
+        self._choices: Iterator[Withheld] | None = None
 
-    def advance(self, error: ModelError) -> bool:
-        """Change `withheld` for another try after this error, if there is one left."""
+    def advance(self, error: ModelError, *, too_long: bool = False) -> bool:
+        """Change `withheld` for another try after this error, if there is one left.
+
+        `too_long` is whether the server minds the length, which makes text the first suspect.
+        """
+        self._choices = self._choices or _choices(self._messages, too_long)
         self.withheld = next(self._choices, Withheld())
         if self.withheld:
             logger().warning("attachments left out", count=len(self.withheld), error=str(error))
         return bool(self.withheld)
 
 
-def _choices(messages: Iterable[Message]) -> Iterator[Withheld]:
-    turns = [[item for item in user_content(m) if isinstance(item, Media)] for m in messages]
-    if not (turns := [files for files in turns if files]):
-        return
-    every = frozenset(file.url for files in turns for file in files)
-    images = frozenset(file.url for files in turns for file in files if file.is_image)
-    newest = frozenset(file.url for file in turns[-1])
-    choices = [every - images, every - newest, newest]
-    yield from dict.fromkeys([*(c for c in choices if c and c != every), every])
+def _choices(messages: Iterable[Message], too_long: bool) -> Iterator[Withheld]:
+    media: list[list[Media]] = []
+    lengths: dict[str, int] = {}
+    newest = Withheld()
+    for message in messages:
+        read = {part.url: _read(part) for part in message.parts if isinstance(part, File)}
+        if files := [item for item in read.values() if isinstance(item, Media)]:
+            media.append(files)
+        lengths |= {
+            url: len(item)
+            for url, item in read.items()
+            if isinstance(item, str) and item.endswith(_END_OF_TEXT)
+        }
+        newest = Withheld(read) or newest
+    every = Withheld(file.url for files in media for file in files).union(lengths)
+    by_kind, by_length = _by_kind(media), _by_length(lengths)
+    first = by_length + by_kind if too_long else by_kind + by_length
+    choices = [*(c for c in (*first, every - newest) if c and c != every), every]
+    return iter(dict.fromkeys(choices))
 
 
-def _read(file: File, withheld: Withheld) -> str | Media:
-    if file.url in withheld:
-        return unreadable(file)
+def _by_kind(turns: list[list[Media]]) -> list[Withheld]:
+    every = Withheld(file.url for files in turns for file in files)
+    images = Withheld(file.url for files in turns for file in files if file.is_image)
+    newest = Withheld(file.url for files in turns[-1:] for file in files)
+    return [*(c for c in (every - images, every - newest, newest) if c != every), every]
+
+
+def _by_length(lengths: dict[str, int]) -> list[Withheld]:
+    """Give the longest text, then the longest two, four and so on up to all."""
+    urls = sorted(lengths, key=lengths.__getitem__, reverse=True)
+    return [Withheld(urls[: 1 << power]) for power in range(len(urls).bit_length() + 1)]
+
+
+def _read(file: File, withheld: Withheld = frozenset()) -> str | Media:
     media_type = file.media_type.partition(";")[0].strip().lower()
     is_media = media_type == PDF or (
         media_type.startswith(("image/", "audio/")) and media_type != "image/svg+xml"
     )
+    if file.url in withheld:
+        return unreadable(file) if is_media else unreadable(file, "it may be too long")
     if file.url.startswith(("https://", "http://")):
         if is_media:
             return Media(file.url, media_type, file.filename, None)
@@ -120,7 +149,7 @@ def _read(file: File, withheld: Withheld) -> str | Media:
         text = data.decode("utf-8-sig")
     except ValueError:
         return unreadable(file, "it is not an image, a PDF, audio or UTF-8 text")
-    return f"[The user attached {_label(file)}:]\n{text}\n[End of file]"
+    return f"[The user attached {_label(file)}:]\n{text}{_END_OF_TEXT}"
 
 
 def _label(file: File | Media) -> str:

@@ -109,7 +109,7 @@ class ChatCompletionsModel(Model):
                     secrets=f"{self._secrets} {request.instructions or ''}",
                 )
                 may_pass = rejection.may_blame_files and not reader.has_output
-                if not (may_pass and fallbacks.advance(failure)):
+                if not (may_pass and fallbacks.advance(failure, too_long=rejection.blames_length)):
                     raise failure from None
             else:
                 # Only what holds for every chat is remembered. A refused signature is one chat's.

@@ -22,7 +22,11 @@ _READ, _QUOTED = 2000, 400
 _WORD = re.compile(r"\w+")
 _ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")
 _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|credit balance", re.I)
-_TOO_LONG = re.compile(r"context.(length|size|window)|prompt is too long", re.I)
+_TOO_LONG = re.compile(
+    r"context.?(length|size|window)|(prompt|input) is too long|request too large"
+    r"|input token count.*exceeds",
+    re.I,
+)
 _NO_TOOLS = re.compile(r"not support tools|tool-call-parser|--jinja", re.I)
 _BAD_KEY = re.compile(r"api.key.(is.)?(not.valid|invalid)|(invalid|valid).api.key", re.I)
 _ABOUT_FILES = re.compile(r"image|audio|pdf|multi.?modal|mmproj|vision|content.type", re.I)
@@ -52,9 +56,14 @@ class Rejection(Exception):
         return self.status in (200, 400, 413, 415, 422, 500)
 
     @property
+    def blames_length(self) -> bool:
+        """Whether the request is too long. OpenAI uses 429 for one past a whole minute's limit."""
+        return self.status == 413 or bool(_TOO_LONG.search(self.complaint))
+
+    @property
     def may_blame_files(self) -> bool:
         """Whether the request might pass without its attachments."""
-        if self.status in (400, 413, 415, 422):
+        if self.status in (400, 415, 422) or self.blames_length:
             return not _BAD_KEY.search(self.complaint)
         return self.status in (200, 404, 500) and bool(_ABOUT_FILES.search(self.complaint))
 
@@ -80,7 +89,7 @@ class Rejection(Exception):
             advice = f"Check {name} and the base URL, which often ends in /v1."
         elif 300 <= status < 400:
             advice = "That is a redirect. Set the base URL to the address that it leads to."
-        elif status == 413 or _TOO_LONG.search(complaint):
+        elif self.blames_length:
             advice = "The chat is too long for the model. Trim its messages in prepare_step."
         elif _NO_TOOLS.search(complaint):
             advice = "Turn on tool calling in the server, or pick a model that has it."

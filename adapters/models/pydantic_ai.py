@@ -84,7 +84,8 @@ class PydanticAIModel(Model):
                 key_advice=f"Check the API key for {self.provider}.",
                 secrets=f"{key} {request.instructions or ''}",
             )
-            if writer.has_output or not (rejection.may_blame_files and fallbacks.advance(failure)):
+            may_pass = rejection.may_blame_files and not writer.has_output
+            if not (may_pass and fallbacks.advance(failure, too_long=rejection.blames_length)):
                 raise failure
 
 

@@ -1,13 +1,14 @@
 """Histories that a server refuses, which would fail every later turn, through both adapters."""
 
 import itertools
+import json
 
 import pytest
 
 from manywire.composition import load_model
 from manywire.core import Agent, tool
 from support.mock_openai import call, calls, mock_openai, refusal, says
-from support.model_runs import answer, ask, model_of
+from support.model_runs import answer, ask, file, model_of, with_files
 from support.servers import live
 from support.wire import text_of, user
 
@@ -64,3 +65,45 @@ async def test_an_order_that_cannot_be_corrected_is_named(model_at):
     async with mock_openai(lambda _: refusal(400, AFTER_TOOL)) as mock:
         assert "the order of this chat's messages" in str((await ask(model_at(mock))).error)
     assert len(mock.bodies) == 2
+
+
+PHOTO, BAD_PHOTO = file("a.png", "image/png", b"good"), file("b.png", "image/png", b"bad")
+NOTES = file("notes.txt", "text/plain", b"Buy milk")
+LOGS = [file(f"{n}.csv", "text/csv", b"%d,b,c\n" % n * 5000) for n in range(2)]
+TOO_LONG = refusal(400, "This model's maximum context length is 4096 tokens.")
+
+
+async def last_request(model_at, turns, too_long=TOO_LONG):
+    """Attach each list of files in a turn of its own, and give the request of the turn after."""
+
+    def reply(body):
+        if len(sent := json.dumps(body)) > 20_000:
+            return too_long
+        return refusal(400, "Invalid image") if BAD_PHOTO["url"] in sent else says("Seen")
+
+    async with mock_openai(reply) as mock, live(Agent(model_at(mock), retries=0)) as server:
+        for files in [*turns, []]:
+            assert text_of(await server.ask("chat", with_files(*files))) == "Seen"
+    return json.dumps(mock.bodies[-1])
+
+
+@pytest.mark.parametrize(
+    "too_long",
+    [
+        TOO_LONG,
+        refusal(400, "Invalid request"),
+        refusal(413, "No"),
+        refusal(429, "Request too large for gpt-4o on tokens per min"),
+        refusal(500, "The request exceeds the available context size"),
+    ],
+)
+async def test_long_text_files_cost_neither_the_chat_nor_the_other_files(too_long, model_at):
+    sent = await last_request(model_at, [[NOTES], LOGS, [PHOTO]], too_long)
+    assert sent.count("it may be too long") == 2
+    assert "Buy milk" in sent
+    assert PHOTO["url"] in sent
+
+
+@pytest.mark.parametrize("turns", [[[NOTES, BAD_PHOTO]], [[BAD_PHOTO], LOGS, [NOTES]]])
+async def test_a_refused_image_does_not_cost_a_short_text_file(turns, model_at):
+    assert "Buy milk" in await last_request(model_at, turns)
