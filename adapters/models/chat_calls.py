@@ -2,7 +2,7 @@
 
 OpenAI gives each call an index, and its id and name once. Others leave out the index or the id,
 put every call at index 0, or repeat the name or make up a new id with each fragment. So no single
-field tells calls apart.
+field tells calls apart. Some also send `{}` before the real input, or say a whole call again.
 """
 
 import re
@@ -13,11 +13,12 @@ import attrs
 from ...core.agents.model import ModelOutput
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.errors import ModelError
+from ...core.protocol.errors import JSONError, ModelError
 from .metadata import CHAT_COMPLETIONS
 
 SIGNATURES = ("extra_content", "provider_specific_fields", "thought_signature")
 """The opaque fields of a call that its server wants back."""
+_NO_INPUT = ("{}", "{ }", "null")
 _ESCAPE = re.compile(r"\\.")
 
 
@@ -26,18 +27,29 @@ class _Call:
     id: str | None
     name: str = ""
     is_shown: bool = False
+    has_placeholder: bool = False
+    """Whether an empty input came. It is held back, since what is written cannot be replaced."""
     pieces: list[str] = attrs.field(factory=list[str])
     signatures: JsonObject = attrs.field(factory=JsonObject)
     _scanned: int = 0
     _quotes: int = 0
+    _input: Json = None
 
     def has_ended(self) -> bool:
         """Whether the input ends in a brace that is not in a string. It reads each piece once."""
-        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+        if not self.pieces:
+            return self.has_placeholder
+        if not self.pieces[-1].rstrip().endswith("}"):
             return False
         self._quotes += _ESCAPE.sub("", "".join(self.pieces[self._scanned :])).count('"')
         self._scanned = len(self.pieces)
         return self._quotes % 2 == 0
+
+    def has_input(self, text: str) -> bool:
+        """Whether its input, which has ended, is `text` in any spacing. That is parsed once."""
+        if self._input is None:
+            self._input = _parsed(codec.join_text(self.pieces))
+        return self._input == _parsed(text)
 
 
 class CallSorter:
@@ -60,15 +72,22 @@ class CallSorter:
         if not isinstance(text, str):
             text = "" if text is None else codec.dumps(text).decode()
         call = self._find(index, call_id, name)
-        if call and name and call.is_shown and text.lstrip()[:1] == "{" and call.has_ended():
-            # With its id and all of its input, this is the same call said again.
-            call, text = (call, "") if call_id and text == "".join(call.pieces) else (None, text)
+        is_empty = text.strip() in _NO_INPUT
+        if call and text.lstrip()[:1] == "{" and call.has_ended():
+            # Where calls have no ids, a name is the only sign of a new one.
+            may_be_same = call.id or not name
+            if may_be_same and call.pieces and (is_empty or call.has_input(text)):
+                text = ""
+            elif name and call.is_shown and (call.pieces or not may_be_same):
+                call = None
         if call is None:
             self.calls.append(call := _Call(call_id or None))
             if call_id:
-                self._by_id[index, call_id] = call
+                self._by_id[index, call_id] = self._by_id[None, call_id] = call
         self._by_index[index] = call
-        if text:
+        if is_empty and not call.pieces:
+            call.has_placeholder = True
+        elif text:
             if call.is_shown:
                 self._grown.setdefault(call, len(call.pieces))
             call.pieces.append(text)
@@ -94,10 +113,12 @@ class CallSorter:
     def finish(self) -> None:
         """Write what was held back."""
         for call in self.calls:
-            if not call.name and call.pieces:
+            if not call.name and (call.pieces or call.has_placeholder):
                 raise ModelError("The model server sent a tool call with no name.")
             if call.name and not call.is_shown:
                 self._show(call)
+            if call.has_placeholder and not call.pieces:
+                self._output.tool_input(call, "{}")
             if call.is_shown and call.signatures:
                 self._output.tool_input(call, "", {CHAT_COMPLETIONS: call.signatures})
 
@@ -118,3 +139,10 @@ class CallSorter:
 
     def _sign(self, call: _Call, fields: JsonObject) -> None:
         call.signatures |= {key: fields[key] for key in SIGNATURES if fields.get(key)}
+
+
+def _parsed(text: str) -> Json:
+    try:
+        return codec.loads_exactly(text)
+    except JSONError:
+        return text

@@ -13,7 +13,7 @@ from ...core.protocol.content import File, SourceUrl
 from ...core.protocol.errors import JSONError, ModelError
 from ...core.protocol.messages import new_id
 from .chat_calls import CallSorter
-from .failures import Rejection
+from .failures import NOT_FINISHED, Rejection
 from .metadata import CHAT_COMPLETIONS
 
 EVENT_LIMIT = 32 << 20
@@ -173,6 +173,8 @@ class AnswerReader:
     def _end(self, reason: str, choice: JsonObject) -> None:
         if choice.get("error"):
             raise Rejection(200, choice)
+        if reason in NOT_FINISHED:
+            return
         if word := next((word for word in _FAILED if word in reason), None):
             raise ModelError(f"The model server gave up on the answer ({word}).", retryable=True)
         self._reason = reason

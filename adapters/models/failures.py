@@ -18,6 +18,9 @@ from ...core.protocol.messages import Message, ReasoningPart, ToolPart
 from .attachments import user_content
 from .turns import BAD_ORDER
 
+NOT_FINISHED = frozenset({"null", "none", "nil", "unspecified", "finish_reason_unspecified"})
+"""What some servers give as the finish reason of an answer that is still going on."""
+
 _READ, _QUOTED = 2000, 400
 _WORD = re.compile(r"\w+")
 _ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")

@@ -6,6 +6,7 @@ from typing import cast
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ModelError
 from ..extras import needs_extra
+from .failures import NOT_FINISHED
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.messages import ModelResponse
@@ -34,7 +35,8 @@ def require_finish_reason(model: Model) -> None:
 
 def check_whole(response: ModelResponse) -> None:
     """Raise `ModelError` for a response that is not whole. One from a server gives some reason."""
-    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+    said = (response.provider_details or {}).get("finish_reason")
+    reason = None if said and str(said).lower() in NOT_FINISHED else response.finish_reason or said
     if response.state != "complete" or reason == "error" or (response.provider_url and not reason):
         raise ModelError(
             f"The provider {response.provider_name} ended its stream before the answer was "

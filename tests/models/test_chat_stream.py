@@ -130,6 +130,24 @@ CALLS = {
     "name in pieces": each(lambda n, text: [call("wea", "", index=n), call("ther", text, index=n)]),
     "name last": each(lambda n, text: [call(None, text, index=n, id=f"c{n}"), call(W, index=n)]),
     "said twice": each(lambda n, text: [call(W, text, index=n, id=f"c{n}")] * 2),
+    "placeholder": each(
+        lambda n, text: [call(W, "{}", index=n), *(call(None, c, index=n) for c in text)]
+    ),
+    "placeholder, name and id repeated": each(
+        lambda n, text: [call(W, piece, index=n, id=f"c{n}") for piece in ({}, "{}", *text)]
+    ),
+    "null first": each(lambda n, text: [call(W, "null", index=n), call(None, text, index=n)]),
+    "placeholder last": each(lambda n, text: [call(W, text, index=n), call(None, "{}", index=n)]),
+    "said again in other spacing": each(
+        lambda n, text: [call(W, t, index=n, id=f"c{n}") for t in (*text, text.replace(" ", ""))]
+    ),
+    "said again with no name": each(
+        lambda n, text: [call(W, text, index=n), call(None, text, index=n)]
+    ),
+    "said again with no index": [
+        *each(lambda n, text: [call(W, text, index=n, id=f"c{n}")]),
+        *each(lambda n, text: [call(W, text, id=f"c{n}")]),
+    ],
     "input as an object": each(lambda n, text: [call(W, json.loads(text), index=n)]),
 }
 
@@ -166,6 +184,22 @@ async def test_calls_without_input_and_of_unknown_tools(weather):
     assert "no tool 'whether'" in mock.bodies[1]["messages"][-1]["content"]
 
 
+@pytest.mark.parametrize("ending", [[], [delta("length")]], ids=["no reason", "length"])
+async def test_an_empty_object_may_be_the_real_input(ending, weather):
+    events = [call(W, "{}", index=0), call(W, "{}", index=0), call(W, OSLO, index=0)]
+    async with mock_openai([*events, *ending, DONE], says("Done")) as mock:
+        await ask(mock, tools=[weather.tool])
+    assert weather.asked == ["nowhere", "nowhere", "Oslo"]
+
+
+async def test_an_empty_object_within_the_input_is_kept(weather):
+    pieces = '{"city": "', "{}", '", "options": ', "{}", "}"
+    async with mock_openai(calls(*(call(W, p, id="a") for p in pieces)), says("Done")) as mock:
+        await ask(mock, tools=[weather.tool])
+    [made] = mock.bodies[1]["messages"][1]["tool_calls"]
+    assert json.loads(made["function"]["arguments"]) == {"city": "{}", "options": {}}
+
+
 async def test_a_call_of_100_000_deltas(weather):
     piece = b"data: %s\n\n" % json.dumps(call(W, "{x}", index=0)).encode()
     events = call(W, '{"city": "', index=0, id="a"), piece * 100_000, call(None, '"}', index=0)
@@ -177,6 +211,8 @@ async def test_a_call_of_100_000_deltas(weather):
 ENDINGS = {
     "body ends": [],
     "body ends within an event": [b'data: {"choices": [{"finish_reason": "stop"'],
+    "body ends after null as text": [delta("null")],
+    "body ends after None as text": [delta("None")],
     "DONE within a call": [call(W, "", index=1, id="b"), DONE],
     "connection drops": [CUT],
     "error event": [{"error": {"message": "Provider down", "code": 502}}, DONE],

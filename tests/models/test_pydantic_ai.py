@@ -137,7 +137,9 @@ async def test_a_broken_stream_fails_and_keeps_what_was_shown(ending, claude, we
     assert (result.message.text, weather.asked, len(mock.bodies)) == ("Let me see", [], 1)
 
 
-@pytest.mark.parametrize(("reason", "outcome"), [(None, "failed"), ("stop", "completed")])
+@pytest.mark.parametrize(
+    ("reason", "outcome"), [(None, "failed"), ("null", "failed"), ("stop", "completed")]
+)
 async def test_a_cut_is_noticed_through_the_openai_sdk(reason, outcome, monkeypatch):
     async with mock_openai([delta(reason, content="Hi") | {"id": "a", "created": 1}]) as mock:
         monkeypatch.setenv("OLLAMA_BASE_URL", mock.url)
