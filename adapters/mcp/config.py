@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +29,16 @@ _SPELLINGS = {
     "headers": ("headers",),
     "safe": ("safe", "autoApprove", "alwaysAllow"),
     "trust": ("trust",),
-    "include": ("includeTools", "tools"),
-    "exclude": ("excludeTools", "disabledTools"),
+    "include": ("includeTools", "tools", "enabledTools", "allowedTools", "allowTools"),
+    "exclude": ("excludeTools", "disabledTools", "blockedTools", "disallowedTools", "deniedTools"),
     "disabled": ("disabled",),
-    "enabled": ("enabled",),
+    "enabled": ("enabled", "isActive"),
     "timeout": ("timeoutSeconds",),
     "connect_wait": ("connectWaitSeconds",),
 }
-_FIELDS = {key: field for field, keys in _SPELLINGS.items() for key in keys}
+_KEYS = {key.lower(): key for keys in _SPELLINGS.values() for key in keys}
+_FIELDS = {key.lower(): field for field, keys in _SPELLINGS.items() for key in keys}
+_FILTER = re.compile(r".*tool.*|(allow|deny|block|white|black|include|exclude)(e?d|list)?")
 _IS_SSE = {
     "stdio": None,
     "local": None,
@@ -104,6 +107,19 @@ def _is_server(entry: Json) -> bool:
     return any(isinstance(entry.get(key), str | list) for key in places)
 
 
+def _fold(word: str) -> str:
+    return re.sub(r"[-_ ]", "", word.lower())
+
+
+def _filters(entry: JsonObject) -> Iterator[str]:
+    """Yield the paths of the keys, at any depth, that look as if they choose among tools."""
+    for key, value in entry.items():
+        if value and value.__class__ in (list, dict) and _FILTER.fullmatch(_fold(key)):
+            yield key
+        elif value.__class__ is dict:
+            yield from (f"{key}.{path}" for path in _filters(value))
+
+
 class _Entry:
     """One server's object, whichever app's spelling it uses."""
 
@@ -112,13 +128,15 @@ class _Entry:
         self._variables = Variables(file)
         self._keys: dict[str, str] = {}
         self._values: JsonObject = {}
+        self._unread: JsonObject = {}
         if entry.__class__ is not dict:
             raise self._fault("expected an object with a command or a url.")
         for key, value in entry.items():
-            if (field := _FIELDS.get(key)) is None:
+            if (field := _FIELDS.get(_fold(key))) is None:
                 # Apps keep settings of their own here, so only what looks like a slip is refused.
-                if meant := difflib.get_close_matches(str(key).strip().lower(), _FIELDS, 1, 0.8):
-                    raise self._fault(f"there is no key {key!r}. Did you mean {meant[0]!r}?")
+                if meant := difflib.get_close_matches(_fold(key), _KEYS, 1, 0.8):
+                    raise self._fault(f"there is no key {key!r}. Did you mean {_KEYS[meant[0]]!r}?")
+                self._unread[key] = value
             elif value not in (None, "") and (value or field not in self._values):
                 if self._values.get(field) and self._values[field] != value:
                     raise self._fault(f"{self._keys[field]} and {key} disagree. Keep one.")
@@ -130,6 +148,11 @@ class _Entry:
     def server(self) -> MCPServer:
         if "envFile" in self._values:
             raise self._fault('envFile is not read. List each variable in env, as "${NAME}".')
+        if path := next(_filters(self._unread), None):
+            raise self._fault(
+                f"{path} is not read, so tools that it leaves out would be offered. "
+                "Remove it, and list tool names in includeTools or excludeTools."
+            )
         env = self._table("env")
         command, *args = self._command_line(env) or [None]
         waits = {
@@ -169,10 +192,10 @@ class _Entry:
         ]
 
     def _is_sse(self) -> bool | None:
-        if self._keys.get("url") == "httpUrl":
+        if _fold(self._keys.get("url", "")) == "httpurl":
             return False
         given = self._get("type", str, "remote")
-        if (kind := re.sub(r"[-_ ]", "", given.lower())) not in _IS_SSE:
+        if (kind := _fold(given)) not in _IS_SSE:
             raise self._fault(f"{self._keys['type']} is stdio, http or sse, not {given!r}.")
         return _IS_SSE[kind]
 
