@@ -20,6 +20,7 @@ EVENT_LIMIT = 32 << 20
 """The most bytes in one event, which may hold a generated image."""
 
 _FAILED = ("error", "abort", "cancel", "insufficient_system_resource", "malformed")
+_SIGNS_OF_LIFE = (b"", b"ping", b"keep-alive", b"keepalive", b"heartbeat")
 _BESIDE_TEXT = (
     *("reasoning_content", "reasoning", "reasoning_details"),
     *("refusal", "tool_calls", "extra_content", "annotations", "images"),
@@ -128,7 +129,7 @@ class AnswerReader:
         self._unparsed.clear()
         if data and self._is_error:
             raise Rejection(200, data)
-        if data:
+        if data not in _SIGNS_OF_LIFE:
             try:
                 event = codec.loads(data)
             except JSONError:

@@ -25,6 +25,7 @@ FRAMINGS = {
     "byte order mark": b"\xef\xbb\xbfdata: %s\n\n" % HELLO + DONE,
     "other fields": b": busy\n\nid: 1\nretry: 5\nevent: message\ndata: %s\n\ndata:\n\n" % HELLO
     + DONE,
+    "a ping": b"event: ping\ndata: ping\n\ndata: %s\n\n" % HELLO + DONE,
     "data over lines": b"data: %s\n\n" % HELLO.replace(b", ", b",\ndata: ") + DONE,
 }
 
