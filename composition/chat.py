@@ -223,22 +223,22 @@ class _Chat:
     def _reply_to(self, call: ToolPart) -> Reply:
         if call.state == "approval-requested":
             show_request(self._screen, call, "needs your approval")
-            line = self._ask("Allow it? [y/N, or say why not] ").strip()
+            line = self._ask("Allow it? [y/N, or say why not] ", fresh=True).strip()
             if line.lower() in ("y", "yes"):
                 return frames.approve(call)
             return frames.deny(call, None if line.lower() in ("", "n", "no") else line)
         if self._screen.is_interactive:
             show_request(self._screen, call, "wants a result from you")
-            if line := self._ask("Result (JSON or text; Enter to decline): ").strip():
+            if line := self._ask("Result (JSON or text; Enter to decline): ", fresh=True).strip():
                 with suppress(JSONError):
                     return frames.tool_result(call, codec.loads(line))
                 return frames.tool_result(call, line)
         return frames.tool_error(call, _NO_RESULT)
 
-    def _ask(self, prompt: str) -> str:
+    def _ask(self, prompt: str, *, fresh: bool = False) -> str:
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            return self._screen.ask(prompt)
+            return self._screen.ask(prompt, fresh=fresh)
         except KeyboardInterrupt:
             raise _Leave from None
         finally:

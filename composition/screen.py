@@ -8,6 +8,7 @@ import importlib
 import io
 import os
 import re
+import select
 import sys
 import threading
 from typing import TextIO
@@ -70,10 +71,15 @@ class Screen:
                 self._status = spell_out(text[:500])
                 self._draw_status()
 
-    def ask(self, prompt: str) -> str:
-        """Read a line. Raises `EOFError` at the end of input."""
+    def ask(self, prompt: str, *, fresh: bool = False) -> str:
+        """Read a line. Raises `EOFError` at the end of input.
+
+        With `fresh`, what was typed on a terminal before the prompt does not count.
+        """
         self.status("")
         self.end_line()
+        if fresh and self.is_interactive and _drop_typed_ahead():
+            self.note("(What you typed ahead was dropped.)")
         try:
             if self.is_interactive and self._is_shared:
                 return input(prompt)
@@ -119,6 +125,23 @@ class Screen:
 def _emit(stream: TextIO, text: str) -> None:
     stream.write(text)
     stream.flush()
+
+
+def _drop_typed_ahead() -> bool:
+    """Empty the terminal's input. Says if it held any; POSIX tells that only of whole lines."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        had_input = msvcrt.kbhit()
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+        return bool(had_input)
+    import termios
+
+    had_input = select.select([sys.stdin], [], [], 0)[0]
+    with contextlib.suppress(termios.error):  # The read that follows tells of a closed terminal.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    return bool(had_input)
 
 
 def _takes_escapes() -> bool:

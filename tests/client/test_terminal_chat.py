@@ -13,7 +13,7 @@ import psutil
 import pytest
 from client.chat_app import LONG_PATH, handler
 
-from manywire.core import TextDelta
+from manywire.core import Data, TextDelta
 from manywire.transports.client import connect
 from support.servers import MANYWIRE, live
 
@@ -147,6 +147,27 @@ async def test_prompts_commands_and_pastes(server):
         await term.say("/quit")
         assert await term.process.wait() == 0
     assert term.text.count("wipe: denied") == 2, "an answer that has just ended is retold once"
+
+
+@pytest.mark.parametrize("typed", ["yes\r", "yes\ryes\rye"])
+async def test_what_is_typed_ahead_answers_no_request(typed):
+    is_typed = anyio.Event()
+
+    async def slow(ctx):
+        ctx.write_transient(Data("agent-state", "Waiting"))
+        await is_typed.wait()
+        await handler(ctx)
+
+    async with live(slow) as server, terminal(f"{server.url}#token=ann") as term:
+        await term.say("both")
+        await term.expect("Waiting")
+        term.press(typed)
+        await term.expect(typed.replace("\r", "\n"))
+        is_typed.set()
+        await term.expect("typed ahead was dropped")
+        await term.say("no\rtoo early", "Allow it.* $")
+        await term.say("Oslo", "Result .*: $")
+        await term.expect(re.escape("wipe: denied (None); locate: 'Oslo'"))
 
 
 async def test_a_live_answer_is_taken_up_and_a_second_ctrl_c_leaves():
