@@ -25,6 +25,7 @@ from ..core.protocol.reducer import Reducer
 from ..transports import client as frames
 from ..transports.client import Answer, Client
 from ..transports.client.replies import Reply
+from ..transports.client.websocket import link_field
 from .loading import AppOptions
 from .screen import BOLD, RED, Screen, spell_out
 from .transcript import Transcript, show_request
@@ -56,6 +57,7 @@ def run_chat(options: AppOptions, token: str | None, chat_id: str | None) -> int
     """Chat until the user leaves or input ends, and give the exit status."""
     screen = Screen()
     url = as_url(options.app)
+    chat_id = chat_id or link_field(url or "", "chat")
     opening = frames.connect(url, token=token) if url else _sidecar(options, screen)
     screen.status("Connecting" if url else "Starting")
     try:

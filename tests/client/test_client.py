@@ -203,6 +203,13 @@ async def test_each_form_of_url_connects(form, monkeypatch):
                 await client.history("c")
 
 
+@pytest.mark.parametrize("fragment", ["token=a+b%26=&chat=c", "chat=c&token=a+b%26="])
+async def test_a_link_may_name_a_chat_beside_its_token(fragment):
+    async with live(handler) as server, connect(f"{server.url}/#{fragment}") as client:
+        await client.ask("c", "hi")
+        assert await server.as_user("a+b&=").history("c")
+
+
 async def test_a_failure_to_connect_names_its_cause_and_not_the_token(port):
     async with live(handler) as server:
         for url, kind, text in [

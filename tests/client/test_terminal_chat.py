@@ -239,3 +239,17 @@ async def test_options_reach_the_sidecar_and_its_crash_is_told(tmp_path):
 async def test_a_missing_token_is_explained(server):
     status, _, err = await piped(server.url)
     assert status == 1 and "Use the link that the server printed, or --token." in err
+
+
+@pytest.mark.parametrize(
+    ("fragment", "flags", "chat_id"),
+    [
+        ("token=ann&chat=c", (), "c"),
+        ("chat=my%20old+chat", ("--token", "ann"), "my old chat"),
+        ("token=ann&chat=c", ("--chat", "d"), "d"),
+    ],
+)
+async def test_a_link_opens_its_chat_unless_another_is_named(server, fragment, flags, chat_id):
+    status, out, _ = await piped(f"{server.url}/#{fragment}", *flags, input=b"hi\n")
+    assert (status, out) == (0, "echo hi\n")
+    assert [chat["id"] for chat in (await server.json("GET"))["chats"]] == [chat_id]

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import asynccontextmanager
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 import anyio
 from websockets.asyncio import client as websockets
@@ -51,10 +51,8 @@ async def connect(
     what each request holds unread.
     """
     address = _read_url(url)
-    if address.fragment.startswith("token="):
-        token = unquote(address.fragment.removeprefix("token="))
     headers = dict(headers or {})
-    if token := (token or "").strip():
+    if token := (link_field(url, "token") or token or "").strip():
         headers["Authorization"] = f"Bearer {token}"
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
@@ -83,6 +81,15 @@ async def connect(
         with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
             await socket.close()
         socket.transport.abort()
+
+
+def link_field(url: str, name: str) -> str | None:
+    """Give a field of a link that ends like `#token=T&chat=ID`, as the chat page reads it."""
+    fragment = url.strip().partition("#")[2]
+    if name == "token":
+        # Form decoding would turn the `+` of a base64 token into a space.
+        fragment = fragment.replace("+", "%2B")
+    return parse_qs(fragment).get(name, [None])[0]
 
 
 def _read_url(url: str) -> SplitResult:
