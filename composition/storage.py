@@ -15,6 +15,9 @@ from ..core.protocol.errors import UsageError
 
 StoreSpec = Store | str | os.PathLike[str]
 
+# KEY=VALUE pairs, a scheme, or USER:PASSWORD@. One letter before a colon is a Windows drive.
+_LIKE_A_DATABASE = re.compile(r"\w[\w ]*=|\w[\w+]+:|\w.*:[^/\\]+@")
+
 
 def load_store(spec: StoreSpec) -> Store:
     """Give the store for `memory`, a `postgresql://` URL or a SQLite file's path."""
@@ -27,8 +30,13 @@ def load_store(spec: StoreSpec) -> Store:
         from ..adapters.stores.postgres import PostgresStore
 
         return PostgresStore(address)
-    if "://" in address or not address:
-        raise UsageError("A store is `memory`, the path of a SQLite file, or a postgresql:// URL.")
+    if "://" in address or not address or _LIKE_A_DATABASE.match(address):
+        # The address may hold a password, which belongs in no message and no file's name.
+        raise UsageError(
+            "A store is `memory`, the path of a SQLite file, or a URL of the form "
+            "postgresql://USER:PASSWORD@HOST:PORT/DATABASE. For a file with = or : in its name, "
+            "give the absolute path."
+        )
     return SQLiteStore(address)
 
 
