@@ -22,7 +22,7 @@ def copy(source: str, target: str) -> None:
 
 
 async def _copy(source_address: str, target_address: str) -> None:
-    from ..adapters.stores import MemoryStore, SQLiteStore
+    from ..adapters.stores import MemoryStore
     from ..adapters.stores.sql import SqlStore
     from ..adapters.stores.transfer import copy_chats
     from .storage import load_store
@@ -31,10 +31,8 @@ async def _copy(source_address: str, target_address: str) -> None:
     assert isinstance(source, SqlStore) and isinstance(target, SqlStore)
     if isinstance(source, MemoryStore) or isinstance(target, MemoryStore):
         raise UsageError("The memory store keeps nothing. Name a file or a postgresql:// URL.")
-    if isinstance(source, SQLiteStore) and not source.path.exists():
-        raise UsageError(f"There is no store at {source.path}.")
     counts = Counter[str]()
-    async with source.open(), target.open():
+    async with source.open(create=False), target.open():
         async for chat_id, outcome in copy_chats(source, target):
             counts[outcome] += 1
             if outcome == "differs":

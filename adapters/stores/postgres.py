@@ -33,6 +33,7 @@ _DIALECT = Dialect(
     text='TEXT COLLATE "C"',
     blob="BYTEA",
     parameter="%s",
+    tables="SELECT tablename AS name FROM pg_tables WHERE schemaname = current_schema()",
 )
 # A paused node loses its locks before those who wait for them give up, and the server gives up
 # before the client does. They are set for each transaction, which works behind a pooler too.
@@ -60,8 +61,8 @@ class PostgresStore(SqlStore):
         self._server = _Server(_read_url(url))
 
     @asynccontextmanager
-    async def open(self) -> AsyncGenerator[None]:
-        async with super().open(), background() as tasks:
+    async def open(self, *, create: bool = True) -> AsyncGenerator[None]:
+        async with super().open(create=create), background() as tasks:
             tasks.start_soon(self._probe_while_silent)
             try:
                 yield
@@ -69,14 +70,14 @@ class PostgresStore(SqlStore):
                 with anyio.CancelScope(shield=True), suppress(Unavailable):
                     await self.write(self._give_up_leases)
 
-    def connect(self, stack: ExitStack) -> Lanes:
+    def connect(self, stack: ExitStack, create: bool) -> Lanes:
         def lane(begin: LiteralString, size: int, *, probes: bool = False) -> Lane:
             links = [_Link(self._server, begin, probes=probes) for _ in range(size)]
             return Lane([stack.enter_context(closing(link)).run for link in links])
 
         with closing(_Link(self._server, _WRITE, probes=True)) as link:
             try:
-                link.transact(_set_up)
+                link.transact(lambda db: _set_up(db, create))
             except StoreFailed as failure:
                 raise UsageError(f"Cannot use the PostgreSQL store: {failure.cause}") from None
         self._probes = lane(_READ, 1, probes=True)
@@ -193,9 +194,9 @@ def _read_url(url: str) -> dict[str, Any]:
     )
 
 
-def _set_up(db: Session) -> None:
+def _set_up(db: Session, create: bool) -> None:
     [(encoding,)] = db.rows("SELECT current_setting('server_encoding')")
     if encoding != "UTF8":
         raise UsageError(f"The database's encoding is {encoding}. Create it with ENCODING 'UTF8'.")
     db.rows("SELECT pg_advisory_xact_lock(?)", [_MIGRATION_LOCK])
-    migrate(db)
+    migrate(db, create=create)

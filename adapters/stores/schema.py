@@ -48,9 +48,13 @@ MIGRATIONS = [
 ]
 
 
-def migrate(db: Session) -> None:
+def migrate(db: Session, *, create: bool) -> None:
     """Bring the tables up to date. The caller holds a lock that keeps other nodes out."""
-    db.count("CREATE TABLE IF NOT EXISTS {p}schema (version INTEGER PRIMARY KEY)")
+    # CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
+    if not db.rows("SELECT 1 FROM ({tables}) t WHERE name = '{p}schema'"):
+        if not create:
+            raise UsageError("The database to read is not a manywire store. Nothing was changed.")
+        db.count("CREATE TABLE {p}schema (version INTEGER PRIMARY KEY)")
     [(version,)] = db.rows("SELECT COALESCE(MAX(version), 0) FROM {p}schema")
     if version > len(MIGRATIONS):
         raise UsageError(

@@ -28,6 +28,8 @@ class Dialect:
     """A type for strings that sorts by bytes."""
     blob: str
     parameter: str
+    tables: str
+    """A SELECT of the `name` of each table in the place where new ones are made."""
 
 
 class Connection(Protocol):

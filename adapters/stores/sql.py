@@ -57,14 +57,15 @@ class SqlStore(Store):
     _lanes: Lanes
 
     @abc.abstractmethod
-    def connect(self, stack: ExitStack) -> Lanes:
+    def connect(self, stack: ExitStack, create: bool) -> Lanes:
         """Connect and migrate, in a thread. What is put on `stack` is closed with the store."""
 
     @asynccontextmanager
-    async def open(self) -> AsyncGenerator[None]:
+    async def open(self, *, create: bool = True) -> AsyncGenerator[None]:
+        """Open the store. Without `create`, a database that holds none raises `UsageError`."""
         self.node = new_id()
         with ExitStack() as stack:
-            self._lanes = made = await anyio.to_thread.run_sync(self.connect, stack)
+            self._lanes = made = await anyio.to_thread.run_sync(self.connect, stack, create)
             async with background() as tasks:
                 lanes = {made.reads, made.writes, made.checkpoints, *made.others}
                 for lane in lanes:

@@ -26,6 +26,7 @@ _DIALECT = Dialect(
     text="TEXT",
     blob="BLOB",
     parameter="?",
+    tables="SELECT name FROM sqlite_master",
 )
 _BUSY_TIMEOUT = 5
 _JOBS_A_COMMIT = 256
@@ -34,9 +35,9 @@ _JOBS_A_COMMIT = 256
 class MemoryStore(SqlStore):
     """Keeps chats until it is closed. It is SQLite with no file, so it behaves the same."""
 
-    def connect(self, stack: ExitStack) -> Lanes:
+    def connect(self, stack: ExitStack, create: bool) -> Lanes:
         connection = _open_connection(":memory:", stack)
-        _migrate(connection)
+        _migrate(connection, create)
         lane = _lane(connection, "BEGIN")
         return Lanes(reads=lane, writes=lane, checkpoints=lane)
 
@@ -52,7 +53,9 @@ class SQLiteStore(SqlStore):
         self._locks = self.path.with_name(f"{self.path.name}-nodes")
         self._eraser = Eraser(self.path)
 
-    def connect(self, stack: ExitStack) -> Lanes:
+    def connect(self, stack: ExitStack, create: bool) -> Lanes:
+        if not create and not self.path.exists():
+            raise UsageError(f"There is no store at {self.path}.")
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # SQLite gives its other files this one's mode. An existing file is not opened here,
@@ -60,7 +63,7 @@ class SQLiteStore(SqlStore):
             with suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)
             writer = _open_connection(self.path, stack)
-            _migrate(writer)
+            _migrate(writer, create)
             _use_wal(writer)
             stack.enter_context(hold_lock(self._locks, self.node))
             reads = _lane(_open_connection(self.path, stack), "BEGIN")
@@ -95,10 +98,10 @@ def _open_connection(path: Path | str, stack: ExitStack) -> sqlite3.Connection:
     return connection
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
+def _migrate(connection: sqlite3.Connection, create: bool) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        migrate(Session(connection, _DIALECT))
+        migrate(Session(connection, _DIALECT), create=create)
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:

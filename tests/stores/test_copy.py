@@ -5,6 +5,7 @@ import sqlite3
 import tracemalloc
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from manywire.adapters.stores import SQLiteStore
@@ -89,6 +90,20 @@ async def test_a_copy_that_cannot_work_says_why(version_1, postgres, tmp_path):
     for cause, (status, output) in zip(causes, answers, strict=True):
         assert status == 1 and cause in output
     assert not (tmp_path / "typo.db").exists() and not (tmp_path / "new.db").exists()
+
+
+async def test_a_source_that_is_no_store_is_refused_and_left_as_it_was(postgres, tmp_path):
+    url, empty, other = postgres.new_database(), tmp_path / "empty.db", tmp_path / "other.db"
+    empty.touch()
+    with closing(sqlite3.connect(other)) as connection:
+        connection.execute("CREATE TABLE invoices (amount)")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for source in (url, empty, other):
+        status, output = await copy(source, tmp_path / "new.db")
+        assert status == 1 and "not a manywire store" in output
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    with psycopg.connect(url) as connection:
+        assert not connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'").rowcount
 
 
 async def test_memory_does_not_grow_with_the_store(tmp_path):

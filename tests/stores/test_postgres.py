@@ -47,6 +47,20 @@ async def test_nodes_that_start_together_migrate_once(postgres):
         await start()
 
 
+async def test_only_a_migration_needs_the_right_to_create(postgres):
+    url = postgres.new_database()
+    limited = url.replace("manywire:", "app:")
+    query(url, f"CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'")
+    query(url, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    with pytest.raises(UsageError, match="permission denied"):
+        async with PostgresStore(limited).open():
+            pass
+    async with PostgresStore(url).open():
+        query(url, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO app")
+    async with live(handler, store=limited) as server:
+        assert text_of(await server.ask("c", "hello")) == "You said: hello"
+
+
 async def test_a_restart_fails_no_later_call(postgres):
     async with (store := PostgresStore(postgres.new_database())).open():
         for turn in "ab":
