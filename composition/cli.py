@@ -59,7 +59,7 @@ def main() -> None:
 @_option("--token", "TOKEN", "The bearer token. Without one, a link with a new one is printed.")
 @_option("--origin", "URL", "Let pages on this origin call the server.", multiple=True)
 @_option("--allow-host", "NAME", "Accept this Host header, as from a proxy.", multiple=True)
-@_option("--bus", "URL", "A redis:// URL, for several nodes on one PostgreSQL store.")
+@_option("--bus", "URL", "A redis:// URL, for nodes that share a PostgreSQL store and a --token.")
 @_app_options
 def serve(
     host: str,

@@ -41,6 +41,11 @@ async def serve(
 ) -> None:
     """Serve until SIGTERM or Ctrl-C."""
     token = (token or "").strip()
+    if runtime.bus and not token:
+        raise UsageError(
+            "Nodes on a bus must accept one token, so none can make up its own. "
+            "Give each the same MANYWIRE_TOKEN or --token."
+        )
     secret = token or secrets.token_urlsafe(24)
     auth = token_auth(secret)
     process.allow_many_sockets()

@@ -67,7 +67,7 @@ def test_each_option_has_a_variable_help_and_a_place_in_the_manual(
         ("serve --limit speed=1", "There is no limit 'speed'"),
         ("serve --limit runs=many", "takes a plain number"),
         ("serve --model gpt", "PROVIDER:NAME"),
-        ("serve --bus db", "A bus is a redis://"),
+        ("serve --bus db --token t", "A bus is a redis://"),
         ("serve --mcp-config mcp.json", "Add --model"),
         ("chat --token t", "--token needs a URL"),
         ("chat ws://localhost:1 --store memory", "--store is the server's to set"),
@@ -78,6 +78,16 @@ def test_a_mistake_gets_a_line_that_names_it(run, tmp_path, arguments, text):
     result = run(*arguments.split())
     assert result.exit_code in (1, 2)
     assert re.fullmatch(f"Error: .*{re.escape(text)}.*", result.stderr.splitlines()[-1])
+
+
+@pytest.mark.parametrize("arguments", ["--bus unix://bus.sock", "clustered:runtime"])
+def test_a_node_on_a_bus_needs_a_token(run, tmp_path, arguments):
+    (tmp_path / "clustered.py").write_text(
+        "from manywire.composition import Runtime\n"
+        "runtime = Runtime(print, bus='unix://bus.sock')\n"
+    )
+    result = run("serve", *arguments.split(), "--port", 0, "--store", "memory", MANYWIRE_TOKEN=" ")
+    assert result.exit_code == 1 and "MANYWIRE_TOKEN" in result.stderr
 
 
 def test_a_port_in_use_is_named(run):
