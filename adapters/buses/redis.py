@@ -16,8 +16,8 @@ from ...core.protocol.errors import UsageError
 from ..extras import needs_extra
 
 with needs_extra("redis"):
-    from redis.asyncio.connection import Connection, parse_url
-    from redis.exceptions import AuthenticationError, NoPermissionError
+    from redis.asyncio.connection import Connection, SSLConnection, parse_url
+    from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
 
 _HEARTBEAT = 1
 _TIMEOUT = 3
@@ -28,14 +28,16 @@ _BACKLOG = 2 * _LARGEST_MESSAGE
 _OVERHEAD = 64
 # The bus keeps its own deadlines. Under protocol 3 the driver would log messages at debug level.
 _SETTINGS = {"protocol": 2, "socket_timeout": None, "decode_responses": False, "db": 0}
+# OpenSSL's reasons that no retry mends. A handshake that is only cut short may be an outage.
+_TLS_MISMATCH = re.compile(r"\[SSL: \w*(CERTIFICATE|UNKNOWN_CA|VERSION)")
 
 
 class RedisBus(Bus):
     """Joins nodes through a `redis://`, `rediss://` or `unix://` URL. It needs asyncio.
 
     A node has one connection that reads and one that publishes. Redis shares channels between its
-    databases, so their names carry the URL's database number. Wrong credentials are refused at the
-    start, while a server that cannot be reached is tried until it can.
+    databases, so their names carry the URL's database number. Wrong credentials and TLS settings
+    are refused at the start, while a server that cannot be reached is tried until it can.
     """
 
     def __init__(self, url: str) -> None:
@@ -61,11 +63,12 @@ class RedisBus(Bus):
             asyncio.get_running_loop()
         except RuntimeError:
             raise UsageError("RedisBus needs asyncio, as its driver does.") from None
+        _check_tls_files(self._new_connection())
         self._tried = anyio.Event()
         async with background() as tasks:
             tasks.start_soon(self._stay_connected)
             await self._tried.wait()
-            if isinstance(self._failure, AuthenticationError | NoPermissionError):
+            if _is_lasting(self._failure):
                 raise UsageError(f"Cannot use the Redis bus: {self._failure}")
             yield
 
@@ -164,11 +167,27 @@ class RedisBus(Bus):
         self._tried.set()
 
 
+def _is_lasting(failure: BaseException | None) -> bool:
+    is_denied = isinstance(failure, AuthenticationError | NoPermissionError)
+    return is_denied or _TLS_MISMATCH.search(str(failure)) is not None
+
+
+def _check_tls_files(connection: object) -> None:
+    """The driver would report a file that it cannot load as a server that it cannot reach."""
+    if isinstance(connection, SSLConnection):
+        tls: Any = connection.ssl_context
+        try:
+            tls.get()
+        except (OSError, TypeError, ValueError) as error:
+            files = ", ".join(filter(None, [tls.ca_certs, tls.certfile, tls.keyfile])) or "no files"
+            raise UsageError(f"Cannot set up TLS for the Redis bus with {files}: {error}") from None
+
+
 def _read_url(url: str) -> tuple[Callable[[], Any], int]:
     """Give what makes a connection, and the database's number."""
     # The driver takes a password's / for the end of the host, and quotes the rest in its errors.
     if re.fullmatch(r"(rediss?://([^/?#]*@)?[^@/?#]*(/\d*)?|unix://[^?#]*)(\?[^@]*)?", url):
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError, RedisError):
             settings: dict[str, Any] = dict(parse_url(url))
             kind = settings.pop("connection_class", Connection)
             kind(**settings | _SETTINGS)
