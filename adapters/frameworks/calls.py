@@ -57,6 +57,10 @@ class Calls:
         """Give the name and input of each call that is neither running nor waiting."""
         return {key: (call.name, _input_of(call)) for key, (_, call) in self._streaming.items()}
 
+    def name_of(self, key: str) -> str | None:
+        """Give the tool of a call that is open."""
+        return self._part(key).tool_name if key in self.pending else None
+
     def start(self, key: str) -> None:
         """Show that the server runs this call."""
         self._end_input(key, UNSET, provider_executed=True)

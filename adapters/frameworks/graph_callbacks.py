@@ -27,6 +27,7 @@ class Watcher(BaseCallbackHandler):
         self.was_cut = False
         self._used: list[Usage] = []
         self._raised: dict[object, BaseException] = {}
+        self._structured: dict[int, object] = {}
 
     @property
     def usage(self) -> Usage:
@@ -47,8 +48,17 @@ class Watcher(BaseCallbackHandler):
             return f"Invalid input: {explain_invalid(error)}"
         return explain_failure(error, result.name or "")
 
-    def on_chat_model_start(self, serialized: Any, messages: Any, **_: Any) -> None:
-        """Without this method, LangChain renders the whole chat as text for `on_llm_start`."""
+    def is_structured(self, metadata: object) -> bool:
+        """Whether this model call answers `with_structured_output` by a call that nothing runs."""
+        return id(metadata) in self._structured
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **facts: Any) -> None:
+        match facts.get("options"):
+            case {"ls_structured_output_format": {"kwargs": {"method": "function_calling"}}}:
+                # The graph's stream gives this same object with each chunk.
+                self._structured[id(facts["metadata"])] = facts["metadata"]
+            case _:
+                pass
 
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         for first, *_others in filter(None, response.generations):

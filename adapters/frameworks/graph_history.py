@@ -1,34 +1,52 @@
 """Turns the chat into LangChain's messages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from attrs import evolve
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from ...core.agents.prompt import result_text
-from ...core.protocol.messages import Message
-from ..models.attachments import Media, only_a_link, user_content
+from ...core.protocol import notes
+from ...core.protocol.messages import Message, TextPart
+from ..models.attachments import Media, Withheld, only_a_link, user_content
 from .graph_interrupts import is_interrupt
+from .graph_ledger import rewritten
 
 
-def to_langchain(messages: Iterable[Message]) -> list[BaseMessage]:
+def as_kept(message: Message, aside: Collection[str]) -> Message:
+    """Give an answer as its graph kept it: with rewritten text, and nothing of these sources."""
+    parts, replaced = list(message.parts), set[str]()
+    for index, part in enumerate(parts):
+        source, _ = message.notes.get(notes.origin(index)) or ("", 0)
+        text = message.notes.get(rewritten(source))
+        # Blank text reaches no model, and leaves the other parts at their positions.
+        if source in aside:
+            parts[index] = TextPart("")
+        elif text is not None and isinstance(part, TextPart):
+            parts[index] = TextPart("" if source in replaced else text)
+            replaced.add(source)
+    return evolve(message, parts=parts)
+
+
+def to_langchain(messages: Iterable[Message], withheld: Withheld) -> list[BaseMessage]:
     """Convert messages in the form of a `ModelRequest`. Each gets an id of its own.
 
     Reasoning is left out: providers want it back only within the turn that it belongs to.
     """
     converted: list[BaseMessage] = []
     for message in messages:
-        for item in _convert(message):
+        for item in _convert(message, withheld):
             item.id = f"{message.id}:{len(converted)}"
             converted.append(item)
     return converted
 
 
-def _convert(message: Message) -> Iterator[BaseMessage]:
+def _convert(message: Message, withheld: Withheld) -> Iterator[BaseMessage]:
     if message.role == "system":
         yield SystemMessage(message.text)
     elif message.role == "user":
-        blocks = [_block(item) for item in user_content(message)]
+        blocks = [_block(item) for item in user_content(message, withheld)]
         if all(block["type"] == "text" for block in blocks):
             # Nodes tend to take a user's content for a string.
             yield HumanMessage("\n\n".join(block["text"] for block in blocks))

@@ -2,11 +2,15 @@
 
 LangChain's human-in-the-loop middleware asks about tool calls, so those calls carry the approvals.
 Any other interrupt becomes a call of its own, named `interrupt`, with the question as its input.
+
+An agent inside a tool shows its calls only when it asks about them. Their keys hold its namespace,
+since its model may pick the same ids as the one outside.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
+from langchain_core.messages import AIMessage
 from langgraph.types import Interrupt
 
 from ...core.agents.prompt import result_text
@@ -15,6 +19,16 @@ from ...core.protocol.messages import ToolPart, new_id
 from .calls import Calls, is_denied
 
 _TOOL_NAME = "interrupt"
+
+Namespace = tuple[str, ...]
+
+
+class Raised(NamedTuple):
+    """An interrupt, with the namespace and `messages` of the innermost graph that it stopped."""
+
+    interrupt: Interrupt[Any]
+    namespace: Namespace
+    messages: Sequence[object]
 
 
 class Question(TypedDict):
@@ -34,13 +48,18 @@ def is_interrupt(call: ToolPart) -> bool:
     return call.dynamic and call.tool_name == _TOOL_NAME
 
 
-def ask(calls: Calls, interrupts: Sequence[Interrupt[Any]]) -> list[Question]:
+def inner_key(namespace: Namespace, call_id: str | None) -> str:
+    """Give the key of a call that was first shown by an interrupt."""
+    return "|".join((*namespace, call_id or new_id()))
+
+
+def ask(calls: Calls, interrupts: Sequence[Raised]) -> list[Question]:
     """Put each interrupt to the client. With none, the graph is at a static breakpoint."""
     if not interrupts:
         waiting = [{"name": name, "args": args} for name, args in calls.unstarted().values()]
         key = _ask_apart(calls, {"value": {"toolCalls": waiting}})
         return [Question(id="", kind="breakpoint", keys=[key])]
-    return [_ask(calls, interrupt) for interrupt in interrupts]
+    return [_ask(calls, raised) for raised in interrupts]
 
 
 def read_answers(
@@ -73,13 +92,15 @@ def read_answers(
     return values
 
 
-def _ask(calls: Calls, interrupt: Interrupt[Any]) -> Question:
+def _ask(calls: Calls, raised: Raised) -> Question:
+    interrupt = raised.interrupt
     match interrupt.value:
         case {"action_requests": [_, *_], "review_configs": _}:
-            actions = interrupt.value["action_requests"]
-            keys = _approve_actions(calls, actions)
+            keys = _approve_actions(calls, raised)
             return Question(id=interrupt.id, kind="actions", keys=keys)
         case {"type": "tool_approval", "tool_call_id": str(key), "name": str(name)}:
+            if calls.name_of(key) != name:
+                key = inner_key(raised.namespace, key)
             calls.add(key, name, interrupt.value["args"])
             calls.ask(key, interrupt.value["args"], approval=True)
             return Question(id=interrupt.id, kind="action", keys=[key])
@@ -92,10 +113,14 @@ def _ask(calls: Calls, interrupt: Interrupt[Any]) -> Question:
             return Question(id=interrupt.id, kind=kind, keys=[_ask_apart(calls, shown)])
 
 
-def _approve_actions(calls: Calls, actions: list[Json]) -> list[str]:
+def _approve_actions(calls: Calls, raised: Raised) -> list[str]:
     """Ask about the call that each action names. The middleware gives no ids, but keeps order."""
     unstarted, keys = calls.unstarted(), list[str]()
-    for action in actions:
+    last = next((m for m in reversed(raised.messages) if isinstance(m, AIMessage)), None)
+    for call in last.tool_calls if last else ():
+        if call["id"] not in unstarted:
+            unstarted[inner_key(raised.namespace, call["id"])] = call["name"], call["args"]
+    for action in raised.interrupt.value["action_requests"]:
         wanted = action["name"], action["args"]
         key = next((key for key, call in unstarted.items() if call == wanted), new_id())
         unstarted.pop(key, None)

@@ -13,15 +13,16 @@ must outlive the run is remembered beside the message:
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
 from langchain_core.runnables.config import merge_configs
 from langgraph.channels import EphemeralValue, UntrackedValue
 from langgraph.pregel import Pregel
-from langgraph.types import Command, Interrupt
+from langgraph.types import Command
 
-from ...core.agents.prompt import as_prompt, as_steps, steps_of
+from ...core.agents.prompt import as_prompt
 from ...core.agents.stage import AgentResult, Stage
 from ...core.engine.context import Context
 from ...core.engine.usage import Usage
@@ -29,18 +30,24 @@ from ...core.protocol import notes
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import UsageError
 from ...core.protocol.messages import Message, ToolPart
+from ..models.attachments import Withheld
+from .calls import Calls
 from .graph_callbacks import Watcher
-from .graph_history import to_langchain
-from .graph_interrupts import Declined, ask, read_answers
+from .graph_history import as_kept, to_langchain
+from .graph_interrupts import Declined, Namespace, Raised, ask, read_answers
+from .graph_ledger import Ledger, no_entries
 from .graph_saver import RunSaver
-from .graph_stream import GraphStream, Progress
+from .graph_stream import GraphStream
 from .options import PerRun, options_for
-from .refusals import explaining_refusals
+from .refusals import handling_refusals
 
 T = TypeVar("T")
-Interrupts = dict[str, Interrupt[Any]]
 
-_MODES = ["messages", "tools", "custom", "values", "updates"]
+_STREAMING = {
+    "stream_mode": ["messages", "tools", "custom", "values", "updates"],
+    "subgraphs": True,
+    "durability": "exit",
+}
 _CANCEL_TIMEOUT = 5
 
 
@@ -76,25 +83,27 @@ class GraphStage(Stage[str]):
         }
 
     async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[str] | None:
+        return await handling_refusals(ctx, messages, partial(self._attempt, ctx, messages))
+
+    async def _attempt(
+        self, ctx: Context, messages: list[Message], withheld: Withheld
+    ) -> AgentResult[str] | None:
         saver = RunSaver(getattr(self._graph.checkpointer, "serde", None))
         watcher = Watcher()
         if pause := _record(ctx, ctx.message).get("pause"):
             # However this run ends, those checkpoints are spent.
             ctx.remember({})
             saver.restore(pause["checkpoints"])
-            stream = GraphStream(ctx, watcher, pause["progress"])
+            calls, ledger = Calls(ctx, pause["pending"]), Ledger(ctx, pause["ledger"])
             try:
-                answers = read_answers(stream.calls, pause["questions"], self._resume)
+                answers = read_answers(calls, pause["questions"], self._resume)
             except Declined:
-                stream.calls.close("The user declined to go on, so this call has no result.")
-                text = pause["progress"]["text"]
-                return AgentResult(text, text, Usage.from_wire(pause["usage"]))
+                calls.close("The user declined to go on, so this call has no result.")
+                return AgentResult(ledger.answer, ledger.answer, Usage.from_wire(pause["usage"]))
             start: object = Command(resume=answers) if answers else None
         else:
-            history = to_langchain(_without_asides(ctx, messages))
-            seen = [message.id for message in history if message.id]
-            before = Progress(seen=seen, pending={}, aside={}, placed=[], text="")
-            stream = GraphStream(ctx, watcher, before)
+            history = to_langchain(_conversation(ctx, messages), withheld)
+            calls, ledger = Calls(ctx, {}), Ledger(ctx, no_entries(history))
             if self._lasting and (earlier := _last_state(ctx)):
                 saver.start_from(ctx.chat_id, self._lasting_in(saver.unpack(earlier)))
             start = {"messages": history, **await options_for(ctx, self._state)}
@@ -105,32 +114,31 @@ class GraphStage(Stage[str]):
             {"callbacks": [watcher], "configurable": {"thread_id": ctx.chat_id}},
         )
         graph = self._graph.copy({"checkpointer": saver})
+        stream = GraphStream(ctx, watcher, calls, ledger)
         try:
-            with explaining_refusals(ctx, messages):
-                values, interrupts = await _in_own_task(_follow(graph, start, options, stream))
+            values, interrupts = await _in_own_task(_follow(graph, start, options, stream))
             if interrupts is not None:
-                checkpoints, questions = saver.dump(), ask(stream.calls, [*interrupts.values()])
-                stream.calls.hold_the_rest()
+                checkpoints, questions = saver.dump(), ask(calls, interrupts)
+                calls.hold_the_rest()
             else:
                 checkpoints, questions = None, None
-                stream.calls.close()
+                calls.close()
             stream.close()
         finally:
             ctx.source.draft.add_usage(watcher.usage, watcher.model)
 
         usage = watcher.usage + Usage.from_wire(pause and pause["usage"])
-        progress = stream.progress()
         if questions:
             ctx.source.draft.finish_reason = "tool-calls"
-            pause = {"checkpoints": checkpoints, "questions": questions, "progress": progress}
-            ctx.remember({"pause": {**pause, "usage": usage}})
+            pause = {"checkpoints": checkpoints, "questions": questions, "usage": usage}
+            ctx.remember({"pause": {**pause, "pending": calls.pending, "ledger": ledger.entries()}})
             return None
         ctx.source.draft.finish_reason = "length" if watcher.was_cut else "stop"
-        record: JsonObject = {"aside": stream.aside()}
+        record: JsonObject = {"aside": ledger.aside()}
         if self._lasting and (state := saver.pack(self._lasting_in(values))) != _last_state(ctx):
             record["state"] = state
         ctx.remember(record)
-        return AgentResult(progress["text"], progress["text"], usage)
+        return AgentResult(ledger.answer, ledger.answer, usage)
 
     def _lasting_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if key in self._lasting}
@@ -138,29 +146,41 @@ class GraphStage(Stage[str]):
 
 async def _follow(
     graph: Any, start: object, options: JsonObject, stream: GraphStream
-) -> tuple[Mapping[str, Any], Interrupts | None]:
+) -> tuple[Mapping[str, Any], list[Raised] | None]:
     """Run the graph. Give its last state, and its interrupts if it did not reach its end."""
-    values: Mapping[str, Any] = {}
-    interrupts: Interrupts | None = None
-    events = graph.astream(start, stream_mode=_MODES, subgraphs=True, durability="exit", **options)
-    async with aclosing(events):
+    states: dict[Namespace, Mapping[str, Any]] = {(): {}}
+    raised: dict[str, Raised] = {}
+    interrupts: dict[str, Raised] | None = None
+    async with aclosing(graph.astream(start, **options | _STREAMING)) as events:
         async for namespace, mode, data in events:
             if mode == "messages":
-                stream.on_message(*data)
+                stream.on_message(namespace, *data)
             elif mode == "tools":
-                stream.on_tool(data)
+                stream.on_tool(namespace, data)
             elif mode == "custom":
                 stream.on_custom(data)
-            elif namespace or data.__class__ is not dict:
+            elif data.__class__ is not dict:
                 continue
             elif mode == "values":
-                values = data
-                if (messages := data.get("messages")).__class__ is list:
-                    stream.on_values(messages)
+                states[namespace] = data
+                if not namespace:
+                    stream.on_values(_messages_in(data))
             elif "__interrupt__" in data:
-                interrupts = interrupts or {}
-                interrupts.update((item.id, item) for item in data["__interrupt__"])
-    return values, interrupts
+                # An interrupt shows first in the graph that raised it, and last in the outermost.
+                messages = _messages_in(states.get(namespace, {}))
+                for item in data["__interrupt__"]:
+                    raised.setdefault(item.id, Raised(item, namespace, messages))
+                if not namespace:
+                    interrupts = interrupts or {}
+                    interrupts.update((item.id, raised[item.id]) for item in data["__interrupt__"])
+    # A node that changes a message in place sets off no event.
+    stream.on_values(_messages_in(states[()]))
+    return states[()], None if interrupts is None else [*interrupts.values()]
+
+
+def _messages_in(state: Mapping[str, Any]) -> list[object]:
+    messages: Any = state.get("messages")
+    return messages if messages.__class__ is list else []
 
 
 async def _in_own_task(work: Coroutine[Any, Any, T]) -> T:
@@ -184,14 +204,8 @@ def _last_state(ctx: Context) -> Json:
     return next(filter(None, states), None)
 
 
-def _without_asides(ctx: Context, messages: list[Message]) -> list[Message]:
-    """Give the stage's conversation, less what this graph said aside in earlier turns."""
-    kept: list[Message] = []
-    for message in ctx.messages:
-        if aside := set(_record(ctx, message).get("aside", ())):
-            steps = steps_of(message.parts, message.notes, lambda key, out=aside: key not in out)
-            kept += as_steps(message, steps)
-        else:
-            kept += as_prompt([message])
+def _conversation(ctx: Context, messages: list[Message]) -> list[Message]:
+    """Give the stage's conversation, with earlier turns as this graph kept them."""
+    kept = as_prompt(as_kept(m, _record(ctx, m).get("aside", ())) for m in ctx.messages)
     earlier = {message.id for message in ctx.messages}
     return kept + [message for message in messages if message.id not in earlier]

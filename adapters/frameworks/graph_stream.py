@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 
@@ -16,16 +16,8 @@ from ...core.protocol.errors import JSONError
 from ...core.protocol.messages import new_id
 from .calls import Calls
 from .graph_callbacks import Watcher
-
-
-class Progress(TypedDict):
-    """What a `GraphStream` keeps across a pause."""
-
-    seen: list[str]
-    pending: dict[str, str]
-    aside: dict[str, str]
-    placed: list[str]
-    text: str
+from .graph_interrupts import Namespace, inner_key
+from .graph_ledger import Ledger, rewritten
 
 
 class _Step:
@@ -54,74 +46,52 @@ class _Step:
 
 
 class GraphStream:
-    """Takes the events of `astream`, a method for each stream mode.
+    """Takes the events of `astream`, a method for each stream mode."""
 
-    LangGraph streams every model call, also a router's or a grader's. Those that never reach the
-    graph's `messages` are shown, but are `aside`: the graph does not get them back in later turns.
-    """
-
-    def __init__(self, ctx: Context, watcher: Watcher, before: Progress) -> None:
-        self.calls = Calls(ctx, before["pending"])
+    def __init__(self, ctx: Context, watcher: Watcher, calls: Calls, ledger: Ledger) -> None:
+        self.calls = calls
+        self.ledger = ledger
         self._ctx = ctx
         self._watcher = watcher
-        self._seen = set(before["seen"])
-        self._aside = dict(before["aside"])
-        """The source of each message, by id, that is not known to be in the graph's state."""
-        self._text = before["text"]
-        self._placed = set(before["placed"])
-        self._in_state: set[str] = set()
         self._streaming: dict[int, tuple[_Step, object]] = {}
-        self._by_text: dict[str, _Step] = {}
         self._step_of_call: dict[str, _Step] = {}
         self._unanswered: dict[_Step, set[str]] = {}
 
-    def progress(self) -> Progress:
-        """Give what has been shown so far."""
-        return Progress(
-            seen=list(self._seen),
-            pending=self.calls.pending,
-            aside=self._aside,
-            placed=list(self._placed),
-            text=self._text,
-        )
-
-    def aside(self) -> list[str]:
-        """Give the sources that are aside. If the graph kept nothing, all it said is its answer."""
-        return sorted(set(self._aside.values()) - self._placed) if self._placed else []
-
-    def on_message(self, message: BaseMessage, metadata: Mapping[str, Any]) -> None:
+    def on_message(
+        self, namespace: Namespace, message: BaseMessage, metadata: Mapping[str, Any]
+    ) -> None:
         """Take a model's chunk, or a whole message from a node."""
-        if metadata.get("lc_tool_call_id"):
+        if isinstance(message, ToolMessage) and (
+            key := self._asked(namespace, message.tool_call_id)
+        ):
+            self._on_result(key, message)
+        elif metadata.get("lc_tool_call_id") or self._watcher.is_structured(metadata):
             # What happens inside a tool is that tool's business, and its result tells it.
+            # A structured answer is likewise the node's.
             return
-        if isinstance(message, AIMessageChunk):
+        elif isinstance(message, AIMessageChunk):
             self._on_chunk(message, metadata)
-        elif message.id not in self._seen:
+        else:
             self._on_whole(message)
 
-    def on_values(self, messages: Sequence[object]) -> None:
-        """Take the graph's `messages`, where those that a node gave as dicts first appear."""
-        added: dict[str, BaseMessage] = {}
-        for message in reversed(messages):
-            if isinstance(message, BaseMessage) and message.id:
-                if message.id in self._in_state:
-                    break
-                added[message.id] = message
-        self._in_state.update(added)
-        for message_id, message in reversed(added.items()):
-            if message_id not in self._seen:
-                self._on_whole(message)
-            if source := self._aside.pop(message_id, None):
-                self._placed.add(source)
-                self._text = str(message.text)
-                self._by_text.pop(self._text, None)
+    def on_values(self, items: Sequence[object]) -> None:
+        """Take the graph's `messages`, where dicts first appear, and changes to what was shown."""
+        for message in (messages := self.ledger.read(items)):
+            self._on_whole(message)
+        for text in self.ledger.reconcile(messages):
+            step = _Step(self._ctx)
+            # Later turns get this text in the place of the message that it belongs to.
+            self._ctx.source.draft.note(rewritten(step.ctx.source.key), "")
+            step.writer.text(text)
+            step.ctx.source.close()
 
-    def on_tool(self, event: Mapping[str, Any]) -> None:
+    def on_tool(self, namespace: Namespace, event: Mapping[str, Any]) -> None:
         """Take a tool's start or progress. Its result comes as a message, after any middleware."""
+        key = self._asked(namespace, event["tool_call_id"]) or event["tool_call_id"]
         if event["event"] == "tool-started":
-            self.calls.start(event["tool_call_id"])
+            self.calls.start(key)
         elif event["event"] == "tool-output-delta":
-            self.calls.progress(event["tool_call_id"], event["delta"])
+            self.calls.progress(key, event["delta"])
 
     def on_custom(self, value: Json) -> None:
         """Take what a node gave its stream writer."""
@@ -140,13 +110,17 @@ class GraphStream:
         for step in (*(step for step, _ in self._streaming.values()), *self._unanswered):
             step.ctx.source.close()
 
+    def _asked(self, namespace: Namespace, call_id: str) -> str | None:
+        key = inner_key(namespace, call_id)
+        return key if namespace and key in self.calls.pending else None
+
     def _on_chunk(self, chunk: AIMessageChunk, metadata: object) -> None:
         # The chunks of one model call share their metadata, but not always their id.
         if (found := self._streaming.get(id(metadata))) is None:
             found = self._streaming[id(metadata)] = _Step(self._ctx), metadata
         step = found[0]
-        if chunk.id not in self._seen:
-            self._name(step, chunk)
+        if chunk.id not in self.ledger.seen:
+            self.ledger.name(step.ctx.source.key, chunk)
         step.write_content(chunk)
         for piece in chunk.tool_call_chunks:
             key = piece["id"] if piece["index"] is None else piece["index"]
@@ -160,15 +134,16 @@ class GraphStream:
             self._end(step)
 
     def _on_whole(self, message: BaseMessage) -> None:
+        if message.id in self.ledger.seen:
+            return
         if isinstance(message, ToolMessage):
-            self._on_result(message)
+            self._on_result(message.tool_call_id, message)
         elif isinstance(message, AIMessage):
             calls = [(call, codec.dumps(call["args"]).decode()) for call in message.tool_calls]
-            if not calls and (step := self._by_text.pop(str(message.text), None)):
-                # A node has copied a model's answer into a message of its own.
-                self._name(step, message)
+            if not calls and self.ledger.take_as_copy(message):
                 return
-            self._name(step := _Step(self._ctx), message)
+            step = _Step(self._ctx)
+            self.ledger.name(step.ctx.source.key, message)
             step.write_content(message)
             invalid = [(call, call.get("args") or "") for call in message.invalid_tool_calls]
             for key, (call, text) in enumerate([*calls, *invalid]):
@@ -176,10 +151,9 @@ class GraphStream:
                 step.writer.tool_input(key, text)
             self._end(step)
         if message.id:
-            self._seen.add(message.id)
+            self.ledger.seen.add(message.id)
 
-    def _on_result(self, message: ToolMessage) -> None:
-        key = message.tool_call_id
+    def _on_result(self, key: str, message: ToolMessage) -> None:
         if (text := self._watcher.failure_text(message)) is not None:
             self.calls.fail(key, text)
         else:
@@ -187,11 +161,6 @@ class GraphStream:
         if step := self._step_of_call.pop(key, None):
             self._unanswered[step].discard(key)
             self._finish_if_answered(step)
-
-    def _name(self, step: _Step, message: BaseMessage) -> None:
-        if message.id:
-            self._seen.add(message.id)
-            self._aside[message.id] = step.ctx.source.key
 
     def _begin_call(self, step: _Step, key: object, name: str, call_id: str | None) -> None:
         step.writer.tool_call(key, name, call_id)
@@ -202,10 +171,7 @@ class GraphStream:
 
     def _end(self, step: _Step) -> None:
         step.writer.end_part()
-        if text := "".join(step.pieces):
-            self._by_text[text] = step
-            if not self._placed:
-                self._text = text
+        self.ledger.said(step.ctx.source.key, "".join(step.pieces))
         self._finish_if_answered(step)
 
     def _finish_if_answered(self, step: _Step) -> None:

@@ -4,11 +4,13 @@ Each turn starts from the stored chat. A pause remembers pydantic-ai's own messa
 beside the message, so the run goes on from exactly what it had, whatever the client sends back.
 """
 
-from typing import Any, TypeVar
+from copy import copy
+from typing import Any, TypeVar, cast
 
+import attrs
 from pydantic import TypeAdapter
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunUsage, ToolDenied
-from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.agent import AbstractAgent, AgentRunResult
 from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelRequest, UserPromptPart
@@ -21,12 +23,13 @@ from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import UsageError
 from ...core.protocol.messages import Message
+from ..models.attachments import Withheld
 from ..models.pydantic_ai_messages import to_model_messages
 from .calls import Calls, is_denied
 from .options import PerRun, options_for
 from .pydantic_events import Narrator
 from .pydantic_output import dump_output, load_output
-from .refusals import explaining_refusals
+from .refusals import handling_refusals
 
 Output = TypeVar("Output")
 
@@ -35,6 +38,13 @@ _CUT_SHORT: dict[str | None, FinishReason] = {
     "length": "length",
     "content_filter": "content-filter",
 }
+
+
+@attrs.frozen
+class _Recorded:
+    """An output that is yet to be loaded, since its type may come from the options."""
+
+    record: Json
 
 
 class PydanticStage(Stage[Output]):
@@ -50,11 +60,18 @@ class PydanticStage(Stage[Output]):
         self._agent = agent
         self._options = options
 
+    async def __call__(self, ctx: Context, prompt: str | None = None) -> AgentResult[Output]:
+        result = await super().__call__(ctx, prompt)
+        if not isinstance(result.output, _Recorded):
+            return result
+        declared = self._output_type(await options_for(ctx, self._options))
+        return attrs.evolve(result, output=load_output(declared, result.output.record))
+
     def dump(self, output: Output) -> Json:
         return dump_output(output)
 
     def load(self, text: str, recorded: Json) -> Output:
-        return load_output(self._agent.output_type, recorded)
+        return cast(Output, _Recorded(recorded))
 
     async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[Output] | None:
         options = await self._run_options(ctx)
@@ -66,19 +83,25 @@ class PydanticStage(Stage[Output]):
             options["message_history"] = ModelMessagesTypeAdapter.validate_json(pause["messages"])
             requests = _REQUESTS.validate_json(pause["requests"])
             options["deferred_tool_results"] = _read_answers(calls, requests)
-        else:
-            options |= _conversation(messages)
-        narrator, used = Narrator(ctx, calls), RunUsage()
+        narrator = Narrator(ctx, calls)
         options["capabilities"] = [
             narrator,
             # pydantic-ai takes for granted that a history holds the agent's system prompt.
             ReinjectSystemPrompt[Any](id=None),
-            *options.get("capabilities", ()),
+            *(options.get("capabilities") or ()),
         ]
+        # The run counts on a copy, since other runs may add to the app's total meanwhile.
+        total: RunUsage = options.get("usage") or RunUsage()
+        before, options["usage"] = copy(total), copy(total)
+
+        async def attempt(withheld: Withheld) -> AgentRunResult[Output]:
+            chat = {} if pause else _conversation(messages, withheld)
+            return await self._agent.run(**options | chat)
+
         try:
-            with explaining_refusals(ctx, messages):
-                result = await self._agent.run(usage=used, infer_name=False, **options)
+            result = await handling_refusals(ctx, messages, attempt)
         finally:
+            total.incr(used := options["usage"] - before)
             usage = Usage(used.input_tokens, used.output_tokens)
             ctx.source.draft.add_usage(usage, narrator.response and narrator.response.model_name)
 
@@ -100,17 +123,20 @@ class PydanticStage(Stage[Output]):
         return AgentResult(result.response.text or "", result.output, usage)
 
     async def _run_options(self, ctx: Context) -> JsonObject:
-        options = {"conversation_id": ctx.chat_id, **await options_for(ctx, self._options)}
+        options: JsonObject = {"conversation_id": ctx.chat_id, "infer_name": False}
+        options |= await options_for(ctx, self._options)
         # Only an agent with output validators refuses this. It has to list the type itself.
         if not getattr(getattr(self._agent, "wrapped", self._agent), "_output_validators", None):
-            declared = options.get("output_type", self._agent.output_type)
-            options["output_type"] = [declared, DeferredToolRequests]
+            options["output_type"] = [self._output_type(options), DeferredToolRequests]
         return options
 
+    def _output_type(self, options: JsonObject) -> Any:
+        return options.get("output_type") or self._agent.output_type
 
-def _conversation(messages: list[Message]) -> JsonObject:
+
+def _conversation(messages: list[Message], withheld: Withheld) -> JsonObject:
     """Give the history, with the user's last words apart, where tools see them as `ctx.prompt`."""
-    match history := to_model_messages(messages):
+    match history := to_model_messages(messages, withheld):
         case [*earlier, ModelRequest(parts=[UserPromptPart(content=prompt)])]:
             return {"message_history": earlier, "user_prompt": prompt}
         case _:

@@ -1,30 +1,82 @@
-"""A provider's refusal, as it comes out of another framework."""
+"""A provider's refusal, as it comes out of another framework.
 
-from collections.abc import Generator
-from contextlib import contextmanager
-from typing import Any
+A file stays in the chat, so one that the provider refuses would fail every later turn. A stage that
+has written nothing yet starts again with files left out. One that has written cannot, so it marks
+its answer, and later turns leave out the files that came before the mark.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from ...core.agents.prompt import as_prompt
 from ...core.engine.context import Context
 from ...core.engine.tasks import first_cause
+from ...core.protocol import notes
 from ...core.protocol.messages import Message
+from ..models.attachments import Fallbacks, Media, Withheld, user_content
 from ..models.failures import Rejection
 
+T = TypeVar("T")
 
-@contextmanager
-def explaining_refusals(ctx: Context, messages: list[Message]) -> Generator[None]:
-    """Raise `ModelError` in place of an SDK's error, whose text may quote the chat or the key."""
-    try:
-        yield
-    except Exception as error:
-        cause: Any = first_cause(error)
-        # The SDKs share no base class, only these two fields.
-        if not (isinstance(getattr(cause, "status_code", None), int) and hasattr(cause, "body")):
-            raise
-        raise Rejection(cause.status_code, cause.body).explain(
-            [*messages, *as_prompt([ctx.message])],
-            server="The model's provider",
-            model=getattr(cause, "model_name", None),
-            key_advice="Check the API key.",
-            secrets="",
-        ) from None
+_NAMES_FILES = re.compile(r"\b(image|audio|pdf|file|multi.?modal)", re.I)
+
+
+async def handling_refusals(
+    ctx: Context, messages: list[Message], attempt: Callable[[Withheld], Awaitable[T]]
+) -> T:
+    """Give what `attempt` gives. It is told which files to leave out, and may be called again.
+
+    `ModelError` is raised in place of an SDK's error, whose text may quote the chat or the key.
+    """
+    fallbacks, refused = Fallbacks(messages), _refused_before(ctx)
+    while True:
+        try:
+            return await attempt(refused | fallbacks.withheld)
+        except Exception as error:
+            cause: Any = first_cause(error)
+            # The SDKs share no base class, only these two fields.
+            by_sdk = isinstance(getattr(cause, "status_code", None), int) and hasattr(cause, "body")
+            # A framework refuses by itself a kind of file that it cannot send.
+            if not (by_sdk or _NAMES_FILES.search(str(cause))):
+                raise
+            status, body = (cause.status_code, cause.body) if by_sdk else (400, str(cause))
+            rejection = Rejection(status, body)
+            failure = rejection.explain(
+                [*messages, *as_prompt([ctx.message])],
+                server="The model's provider",
+                model=getattr(cause, "model_name", None),
+                key_advice="Check the API key.",
+                secrets="",
+            )
+            has_written = _has_written(ctx)
+            if rejection.may_blame_files and not has_written and fallbacks.advance(failure):
+                continue
+            if not by_sdk:
+                raise
+            if rejection.may_blame_files and has_written:
+                # No second try can test the guess, so it takes the provider's word.
+                ctx.source.draft.note(_mark(ctx), bool(_NAMES_FILES.search(rejection.complaint)))
+            raise failure from None
+
+
+def _mark(ctx: Context) -> str:
+    return notes.memory(f"{ctx.source.key}/refused")
+
+
+def _refused_before(ctx: Context) -> Withheld:
+    attached, refused = set[str](), set[str]()
+    for message in ctx.messages:
+        if message.role == "user":
+            urls = {item.url for item in user_content(message) if isinstance(item, Media)}
+            attached |= urls
+            refused -= urls
+        elif message.notes.get(_mark(ctx)):
+            refused |= attached
+    return frozenset(refused)
+
+
+def _has_written(ctx: Context) -> bool:
+    message = ctx.message
+    origins = (message.notes.get(notes.origin(index)) for index in range(len(message.parts)))
+    return any(f"{origin[0]}/".startswith(f"{ctx.source.key}/") for origin in origins if origin)

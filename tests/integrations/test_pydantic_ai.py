@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+import anyio
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import (
@@ -15,6 +16,7 @@ from pydantic_ai import (
     ExternalToolset,
     ModelRetry,
     RunContext,
+    RunUsage,
     ToolCallPart,
     ToolDefinition,
     ToolOutput,
@@ -27,8 +29,9 @@ from pydantic_ai.ui.vercel_ai.response_types import SourceUrlChunk
 from manywire.adapters.frameworks import from_pydantic_ai
 from manywire.core import UsageError
 from support.chatting import assert_done, calls_of, click, data_of, decide, say, states_of
+from support.runs import play
 from support.servers import live
-from support.wire import text_of
+from support.wire import text_of, user
 
 pytestmark = pytest.mark.anyio
 
@@ -206,6 +209,41 @@ async def test_a_call_that_a_capability_adds_is_shown():
     agent.tool_plain(name="check")(lambda: "fine")
     async with live(from_pydantic_ai(agent)) as server:
         assert [call["output"] for call in calls_of(await say(server, "c", "Go"))] == ["fine"]
+
+
+async def test_the_apps_usage_is_added_to_and_each_run_reports_its_own():
+    total, arrived, both = RunUsage(input_tokens=1000), [], anyio.Event()
+
+    async def stream(*_):
+        arrived.append(1)
+        if len(arrived) == 2:
+            both.set()
+        await both.wait()
+        yield "Hello."
+
+    agent, used = Agent(FunctionModel(stream_function=stream)), []
+    stage = from_pydantic_ai(agent, options=lambda _: {"usage": total})
+
+    async def handler(ctx):
+        used.append((await stage(ctx)).usage.input_tokens)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(play, handler)
+        tasks.start_soon(play, handler)
+    assert used[0] == used[1] > 0
+    assert (total.requests, total.input_tokens) == (2, 1000 + sum(used))
+
+
+async def test_a_file_that_the_framework_cannot_send_is_left_out():
+    async def stream(messages, _):
+        if "BinaryContent" in str(messages):
+            raise NotImplementedError("Audio is not supported.")
+        yield "I cannot hear it."
+
+    message = user("Listen")
+    message["parts"].append({"type": "file", "mediaType": "audio/ogg", "url": "data:,x"})
+    async with live(from_pydantic_ai(Agent(FunctionModel(stream_function=stream)))) as server:
+        assert text_of(await say(server, "c", message)) == "I cannot hear it."
 
 
 def test_something_else_is_refused():
