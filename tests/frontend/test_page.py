@@ -1,16 +1,20 @@
 """The chat page in Chromium, against a real server."""
 
 import base64
+import copy
 import json
 import re
 import shutil
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
+
+from support.services import nginx_before
 
 over_both_wires = pytest.mark.parametrize("wire", ["WebSocket", "SSE"])
 
@@ -20,6 +24,8 @@ class Tab:
         self.page = page = context.new_page()
         self.box = page.get_by_role("textbox", name="Message", exact=True)
         self.answers = page.locator(".assistant > .markdown")
+        self.questions = page.locator(".user > .bubble")
+        self.cards = page.locator(".tool em")
         self.chat = page.get_by_role("main")
         page.goto(server.url + (f"#chat={chat_id}" if chat_id else f"#token={server.token}"))
         if wire == "SSE":
@@ -40,6 +46,19 @@ class Tab:
     def ends(self, outcome):
         expect(self.page.locator(".assistant").last).to_have_attribute("data-outcome", outcome)
         expect(self.button("Stop")).to_have_count(0)
+
+    def edit(self, text):
+        self.button("Edit").last.click()
+        self.page.get_by_label("Edit the message").fill(text)
+        self.page.keyboard.press("Enter")
+
+    @contextmanager
+    def offline(self):
+        """Fail this tab's HTTP requests during the block, which must make one."""
+        self.page.route("**/api/chat**", lambda route: route.abort())
+        yield
+        self.shows("Reconnecting")
+        self.page.unroute_all(behavior="wait")
 
     def hold(self):
         self.send("hold")
@@ -89,7 +108,7 @@ def test_an_approval_outlives_a_reload(context, server, wire):
     expect(tab.button("Deny")).to_have_count(1)
     tab.button("Deny").click()
     tab.ends("completed")
-    expect(tab.page.locator(".tool em")).to_have_text(["Done", "Denied"])
+    expect(tab.cards).to_have_text(["Done", "Denied"])
 
 
 def test_a_server_restart_is_recovered_from(context, own_server):
@@ -106,6 +125,81 @@ def test_a_server_restart_is_recovered_from(context, own_server):
         own_server.release(tab.chat_id)
         tab.button("Try again").click()
         expect(tab.answers).to_have_text(["one two three four"])
+
+
+def test_what_is_done_offline_over_sse_arrives_later(context, server):
+    tab = Tab(context, server, wire="SSE")
+    with tab.offline():
+        tab.send("a")
+        tab.send("b")
+    expect(tab.answers.last).to_contain_text("Heard b")
+    tab.ends("completed")
+    with tab.offline():
+        tab.edit("wipe /a")
+    tab.ends("paused")
+    with tab.offline():
+        tab.button("Approve").click()
+    tab.ends("completed")
+    tab.page.reload()
+    expect(tab.questions).to_have_text(["a", "wipe /a"])
+    expect(tab.cards).to_have_text(["Done"])
+
+
+def test_cards_over_sse_follow_the_server(context, server):
+    tab = Tab(context, server, wire="SSE")
+    tab.send("wipe /a /b")
+    tab.ends("paused")
+    tab.button("Approve").first.click()
+    tab.send("status")
+    tab.shows("Reading the files")
+    expect(tab.cards).to_have_text([re.compile("Denied|Failed")] * 2)
+    tab.send("wipe /c")
+    expect(tab.cards).to_have_count(3)
+    tab.ends("paused")
+
+    other = Tab(context, server, tab.chat_id)
+    # Were the first tab still reading the chat, it could learn of the decision by itself.
+    tab.page.reload()
+    tab.ends("paused")
+    other.button("Deny").click()
+    other.ends("completed")
+    tab.button("Approve").click()
+    expect(tab.cards.last).to_have_text("Denied")
+    expect(tab.page.get_by_role("alert")).to_be_visible()
+    expect(tab.button("Try again")).to_have_count(0)
+
+
+def test_refused_and_queued_messages_over_sse(context, strict_server):
+    tab = Tab(context, strict_server, wire="SSE")
+    tab.send("x " * 55_000)
+    tab.shows("request_size")
+    tab.hold()
+    for text in ("echo a", "echo b"):
+        with tab.page.expect_response(lambda response: response.request.method == "POST"):
+            tab.send(text)
+    strict_server.release(tab.chat_id)
+    expect(tab.answers).to_have_text(["one two three four", "a", "b"])
+    tab.ends("completed")
+
+    headers = {"authorization": f"Bearer {strict_server.token}"}
+    context.request.delete(f"{strict_server.url}api/chat/{tab.chat_id}", headers=headers)
+    tab.send("c")
+    expect(tab.page.get_by_role("alert").get_by_role("button")).to_have_text("New chat")
+
+
+def test_sse_behind_a_proxy_waits_for_the_server_and_shows_no_html(context, own_server):
+    settings = "proxy_set_header Host $http_host; client_max_body_size 1k;"
+    with nginx_before(own_server.url, settings) as nginx:
+        front = copy.copy(own_server)
+        front.url = f"{nginx.url}/"
+        tab = Tab(context, front, wire="SSE")
+        own_server.kill()
+        tab.send("echo a")
+        tab.shows("Reconnecting")
+        own_server.start()
+        tab.ends("completed")
+        tab.send("x " * 1000)
+        tab.shows("The request was refused with status 413.")
 
 
 @pytest.mark.parametrize("shape", ["markdown", "paragraph"])
@@ -131,9 +225,7 @@ def test_stop_edit_regenerate_and_failure(context, server, wire):
     server.release(tab.chat_id)
     tab.button("Regenerate").click()
     expect(tab.answers).to_have_text(["one two three four"])
-    tab.button("Edit").click()
-    tab.page.get_by_label("Edit the message").fill("fail")
-    tab.page.keyboard.press("Enter")
+    tab.edit("fail")
     tab.ends("failed")
     expect(tab.answers).to_have_text(["So far"])
     expect(tab.page.get_by_role("alert")).to_have_count(1)

@@ -16,7 +16,7 @@ export function App() {
   const [isMenuOpen, setMenuOpen] = useState(false);
   const title = list.chats?.find(({ id }) => id === chatId)?.title || "New chat";
 
-  useEffect(() => () => server.transport.disconnect(), [server]);
+  useEffect(() => () => server.disconnect(), [server]);
   useEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
   useEffect(() => void (document.title = `${title} · manywire`), [title]);
   useEffect(() => setMenuOpen(false), [chatId]);

@@ -1,14 +1,13 @@
 import { useEffect, useState } from "react";
 import type { Member } from "../src/index.ts";
-import { useRoom, type UseRoomHelpers } from "../src/react.ts";
+import { useRoom } from "../src/react.ts";
 import { IconButton } from "./buttons.tsx";
 import { ChunkLog } from "./chunk-log.ts";
-import { EMPTY_DRAFT, type Draft } from "./composer.tsx";
+import { EMPTY_DRAFT } from "./composer.tsx";
 import { Conversation } from "./conversation.tsx";
 import { Inspector } from "./inspector.tsx";
-import type { Message, Server } from "./server.ts";
+import type { Server } from "./server.ts";
 import { useSetting, type Wire } from "./settings.ts";
-import { useSseChat } from "./use-sse-chat.ts";
 
 interface Props {
   server: Server;
@@ -21,30 +20,13 @@ interface Props {
   onChange(): void;
 }
 
-/** What outlives a switch of wire. */
-type Shared = Props & { log: ChunkLog; draft: Draft; onDraft(draft: Draft): void };
-
-export function ChatPane(props: Props) {
-  const [log] = useState(() => new ChunkLog());
-  const [draft, onDraft] = useState(EMPTY_DRAFT);
-  const Pane = props.wire === "sse" ? OverSse : OverWebSocket;
-  return <Pane {...props} {...{ log, draft, onDraft }} />;
-}
-
-function OverWebSocket(props: Shared) {
-  const { server, chatId, log } = props;
-  const chat = useRoom({ transport: server.transport, id: chatId, onChunk: log.add });
-  return <Layout {...props} chat={chat} />;
-}
-
-function OverSse(props: Shared) {
-  return <Layout {...props} chat={useSseChat(props.server, props.chatId, props.log.add)} />;
-}
-
 const WIRES = { websocket: "WebSocket", sse: "SSE" };
 
-function Layout(props: Shared & { chat: UseRoomHelpers<Message> }) {
-  const { chat, log, title, wire, draft, onDraft, onWire, onMenu, onChange } = props;
+export function ChatPane(props: Props) {
+  const { server, chatId, title, wire, onWire, onMenu, onChange } = props;
+  const [log] = useState(() => new ChunkLog());
+  const [draft, onDraft] = useState(EMPTY_DRAFT);
+  const chat = useRoom({ transport: server.transports[wire], id: chatId, onChunk: log.add });
   const [inspector, setInspector] = useSetting<"open" | "closed">("inspector", "closed");
   const isInspecting = inspector === "open";
   useEffect(() => void onChange(), [chat.status, chat.connection, onChange]);
@@ -78,7 +60,7 @@ function Layout(props: Shared & { chat: UseRoomHelpers<Message> }) {
             onClick={() => setInspector(isInspecting ? "closed" : "open")}
           />
         </header>
-        <Conversation {...{ chat, log, draft, onDraft }} />
+        <Conversation key={wire} {...{ chat, log, draft, onDraft }} />
       </main>
       {isInspecting && (
         <Inspector

@@ -62,11 +62,15 @@ export function Conversation({ chat, log, draft, onDraft }: Props) {
   const error = stopError ?? (isTold || isBusy ? undefined : chat.error);
   const isUnanswered = last?.role === "user" || last?.metadata?.outcome === "paused";
   const retry = () => void (isUnanswered ? chat.sendMessage() : chat.regenerate());
+  // After a conflict the page shows what the server has, and only a message can be left to send.
+  const isOvertaken = hasStatus(error, 409) && last?.role !== "user";
   const remedy = hasStatus(error, 403, 410)
     ? { label: "New chat", onClick: openNewChat }
     : connection === "refused"
       ? { label: "Reload", onClick: () => location.reload() }
-      : { label: "Try again", onClick: stopError ? stop : retry };
+      : isOvertaken
+        ? undefined
+        : { label: "Try again", onClick: stopError ? stop : retry };
 
   return (
     <>

@@ -1,35 +1,29 @@
 import type { UIMessage } from "ai";
-import { disconnected } from "../src/errors.ts";
-import { ManywireError, ManywireTransport, webSocket, type AnswerMetadata } from "../src/index.ts";
+import { ManywireTransport, webSocket, type AnswerMetadata } from "../src/index.ts";
+import { overHttp } from "./http-channel.ts";
+import { Routes } from "./routes.ts";
+import type { Wire } from "./settings.ts";
 
 export type Message = UIMessage<AnswerMetadata>;
 
-const TIMEOUT = 30_000;
-
 /** The server that the page came from, with one token. */
 export class Server {
-  readonly url = new URL("api/chat", location.href).href;
-  readonly headers: Record<string, string>;
-  readonly transport: ManywireTransport<Message>;
+  readonly routes: Routes;
+  readonly transports: Record<Wire, ManywireTransport<Message>>;
 
   constructor(token: string) {
+    const url = new URL("api/chat", location.href).href;
     // A header cannot hold every character. Such a token is wrong, and the server will say so.
     const sendable = token.replace(/[^ -~]/g, "?");
-    this.headers = token ? { authorization: `Bearer ${sendable}` } : {};
-    this.transport = new ManywireTransport(webSocket(this.url), { headers: this.headers });
+    const headers: Record<string, string> = token ? { authorization: `Bearer ${sendable}` } : {};
+    this.routes = new Routes(url, headers);
+    this.transports = {
+      websocket: new ManywireTransport(webSocket(url), { headers }),
+      sse: new ManywireTransport(overHttp(this.routes)),
+    };
   }
 
-  /** Calls an HTTP route below `api/chat`. */
-  async call<Data>(method: string, path: string): Promise<Data> {
-    const init = { method, headers: this.headers, signal: AbortSignal.timeout(TIMEOUT) };
-    const response = await fetch(this.url + path, init).catch(() => undefined);
-    // A proxy answers with these while the server behind it is down.
-    if (!response || [502, 504].includes(response.status)) throw disconnected();
-    if (!response.ok) throw new ManywireError(await response.text(), "refused", response.status);
-    return response.status === 204 ? (undefined as Data) : response.json();
+  disconnect(): void {
+    for (const transport of Object.values(this.transports)) transport.disconnect();
   }
-}
-
-export function chatPath(chatId: string, route = ""): string {
-  return `/${encodeURIComponent(chatId)}${route}`;
 }

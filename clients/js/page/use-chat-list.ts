@@ -1,6 +1,7 @@
 import { useCallback, useEffect, useRef, useState } from "react";
 import type { ChatPage } from "../src/index.ts";
-import { chatPath, type Server } from "./server.ts";
+import { chatPath } from "./routes.ts";
+import type { Server } from "./server.ts";
 
 export type ChatList = ReturnType<typeof useChatList>;
 
@@ -14,9 +15,9 @@ export function useChatList(server: Server) {
   const refresh = useCallback(async () => {
     const turn = ++latest.current;
     try {
-      let all = await server.call<ChatPage>("GET", "");
+      let all = await server.routes.call<ChatPage>("GET", "");
       for (let page = 1; page < pages.current && all.cursor; page++) {
-        const next = await server.call<ChatPage>(
+        const next = await server.routes.call<ChatPage>(
           "GET",
           `?cursor=${encodeURIComponent(all.cursor)}`,
         );
@@ -44,7 +45,7 @@ export function useChatList(server: Server) {
     /** Whether the chat is gone. */
     async remove(chatId: string): Promise<boolean> {
       try {
-        await server.call("DELETE", chatPath(chatId));
+        await server.routes.call("DELETE", chatPath(chatId));
       } catch (error) {
         setFailure({ server, error: error as Error });
         return false;
