@@ -262,6 +262,13 @@ def test_markdown_is_the_same_streamed_as_whole(context, server):
     expect(tab.answers.last.get_by_role("link")).to_have_text("d")
 
 
+def test_only_two_tildes_strike(context, server):
+    tab = Tab(context, server)
+    tab.send("echo 10~20 km or 30~40 km, ~~not 5~6~~")
+    expect(tab.answers).to_have_text(["10~20 km or 30~40 km, not 5~6"])
+    expect(tab.answers.locator("del")).to_have_text(["not 5~6"])
+
+
 def test_data_and_a_sub_agent_have_cards(context, server):
     tab = Tab(context, server)
     tab.send("rich")

@@ -1,5 +1,6 @@
-import { Lexer, type Token } from "marked";
+import type { Token } from "marked";
 import { useEffect, useRef, useState } from "react";
+import { lex } from "./lex.ts";
 
 interface Parsed {
   text: string;
@@ -36,10 +37,10 @@ export function useBlocks(source: string, isStreaming: boolean): Token[] {
 }
 
 function extend({ blocks, settled, offset }: Parsed, text: string): Parsed {
-  const tail = Lexer.lex(text.slice(offset));
+  const tail = lex(text.slice(offset));
   // A link definition may serve any block, so a text that has one is parsed whole.
   if (tail.some(({ type }) => type === "def")) {
-    return { ...NOTHING, text, blocks: offset > 0 ? Lexer.lex(text) : tail };
+    return { ...NOTHING, text, blocks: offset > 0 ? lex(text) : tail };
   }
   const all = [...blocks.slice(0, settled), ...tail];
   // The last block may yet join the one before it, as "2" does a list once it becomes "2. ".
