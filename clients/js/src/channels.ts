@@ -20,6 +20,7 @@ export interface Link {
 }
 
 const MESSAGE_TOO_BIG = 1009;
+const TOO_LARGE = "The request is past the server's request_size limit.";
 
 /** A channel to `manywire serve` or a mounted app. In a page, `url` may be relative. */
 export function webSocket(url: string | URL = "/api/chat"): Channel {
@@ -34,9 +35,7 @@ export function webSocket(url: string | URL = "/api/chat"): Channel {
     socket.onerror = () => events.close();
     socket.onclose = ({ code }) =>
       events.close(
-        code === MESSAGE_TOO_BIG
-          ? new ManywireError("The message is too large for the server.", "too-large", 413)
-          : undefined,
+        code === MESSAGE_TOO_BIG ? new ManywireError(TOO_LARGE, "too-large", 413) : undefined,
       );
     return {
       send(text) {

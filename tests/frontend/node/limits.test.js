@@ -25,6 +25,7 @@ describe("limits", { concurrency: true }, () => {
       const ann = await enter(t);
       await ann.chat.sendMessage({ text: "x".repeat(size) });
       assert.equal(ann.chat.error.code, "too-large");
+      assert.match(ann.chat.error.message, /request_size/);
       await ann.chat.sendMessage({ text: "b" });
       await until(() => textsOf(ann.chat).join() === "b,Heard b, message 1");
       assert.equal(ann.room.state.connection, "online");
