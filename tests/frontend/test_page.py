@@ -316,6 +316,26 @@ def test_a_wrong_token_can_be_replaced_by_a_pasted_link(context, server):
     expect(page.get_by_text("Talk to your agent")).to_be_visible()
 
 
+def test_typed_text_outlives_a_change_of_chat_and_of_token(context, own_server):
+    tabs = [Tab(context, own_server), Tab(context, own_server, uuid.uuid4().hex, wire="SSE")]
+    own_server.kill()
+    for tab in tabs:
+        tab.send("waiting")
+        expect(tab.questions).to_have_text(["waiting"])
+        tab.box.fill("draft")
+    first = tabs[0]
+    first.button("New chat").click()
+    expect(first.box).to_have_value("")
+    first.page.go_back()
+    expect(first.box).to_have_value("draft")
+    own_server.token = "new"
+    own_server.start()
+    first.shows("That token was refused")
+    first.page.goto(f"{own_server.url}#token=new")
+    for tab in tabs:
+        expect(tab.box).to_have_value("waiting\n\ndraft")
+
+
 def test_the_demo_on_a_phone_with_the_inspector(context, demo_server):
     tab = Tab(context, demo_server)
     tab.page.set_viewport_size({"width": 360, "height": 700})

@@ -6,11 +6,13 @@ import { openNewChat, useAddress, useSetting, type Wire } from "./settings.ts";
 import { Sidebar } from "./sidebar.tsx";
 import { SignIn } from "./sign-in.tsx";
 import { useChatList } from "./use-chat-list.ts";
+import { useDrafts } from "./use-drafts.ts";
 
 export function App() {
   const { chatId, token, setToken } = useAddress();
   const server = useMemo(() => new Server(token), [token]);
   const list = useChatList(server);
+  const drafts = useDrafts(chatId);
   const [wire, setWire] = useSetting<Wire>("wire", "websocket");
   const [theme, setTheme] = useSetting<string>("theme", "");
   const [isMenuOpen, setMenuOpen] = useState(false);
@@ -50,6 +52,7 @@ export function App() {
       <ChatPane
         key={`${token} ${chatId}`}
         {...{ server, chatId, title, wire }}
+        {...drafts}
         onWire={setWire}
         onMenu={() => setMenuOpen(true)}
         onChange={list.refresh}

@@ -3,13 +3,13 @@ import type { Member } from "../src/index.ts";
 import { useRoom } from "../src/react.ts";
 import { IconButton } from "./buttons.tsx";
 import { ChunkLog } from "./chunk-log.ts";
-import { EMPTY_DRAFT } from "./composer.tsx";
 import { Conversation } from "./conversation.tsx";
 import { Inspector } from "./inspector.tsx";
 import type { Server } from "./server.ts";
 import { useSetting, type Wire } from "./settings.ts";
+import type { useDrafts } from "./use-drafts.ts";
 
-interface Props {
+interface Props extends ReturnType<typeof useDrafts> {
   server: Server;
   chatId: string;
   title: string;
@@ -23,10 +23,10 @@ interface Props {
 const WIRES = { websocket: "WebSocket", sse: "SSE" };
 
 export function ChatPane(props: Props) {
-  const { server, chatId, title, wire, onWire, onMenu, onChange } = props;
+  const { server, chatId, title, wire, draft, onDraft, onUnsent, onWire, onMenu, onChange } = props;
   const [log] = useState(() => new ChunkLog());
-  const [draft, onDraft] = useState(EMPTY_DRAFT);
-  const chat = useRoom({ transport: server.transports[wire], id: chatId, onChunk: log.add });
+  const transport = server.transports[wire];
+  const chat = useRoom({ transport, id: chatId, onChunk: log.add, onUnsent });
   const [inspector, setInspector] = useSetting<"open" | "closed">("inspector", "closed");
   const isInspecting = inspector === "open";
   useEffect(() => void onChange(), [chat.status, chat.connection, onChange]);

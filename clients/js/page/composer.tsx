@@ -1,14 +1,8 @@
-import { convertFileListToFileUIParts, type FileUIPart } from "ai";
+import { convertFileListToFileUIParts } from "ai";
 import { useLayoutEffect, useRef, useState, type ComponentProps, type KeyboardEvent } from "react";
 import { IconButton } from "./buttons.tsx";
 import { Icon } from "./icons.tsx";
-
-export interface Draft {
-  text: string;
-  files: FileUIPart[];
-}
-
-export const EMPTY_DRAFT: Draft = { text: "", files: [] };
+import type { Draft } from "./use-drafts.ts";
 
 /** Files travel inside the message, a third larger, and the server limits a request's size. */
 const MAX_MEGABYTES = 20;

@@ -3,11 +3,12 @@ import { hasStatus } from "../src/errors.ts";
 import type { UseRoomHelpers } from "../src/react.ts";
 import { IconButton } from "./buttons.tsx";
 import type { ChunkLog } from "./chunk-log.ts";
-import { Composer, EMPTY_DRAFT, type Draft } from "./composer.tsx";
+import { Composer } from "./composer.tsx";
 import { Icon } from "./icons.tsx";
 import { Failure, Turn, type Actions } from "./message.tsx";
 import type { Message } from "./server.ts";
 import { openNewChat } from "./settings.ts";
+import { draftOf, EMPTY_DRAFT, type Draft } from "./use-drafts.ts";
 import { useStickToEnd } from "./use-stick-to-end.ts";
 
 const STARTERS = {
@@ -34,9 +35,8 @@ export function Conversation({ chat, log, draft, onDraft }: Props) {
     () => ({
       decide: (id, approved) => void chat.addToolApprovalResponse({ id, approved }),
       regenerate: (messageId) => void chat.regenerate({ messageId }),
-      edit({ id, parts }, text) {
-        const files = parts.filter((part) => part.type === "file");
-        void chat.sendMessage({ text, files, messageId: id });
+      edit(message, text) {
+        void chat.sendMessage({ ...draftOf(message), text, messageId: message.id });
       },
     }),
     [chat.regenerate],

@@ -4,6 +4,7 @@ import { TextBox } from "./composer.tsx";
 import { Icon } from "./icons.tsx";
 import { Attachment, Parts, type Decide } from "./parts.tsx";
 import type { Message } from "./server.ts";
+import { draftOf } from "./use-drafts.ts";
 
 export interface Actions {
   decide: Decide;
@@ -22,12 +23,8 @@ export const Turn = memo(function Turn(props: Props) {
   return props.message.role === "user" ? <Question {...props} /> : <Answer {...props} />;
 });
 
-function textOf({ parts }: Message): string {
-  return parts.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n\n");
-}
-
 function Question({ message, actions, isBusy }: Props) {
-  const text = textOf(message);
+  const { text } = draftOf(message);
   const [edited, setEdited] = useState<string>();
   const cancel = () => setEdited(undefined);
   function save() {
@@ -102,7 +99,7 @@ function Answer({ message, actions, isLast, isBusy }: Props) {
       {errorText && <Failure text={errorText} remedy={remedy} />}
       {!(isLast && isBusy) && (
         <div className="actions">
-          <CopyButton text={textOf(message)} label="Copy" />
+          <CopyButton text={draftOf(message).text} label="Copy" />
           <IconButton icon="retry" label="Regenerate" disabled={isBusy} onClick={regenerate} />
           {outcome === "stopped" && <span>Stopped</span>}
         </div>

@@ -27,10 +27,12 @@ export function tokenIn(text: string): string {
   return token === undefined ? text.trim() : fields.get("token")!;
 }
 
-function readAddress() {
-  if (location.hash.startsWith("#token="))
-    localStorage.setItem(keyOf("token"), tokenIn(location.hash));
-  const chatId = new URLSearchParams(location.hash.slice(1)).get("chat") || generateId();
+/** A link that has only a token leaves the open chat open. */
+function readAddress(open?: { chatId: string }) {
+  const hasToken = location.hash.startsWith("#token=");
+  if (hasToken) localStorage.setItem(keyOf("token"), tokenIn(location.hash));
+  const named = new URLSearchParams(location.hash.slice(1)).get("chat");
+  const chatId = named || (hasToken && open ? open.chatId : generateId());
   history.replaceState(null, "", linkTo(chatId));
   return { chatId, token: localStorage.getItem(keyOf("token")) ?? "" };
 }
@@ -47,12 +49,12 @@ export function openNewChat(): void {
 export function useAddress() {
   const [address, setAddress] = useState(readAddress);
   useEffect(() => {
-    const refresh = () => setAddress(readAddress());
+    const refresh = () => setAddress(readAddress(address));
     const done = new AbortController();
     addEventListener("hashchange", refresh, done);
     addEventListener("storage", refresh, done);
     return () => done.abort();
-  }, []);
+  }, [address.chatId]);
   const setToken = (token: string) => {
     localStorage.setItem(keyOf("token"), token);
     setAddress(readAddress());

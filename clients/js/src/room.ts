@@ -3,7 +3,7 @@ import { disconnected, hasStatus, ManywireError } from "./errors.ts";
 import { metadataOf, type Member } from "./frames.ts";
 import { isReadyToContinue, toolParts, withLocalAnswers } from "./pauses.ts";
 import { RoomView } from "./room-view.ts";
-import type { ManywireTransport, SendOptions } from "./transport.ts";
+import { newMessages, type ManywireTransport, type SendOptions } from "./transport.ts";
 
 /** Milliseconds between updates. A burst of frames becomes one. */
 export const UPDATE_INTERVAL = 50;
@@ -23,6 +23,8 @@ export interface RoomOptions<Message extends UIMessage> extends Pick<ChatInit<Me
   /** Shown to the others, if the server has no name for the user. */
   name?: string | undefined;
   onChunk?: (chunk: UIMessageChunk) => void;
+  /** Is given the messages whose send failed, once the room has been left and nothing shows them. */
+  onUnsent?: (messages: Message[]) => void;
 }
 
 export interface RoomState {
@@ -66,6 +68,8 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   readonly #arrived = new Set<string>();
   #view: RoomView<Message> | undefined;
   #own: OwnRequest | undefined;
+  /** The user messages of the latest send, until its answer starts. */
+  #unsent: Message[] = [];
   #lastAnswerId: string | undefined;
   #hasLeft = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -99,6 +103,8 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
       this.#view = undefined;
       // A send that has not arrived is left to get there first.
       if (this.#own?.answerId) this.#own.detach.abort();
+      // A change of name leaves and joins again at once.
+      queueMicrotask(() => this.#returnUnsent());
     };
   }
 
@@ -152,12 +158,17 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     // A chat reads one stream at a time. The rest of the earlier answer comes through the room.
     if (this.#own?.answerId) this.#own.detach.abort();
     const own: OwnRequest = (this.#own = { detach: new AbortController() });
+    const isNew = ({ role }: Message) => role === "user" && send.trigger === "submit-message";
+    const news = (this.#unsent = newMessages(send).filter(isNew));
     this.#set({ activity: this.#activity() });
     const abortSignal = AbortSignal.any([own.detach.signal, send.abortSignal ?? own.detach.signal]);
     const stream = await this.options.transport.sendMessages({ ...send, abortSignal });
     const { readable, writable } = new TransformStream<UIMessageChunk, UIMessageChunk>({
       transform: (chunk, output) => {
-        if (chunk.type === "start") this.#lastAnswerId = own.answerId = chunk.messageId;
+        if (chunk.type === "start") {
+          this.#lastAnswerId = own.answerId = chunk.messageId;
+          this.#unsent = this.#unsent.filter((message) => !news.includes(message));
+        }
         if (this.#hasLeft || own !== this.#own) own.detach.abort();
         else output.enqueue(chunk);
       },
@@ -165,9 +176,15 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const done = () => {
       if (this.#own === own) this.#own = undefined;
       this.#scheduleUpdate();
+      this.#returnUnsent();
     };
     stream.pipeTo(writable).then(done, done);
     return readable;
+  }
+
+  #returnUnsent(): void {
+    if (!this.#hasLeft || this.#own || this.#unsent.length === 0) return;
+    this.options.onUnsent?.(this.#unsent.splice(0));
   }
 
   #scheduleUpdate(): void {
