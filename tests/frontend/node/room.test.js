@@ -105,6 +105,17 @@ describe("a room", { concurrency: true }, () => {
     assert.equal(ann.wire.frames("send").length, 2);
   });
 
+  it("leaves a client tool that was cut off waiting, until the user goes on", async (t) => {
+    const ann = await enter(t, undefined, { onToolCall() {} });
+    await ann.chat.sendMessage({ text: "locate" });
+    ann.leave();
+    const back = await enter(t, ann.id, {}, ann);
+    await settle("paused", back);
+    await back.chat.sendMessage({ text: "b" });
+    await until(() => back.chat.messages[1].parts.some(({ state }) => state === "output-error"));
+    assert.equal(back.calls.length, 0);
+  });
+
   it("keeps a spectator's first decision until the second is made", withApprovals, async (t) => {
     const [ann, bo] = await pair(t);
     await ann.chat.sendMessage({ text: "wipe /a /b" });
