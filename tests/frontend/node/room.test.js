@@ -45,6 +45,7 @@ describe("a room", { concurrency: true }, () => {
 
   it("goes on when the asker leaves, even at once", async (t) => {
     const [ann, bo] = await pair(t);
+    ann.room.options.onUnsent = () => assert.fail("The message did arrive.");
     void ann.chat.sendMessage({ text: "hold" });
     ann.leave();
     await until(() => textOf(bo.chat.lastMessage) === "one two ");
