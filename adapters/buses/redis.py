@@ -21,6 +21,7 @@ with needs_extra("redis"):
 
 _HEARTBEAT = 1
 _TIMEOUT = 3
+_GOODBYE_TIMEOUT = 1
 _RECONNECT_PAUSE = 0.25
 _LARGEST_MESSAGE = 8 * 1024 * 1024
 """Redis drops a subscriber that is 32 MB behind, with the messages of all its other topics."""
@@ -114,9 +115,10 @@ class RedisBus(Bus):
         finally:
             self._is_connected, self._outgoing, self._outgoing_size = False, [], 0
             self._changed.clear()
-            with anyio.CancelScope(shield=True):
-                await reader.disconnect(nowait=True)
-                await writer.disconnect(nowait=True)
+            for connection in (reader, writer):
+                # Over TLS a socket stays open until the server has answered the goodbye.
+                with anyio.move_on_after(_GOODBYE_TIMEOUT, shield=True), suppress(RedisError):
+                    await connection.disconnect()
 
     async def _read(self, reader: Any) -> None:
         while True:

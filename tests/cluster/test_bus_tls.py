@@ -2,6 +2,7 @@
 
 import subprocess
 
+import psutil
 import pytest
 
 from manywire.adapters.buses.redis import RedisBus
@@ -45,6 +46,11 @@ def start(server, monkeypatch):
 async def test_a_sound_set_up_starts_whether_or_not_the_server_is_up(start, port):
     assert await start(f"{TRUST}&{IDENTITY}")
     assert not await start(f"{TRUST}&{IDENTITY}", port=port)
+
+
+async def test_its_sockets_are_closed_when_it_is(start, server):
+    assert await start(f"{TRUST}&{IDENTITY}")
+    assert server.port not in [c.raddr.port for c in psutil.Process().net_connections() if c.raddr]
 
 
 @pytest.mark.parametrize(
