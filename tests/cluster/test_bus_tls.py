@@ -49,8 +49,12 @@ async def test_a_sound_set_up_starts_whether_or_not_the_server_is_up(start, port
 
 
 async def test_its_sockets_are_closed_when_it_is(start, server):
+    def sockets():
+        return {c.laddr for c in psutil.Process().net_connections() if server.port in c.raddr}
+
+    before = sockets()
     assert await start(f"{TRUST}&{IDENTITY}")
-    assert server.port not in [c.raddr.port for c in psutil.Process().net_connections() if c.raddr]
+    assert sockets() == before
 
 
 @pytest.mark.parametrize(
