@@ -98,17 +98,29 @@ def _children(container: Json) -> Iterable[Json]:
 
 
 def _convert(value: Json) -> Json:
+    kind = value.__class__
+    if hasattr(value, "to_wire") or attrs.has(kind):
+        return _convert_record(value)
+    if dataclasses.is_dataclass(kind) and not hasattr(kind, "__pydantic_serializer__"):
+        return _public(
+            value, getattr(value, "__dict__", None) or [f.name for f in dataclasses.fields(kind)]
+        )
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, fallback=_convert_record)
+
+
+def _convert_record(value: Json) -> Json:
+    """Convert what pydantic does not know."""
     if hasattr(value, "to_wire"):
         return value.to_wire()
-    if attrs.has(kind := value.__class__):
-        names = attrs.fields_dict(kind)
-    elif dataclasses.is_dataclass(kind) and not hasattr(kind, "__pydantic_serializer__"):
-        names = [field.name for field in dataclasses.fields(kind)]
-    else:
-        from pydantic_core import to_jsonable_python
+    if attrs.has(value.__class__):
+        return _public(value, attrs.fields_dict(value.__class__))
+    raise TypeError(f"there is no JSON form of {type(value).__name__}")
 
-        return to_jsonable_python(value)
-    return {n: getattr(value, n) for n in names if not n.startswith("_") and hasattr(value, n)}
+
+def _public(value: Json, names: Iterable[str]) -> JsonObject:
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}
 
 
 def _dumps_exactly(value: Json) -> bytes:
