@@ -12,6 +12,9 @@ from ..protocol import notes
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 
+Task = tuple[int, int]
+"""Checksums of a stage's purpose and of its prompt."""
+
 
 class Places:
     """The calls of one stage name in one context. A place is the label of a call's branch."""
@@ -19,19 +22,20 @@ class Places:
     def __init__(self, name: str, source: str, noted: Mapping[str, Json]) -> None:
         self._name = name
         self._labels = (f"@{name}~{n}" if n > 1 else f"@{name}" for n in itertools.count(1))
-        self._by_task = defaultdict[int, deque[str]](deque)
-        self._free: dict[str, bool] = {}
-        """The earlier places that no call has taken, and whether each had ended."""
+        self._by_task = defaultdict[Task, deque[str]](deque)
+        self._free: dict[str, int | None] = {}
+        """The earlier places that no call has taken, with the purpose of each that had ended."""
         for label in self._labels:
             key = f"{source}/{label}#1"
             if (task := noted.get(notes.task(key))) is None:
                 self._labels = itertools.chain([label], self._labels)
                 break
-            self._by_task[task].append(label)
-            self._free[label] = notes.result(key) in noted or notes.failure(key) in noted
+            self._by_task[task[0], task[1]].append(label)
+            has_ended = notes.result(key) in noted or notes.failure(key) in noted
+            self._free[label] = task[0] if has_ended else None
 
-    def take(self, task: int, *, is_past_pause: bool) -> str:
-        """Give a call its place. Past the pause, another task's result is not handed out."""
+    def take(self, task: Task, *, is_past_pause: bool) -> str:
+        """Give a call its place. Past the pause, a result for another purpose was skipped."""
         if same := self._by_task.get(task):
             if (label := same.popleft()) not in self._free:
                 raise UsageError(
@@ -41,7 +45,9 @@ class Places:
                 )
         else:
             fitting = (
-                label for label, ended in self._free.items() if not (ended and is_past_pause)
+                label
+                for label, purpose in self._free.items()
+                if purpose in (None, task[0]) or not is_past_pause
             )
             label = next(fitting, None) or next(self._labels)
         self._free.pop(label, None)

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import anyio
+import anyio.lowlevel
 import attrs
 
-from ..engine.context import Context, Paused
+from ..engine.context import Context, LeftBehind, Paused
 from ..engine.tracing import span
 from ..engine.usage import Usage
 from ..protocol import codec, notes
-from ..protocol.codec import Json
+from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import ModelError, UsageError
 from ..protocol.messages import Message, Part, ToolPart
 from .places import Places
 from .prompt import as_prompt, as_steps, steps_of
+from .structured import InvalidOutput
 
 Output = TypeVar("Output")
 _QUOTED_REQUEST = 500
@@ -49,6 +51,8 @@ class Stage(abc.ABC, Generic[Output]):
 
         `prompt` is one more user message, which this stage alone sees and which is not stored.
         """
+        if ctx.stopped:
+            raise await self._left_behind()
         with self._branch(ctx, prompt).working() as own:
             if recorded := self._recorded(own):
                 return recorded
@@ -66,13 +70,12 @@ class Stage(abc.ABC, Generic[Output]):
         raise Paused
 
     def _branch(self, ctx: Context, prompt: str | None) -> Context:
-        draft, stages, task = ctx.source.draft, ctx.stages, _checksum(prompt or "", self._purpose)
+        draft, stages = ctx.source.draft, ctx.stages
+        task = self._purpose, _checksum(prompt or "")
         if self.name not in stages.places:
             stages.places[self.name] = Places(self.name, ctx.source.key, draft.reducer.notes)
         own = ctx.branch(stages.places[self.name].take(task, is_past_pause=stages.has_resumed))
-        if own.stopped:
-            raise Paused
-        draft.note(notes.task(own.source.key), task)
+        draft.note(notes.task(own.source.key), [*task])
         draft.enter_stage(own.source.key)
         return own
 
@@ -80,7 +83,9 @@ class Stage(abc.ABC, Generic[Output]):
         """End as this call did before a pause, so that the handler takes the same way again."""
         noted = ctx.source.draft.reducer.notes
         if failure := noted.get(notes.failure(ctx.source.key)):
-            raise ModelError(failure[0], retryable=failure[1])
+            if "fault" in failure:
+                raise InvalidOutput(failure["fault"])
+            raise ModelError(failure["text"], retryable=failure["retryable"])
         if record := noted.get(notes.result(ctx.source.key)):
             text, output, usage = record
             return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
@@ -94,11 +99,20 @@ class Stage(abc.ABC, Generic[Output]):
             with anyio.CancelScope() as ctx.source.scope:
                 return await self._perform_once(ctx, prompt)
         except ModelError as error:
-            ctx.source.draft.note(notes.failure(ctx.source.key), [str(error), error.retryable])
+            # An app's own subclass could not be raised again as it was.
+            if type(error) in (ModelError, InvalidOutput):
+                failure: JsonObject = {"text": str(error), "retryable": error.retryable}
+                if isinstance(error, InvalidOutput):
+                    failure = {"fault": error.fault}
+                ctx.source.draft.note(notes.failure(ctx.source.key), failure)
             raise
         finally:
             ctx.source.scope = None
-        raise Paused
+        raise await self._left_behind()
+
+    async def _left_behind(self) -> LeftBehind:
+        await anyio.lowlevel.checkpoint()  # A task that the run owns ends here, as cancelled.
+        return LeftBehind(f"{self.name} was stopped, since its run or its caller had ended.")
 
     async def _perform_once(self, ctx: Context, prompt: str | None) -> AgentResult[Output] | None:
         facts = {"gen_ai.agent.name": self.name, "gen_ai.conversation.id": ctx.chat_id}
@@ -137,8 +151,8 @@ def calls_in(parts: Sequence[Part]) -> list[ToolPart]:
     return [part for part in parts if isinstance(part, ToolPart)]
 
 
-def _checksum(text: str, start: int = 0) -> int:
-    return zlib.crc32(text.encode(errors="replace"), start)
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _conversation(ctx: Context, prompt: str | None) -> list[Message]:

@@ -44,6 +44,7 @@ def delegate(stage: Stage[Any], name: str, description: str, timeout: float | No
                     source.write(MessageMetadata({"output": result.output}).fixed())
         finally:
             draft.halted = True
+            source.cancel_work()
             ctx.source.draft.add_usage(draft.usage, None)
         return draft.reducer.message.to_wire()
 

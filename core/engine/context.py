@@ -56,10 +56,11 @@ LOCAL_USER = User("local")
 
 
 class Paused(BaseException):
-    """Ends a handler while a call waits for the client. `except Exception` does not catch it.
+    """Ends a handler while a call waits for the client. `except Exception` does not catch it."""
 
-    It also ends a task that goes on to an agent when its run is over.
-    """
+
+class LeftBehind(UsageError):
+    """Ends an agent whose words would go nowhere: its run is over, or what called it has failed."""
 
 
 @attrs.frozen(kw_only=True)
@@ -95,7 +96,7 @@ class Stages:
     places: dict[str, Any] = attrs.field(factory=dict[str, Any])
     """The `Places` of each name."""
     has_resumed: bool = False
-    """Whether one that had paused has finished."""
+    """Whether one that had begun before a pause has finished."""
 
 
 class Context:
@@ -240,7 +241,7 @@ class Context:
 
     def _merge(self, source: Mergeable) -> None:
         branch = self._branch_for(source)
-        self.scene.spawn(lambda: branch._consume(source))
+        self._spawn(lambda: branch._consume(source))
 
     def _start(self, work: Callable[[], Awaitable[object]]) -> None:
         async def task() -> None:
@@ -250,6 +251,13 @@ class Context:
 
         # Counted now, so that parts stay open until the task has had its turn.
         self._workers += 1
+        self._spawn(task)
+
+    def _spawn(self, work: Callable[[], Awaitable[object]]) -> None:
+        async def task() -> None:
+            with suppress(LeftBehind):
+                await work()
+
         self.scene.spawn(task)
 
     async def _consume(self, source: Mergeable) -> None:

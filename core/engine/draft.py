@@ -103,7 +103,8 @@ class Draft:
     def begin_text(self, start: TextStart, origin: Json) -> None:
         """Open a text, unless it may prove to be one that its source wrote before a pause."""
         if origin[0] not in self._stages and self.repeats.texts(origin[0]):
-            self._echoes[start.id] = Echo(self.repeats, start, origin)
+            was_cut = notes.left_open(origin[0]) in self.reducer.notes
+            self._echoes[start.id] = Echo(self.repeats, start, origin, was_cut)
         else:
             self.write(start)
 

@@ -37,10 +37,11 @@ class Repeats:
 class Echo:
     """A streamed text that is held back for as long as it may prove to be a repeat."""
 
-    def __init__(self, repeats: Repeats, start: TextStart, origin: Json) -> None:
+    def __init__(self, repeats: Repeats, start: TextStart, origin: Json, was_cut: bool) -> None:
         self.start = start
         self.origin = origin
         self._repeats = repeats
+        self._was_cut = was_cut
         self._begin()
 
     def absorb(self, delta: TextDelta) -> bool:
@@ -50,7 +51,7 @@ class Echo:
             self._texts, self._size = fitting, self._size + len(delta.delta)
             return True
         # The pause closed a text that was open, so what follows it makes a part of its own.
-        if self.deltas and self.excuse():
+        if self._was_cut and self.deltas and self.excuse():
             self._begin()
             return self.absorb(delta)
         return False

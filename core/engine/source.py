@@ -10,6 +10,7 @@ from collections.abc import Callable
 import anyio
 from attrs import evolve
 
+from ..protocol import notes
 from ..protocol.chunks import (
     Abort,
     Chunk,
@@ -133,6 +134,7 @@ class Source:
                 calls.append(part_id)
             else:
                 self.draft.emit(close_text((kind, part_id)))
+                self.draft.note(notes.left_open(self.key), True)
         for call_id in calls:
             if (call := self.draft.reducer.call(call_id, with_input=True)) and not call.is_settled:
                 self.draft.emit(close_call(call))

@@ -20,18 +20,23 @@ def decided_by(tool_call_id: str) -> str:
 
 
 def task(source: str) -> str:
-    """A checksum of what a stage was asked to do."""
+    """Checksums of a stage's purpose and of its prompt."""
     return f"task:{source}"
 
 
 def failure(source: str) -> str:
-    """`[text, retryable]` of the `ModelError` that a stage ended with."""
+    """The `ModelError` that a stage ended with: its `text` and `retryable`, or its `fault`."""
     return f"failure:{source}"
 
 
 def result(source: str) -> str:
     """The result of a stage that has finished."""
     return f"result:{source}"
+
+
+def left_open(source: str) -> str:
+    """Whether a source ended with a text open."""
+    return f"open:{source}"
 
 
 def memory(source: str) -> str:

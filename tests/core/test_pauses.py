@@ -107,6 +107,21 @@ async def test_streamed_text_is_added_again_only_if_it_differs(first, second, te
     assert (result.outcome, result.message.text.split("\n\n")) == ("completed", texts)
 
 
+async def test_new_text_that_begins_like_an_earlier_one_stays_whole():
+    agent = Agent(ScriptedModel([Call("locate"), []]), tools=[locate])
+
+    async def handler(ctx):
+        if not ctx.is_continuation:
+            ctx.write_text("Looking")
+        await agent(ctx)
+        for chunk in (TextStart("t"), TextDelta("t", "Looking"), TextDelta("t", " is done.")):
+            ctx.write(chunk)
+
+    paused, _ = await play(handler)
+    result, _ = await play(handler, paused.answer(locate="Oslo"))
+    assert result.message.text == "Looking\n\nLooking is done."
+
+
 async def test_a_text_that_is_open_across_pauses_is_said_once_and_a_model_may_repeat_itself():
     script = [["Hm.", Call("locate")], "Hm."] * 2
     agent = Agent(ScriptedModel(script), tools=[locate])

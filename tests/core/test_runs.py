@@ -318,7 +318,8 @@ async def test_an_agent_that_gather_leaves_behind_works_no_further(has_begun):
 
     result, _ = await play(handler)
     ended.set()
-    await asyncio.wait(behind)
+    with pytest.raises(UsageError, match="its run or its caller had ended"):
+        await behind[0]
     assert (result.outcome, len(behind), len(model.requests)) == ("failed", 1, has_begun)
 
 

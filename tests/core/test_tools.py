@@ -288,6 +288,21 @@ async def test_an_agent_as_a_tool_fails_or_times_out_as_that_call_alone():
     assert "reference" in calls[0].error_text and "timeout" in calls[1].error_text
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_an_agent_that_a_failed_tool_had_merged_ends_alone(is_nested):
+    async def fails(ctx: Context):
+        ctx.merge(Agent(ScriptedModel([anyio.sleep_forever])))
+        await anyio.wait_all_tasks_blocked()
+        raise ToolError("No.")
+
+    agent = Agent(ScriptedModel([Call("fails"), "Done."]), tools=[fails])
+    if is_nested:
+        script = [Call("inner", {"task": "x"}), "Done."]
+        agent = Agent(ScriptedModel(script), tools=[agent.as_tool("inner", "Helps.")])
+    result, _ = await play(agent)
+    assert (result.outcome, result.message.text) == ("completed", "Done.")
+
+
 async def test_an_agent_cannot_pause_inside_a_tool():
     asks = Agent(ScriptedModel([]), tools=[tool(repeat, needs_approval=True)])
     with pytest.raises(UsageError, match="repeat would"):
