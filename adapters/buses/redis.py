@@ -116,13 +116,14 @@ class RedisBus(Bus):
             self._is_connected, self._outgoing, self._outgoing_size = False, [], 0
             self._changed.clear()
             for connection in (reader, writer):
-                # Over TLS a socket stays open until the server has answered the goodbye.
+                # Over TLS a socket stays open until the server has answered the goodbye. The
+                # driver's own `disconnect_on_error` would not wait for that.
                 with anyio.move_on_after(_GOODBYE_TIMEOUT, shield=True), suppress(RedisError):
                     await connection.disconnect()
 
     async def _read(self, reader: Any) -> None:
         while True:
-            reply = await reader.read_response(disable_decoding=True)
+            reply = await reader.read_response(disable_decoding=True, disconnect_on_error=False)
             if reply[0] == b"pong":
                 self._pong.fire()
             elif reply[0] == b"message" and (receive := self._receivers.get(reply[1])):
@@ -152,7 +153,7 @@ class RedisBus(Bus):
                     await self._update_subscriptions(reader, changed)
                 await writer.send_packed_command(writer.pack_commands(commands))
                 for _ in commands:
-                    await writer.read_response()
+                    await writer.read_response(disconnect_on_error=False)
             if not self._is_connected:
                 self._note_connected()
 
