@@ -117,8 +117,11 @@ async def test_a_member_sees_every_turn_as_a_run(pair, kind):
             await a.ask("c", text)
             assert (await member.until(is_ending))["type"] == "finish"
             assert text_of(member.seen) == f"You said: {text}"
-            assert phases(member.seen) == (["first"] if kind == "bus" else [])
         await until_shown(member, await a.history("c"))
+        if kind == "bus":
+            member.seen.clear()
+            await a.send("c", "hold never")
+            assert (await member.until("data-phase"))["data"] == "first"
 
 
 async def test_a_stop_returns_once_the_answer_is_saved(pair):

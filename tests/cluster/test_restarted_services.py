@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cluster import is_ending, owner_first, says, summary, until_ready
+from support.cluster import owner_first, says, summary, until_ready
 from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
@@ -49,9 +49,8 @@ async def test_without_redis_everything_goes_through_the_store(cluster, oracle, 
         (tmp_path / "after").touch()
         await assert_completed(cluster, "after", *after)
         member.seen.clear()
-        await first.ask("room", "hello")
-        await member.until(is_ending)
-        assert "data-phase" in [chunk["type"] for chunk in member.seen]
+        await first.send("room", "hold never")
+        assert (await member.until("data-phase"))["data"] == "first"
 
 
 async def test_runs_and_approvals_outlast_a_database_restart(cluster, oracle, postgres, tmp_path):

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import defaultdict, deque
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 from websockets.asyncio.client import connect
@@ -152,5 +152,16 @@ class Http:
 
 @asynccontextmanager
 async def http_client(url, token):
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+
+    async def keep(request, send):
+        """Or an unread response would warn whenever it was collected, in whichever test."""
+        response = await send(request)
+        closing.callback(response.close)
+        return response
+
+    connector = aiohttp.TCPConnector(limit=0)
+    async with (
+        aiohttp.ClientSession(connector=connector, middlewares=[keep]) as session,
+        AsyncExitStack() as closing,
+    ):
         yield Http(session, url, token)
