@@ -4,7 +4,6 @@ Order alone does not tell, since parallel calls may start in another. Nor does w
 asked, since that may hold the time of day. So an equal task counts first, and then the order.
 """
 
-import itertools
 from collections import defaultdict, deque
 from collections.abc import Mapping
 
@@ -21,15 +20,12 @@ class Places:
 
     def __init__(self, name: str, source: str, noted: Mapping[str, Json]) -> None:
         self._name = name
-        self._labels = (f"@{name}~{n}" if n > 1 else f"@{name}" for n in itertools.count(1))
+        self._count = 0
         self._by_task = defaultdict[Task, deque[str]](deque)
         self._free: dict[str, int | None] = {}
         """The earlier places that no call has taken, with the purpose of each that had ended."""
-        for label in self._labels:
-            key = f"{source}/{label}#1"
-            if (task := noted.get(notes.task(key))) is None:
-                self._labels = itertools.chain([label], self._labels)
-                break
+        while task := noted.get(notes.task(key := f"{source}/{self._next_label}#1")):
+            label = self._add()
             self._by_task[task[0], task[1]].append(label)
             has_ended = notes.result(key) in noted or notes.failure(key) in noted
             self._free[label] = task[0] if has_ended else None
@@ -49,6 +45,15 @@ class Places:
                 for label, purpose in self._free.items()
                 if purpose in (None, task[0]) or not is_past_pause
             )
-            label = next(fitting, None) or next(self._labels)
+            label = next(fitting, None) or self._add()
         self._free.pop(label, None)
+        return label
+
+    @property
+    def _next_label(self) -> str:
+        return f"@{self._name}~{self._count + 1}" if self._count else f"@{self._name}"
+
+    def _add(self) -> str:
+        label = self._next_label
+        self._count += 1
         return label
