@@ -1,5 +1,5 @@
 """`python -m manywire.composition` is the `manywire` command."""
 
-from .cli import main
+from .cli.main import main
 
 main(prog_name="manywire")

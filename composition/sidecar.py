@@ -7,7 +7,6 @@ import anyio
 from ..transports.ipc.pipes import claim_stdio
 from ..transports.ipc.sidecar import serve_pipes
 from . import process
-from .loading import AppOptions, load_runtime
 from .runtime import Runtime
 from .storage import named_store_path
 
@@ -23,16 +22,11 @@ def sidecar_main(app_id: str, load: Callable[[], Runtime]) -> None:
     claim_stdio()
     runtime = load()
     runtime.store = runtime.store or named_store_path(app_id, app_id)
-    _serve(runtime)
+    run_sidecar(runtime)
 
 
-def run_sidecar(options: AppOptions) -> None:
-    """Do what `manywire sidecar` is asked."""
-    claim_stdio()
-    _serve(load_runtime(options))
-
-
-def _serve(runtime: Runtime) -> None:
+def run_sidecar(runtime: Runtime) -> None:
+    """Serve until the host closes standard input or sends SIGTERM, and then exit promptly."""
     pipes = claim_stdio()
     pipes.on_end = lambda: process.exit_within(_EXIT_DEADLINE)
 

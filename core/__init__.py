@@ -10,11 +10,11 @@ from .chats.access import ChatInfo, Credentials
 from .chats.admission import SendRequest
 from .chats.bus import Bus
 from .chats.store import Store
+from .delivery.drive import run_handler, stream
+from .delivery.outbox import Viewer, open_outbox
 from .engine.context import Context, Handler, User
-from .engine.drive import run_handler, stream
 from .engine.hooks import RunResult
 from .engine.limits import Limits
-from .engine.outbox import Viewer, open_outbox
 from .engine.recording import RecordingWriter
 from .engine.usage import Usage
 from .engine.writer import StreamWriter

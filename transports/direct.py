@@ -7,7 +7,7 @@ sockets have yet to authenticate.
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
-from ..core.engine.outbox import SendNow
+from ..core.delivery.outbox import SendNow
 
 _SEND_NOW = "manywire.send_now"
 _STRANGER = "manywire.stranger"

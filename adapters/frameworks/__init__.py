@@ -26,7 +26,7 @@ def from_pydantic_ai(
     `name` tells stages apart after a pause, where the order of their calls may change.
     """
     with needs_extra("pydantic-ai"):
-        from .pydantic_stage import PydanticStage
+        from .pydantic_ai.stage import PydanticStage
     return PydanticStage(agent, options, name)
 
 
@@ -50,5 +50,5 @@ def from_langgraph(
     - `name` tells stages apart after a pause, and is the graph's by default.
     """
     with needs_extra("langgraph"):
-        from .graph_stage import GraphStage
+        from .langgraph.stage import GraphStage
     return GraphStage(graph, state, options, resume, name)

@@ -11,8 +11,8 @@ from ..protocol.chunks import Chunk
 from ..protocol.errors import Unavailable
 from ..protocol.messages import Message
 from ..protocol.reducer import Reducer
-from .feed import Feed
-from .journal import TRANSIENT, fold, read_transient
+from ..runs.feed import Feed
+from ..runs.journal import TRANSIENT, fold, read_transient
 from .recovery import interrupt
 from .store import Chat, Store
 

@@ -16,11 +16,11 @@ from ..protocol.codec import JsonObject
 from ..protocol.content import Data
 from ..protocol.errors import Deleted, Forbidden, Unavailable, UsageError
 from ..protocol.raw import fix_transient
+from ..runs.feed import retell
 from .access import Action
 from .admission import SendRequest
 from .audience import Member, Watcher
 from .bus import Bus
-from .feed import retell
 from .lobby import Lobby
 from .node import ChatOptions, Node, shutting_down
 from .relay import Stop

@@ -9,7 +9,7 @@ from ..engine.log import logger, report
 from ..protocol.chunks import Chunk, MessageMetadata
 from ..protocol.errors import ChunkError
 from ..protocol.reducer import Reducer
-from .journal import fold
+from ..runs.journal import fold
 from .node import Node
 from .store import Chat, Lease, Store, StoredMessage
 

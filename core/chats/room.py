@@ -15,10 +15,10 @@ from ..engine.writer import StreamWriter
 from ..protocol.codec import Json
 from ..protocol.errors import Deleted, Refusal, Unavailable
 from ..protocol.messages import new_id
+from ..runs.feed import Feed, retell
+from ..runs.journal import read_transient
 from .access import Action
 from .audience import Audience
-from .feed import Feed, retell
-from .journal import read_transient
 from .mirror import Batch, EarlyBatches, Mirror
 from .node import Node
 from .recovery import end_orphan

@@ -15,10 +15,10 @@ from ..protocol.chunks import Chunk, Finish, FinishStep, MessageMetadata, Start,
 from ..protocol.content import Data
 from ..protocol.errors import Conflict, Refusal, TooMany
 from ..protocol.messages import Message, StepStartPart
+from ..runs.feed import Feed, refuse, retell
+from ..runs.journal import Journal
 from .admission import Continuation, NewTurn, Repeat, SendRequest, admit
 from .changes import history_after, prepare
-from .feed import Feed, refuse, retell
-from .journal import Journal
 from .node import Node, shutting_down
 from .relay import Stop
 from .room import Room

@@ -11,7 +11,7 @@ from ..engine.run import Run
 from ..engine.tasks import Signal
 from ..protocol.errors import Unavailable
 from ..protocol.messages import Message
-from .journal import Journal, lease_lost
+from ..runs.journal import Journal, lease_lost
 from .store import Store
 
 _FLUSH_INTERVAL = 0.15

@@ -11,8 +11,9 @@ from structlog.testing import capture_logs
 
 from manywire.adapters.models.scripted import Call, ScriptedModel
 from manywire.core import Agent, Limits, Refusal, client_tool, tool
-from manywire.core.chats.requests import read_object, read_send
+from manywire.transports.dialects.ai_sdk.requests import read_send
 from manywire.transports.ipc.lines import Lines
+from manywire.transports.requests import read_object
 from support.puppets import begun, result
 from support.servers import live
 from support.wire import Events, Request, text_of, user

@@ -9,8 +9,8 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup, TaskStatus
 
+from ...core.delivery.outbox import Backlog
 from ...core.engine.limits import MIB
-from ...core.engine.outbox import Backlog
 from ...core.engine.tasks import Signal, background
 from ...core.protocol import codec, errors
 from ...core.protocol.chunks import Chunk

@@ -10,22 +10,22 @@ from anyio.abc import TaskGroup
 from pydantic import BeforeValidator, StringConstraints
 
 from ...core.chats.orchestrator import Orchestrator
-from ...core.chats.requests import (
+from ...core.chats.sends import Send
+from ...core.delivery.outbox import Outbox
+from ...core.engine.context import User
+from ...core.engine.log import as_refusal
+from ...core.engine.tasks import Signal
+from ...core.protocol import codec
+from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.errors import BadRequest, TooMany
+from ..dialects.ai_sdk.requests import read_send
+from ..requests import (
     ChatRequest,
     Incoming,
     ListRequest,
     read_fields,
     read_object,
-    read_send,
 )
-from ...core.chats.sends import Send
-from ...core.engine.context import User
-from ...core.engine.log import as_refusal
-from ...core.engine.outbox import Outbox
-from ...core.engine.tasks import Signal
-from ...core.protocol import codec
-from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.errors import BadRequest, TooMany
 from .writer import FrameWriter
 
 _REQUEST_ID = re.compile(r'"requestId"\s*:\s*"([^"\\]{1,256})"')

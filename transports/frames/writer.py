@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ...core.engine.outbox import Outbox, Viewer
+from ...core.delivery.outbox import Outbox, Viewer
 from ...core.protocol import codec
 from ...core.protocol.chunks import Chunk
 from ...core.protocol.codec import Json, JsonObject

@@ -8,8 +8,8 @@ import anyio.lowlevel
 import attrs
 
 from ...core.chats.orchestrator import Orchestrator
+from ...core.delivery.outbox import open_outbox
 from ...core.engine.context import LOCAL_USER, User
-from ...core.engine.outbox import open_outbox
 from ...core.engine.tasks import background
 from .lines import Lines
 from .pipes import Pipes

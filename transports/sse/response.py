@@ -5,8 +5,8 @@ from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
+from ...core.delivery.outbox import Outbox
 from ...core.engine.limits import Limits
-from ...core.engine.outbox import Outbox
 from ..direct import find_send_now
 from .writer import DONE, HEADERS, HEARTBEAT, SSEWriter
 

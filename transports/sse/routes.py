@@ -9,20 +9,20 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ...core.chats.orchestrator import Orchestrator
-from ...core.chats.requests import (
-    ChatRequest,
-    ListRequest,
-    read_fields,
-    read_object,
-    read_send,
-    too_large,
-)
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.log import as_refusal
 from ...core.protocol import codec
 from ...core.protocol.errors import BadRequest, Refusal, UsageError
+from ..dialects.ai_sdk.requests import read_send
 from ..gate import Gate, asgi_credentials
+from ..requests import (
+    ChatRequest,
+    ListRequest,
+    read_fields,
+    read_object,
+    too_large,
+)
 from .response import EventStream
 
 _PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}

@@ -1,6 +1,6 @@
 """Chunks as server-sent events."""
 
-from ...core.engine.outbox import SLICE, Viewer
+from ...core.delivery.outbox import SLICE, Viewer
 from ...core.protocol.chunks import Chunk, Error
 from ...core.protocol.errors import Refusal
 from ...core.protocol.tool_chunks import Decision

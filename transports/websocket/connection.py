@@ -7,9 +7,9 @@ import anyio
 import anyio.lowlevel
 
 from ...core.chats.access import Credentials
+from ...core.delivery.outbox import Send, SendNow, open_outbox
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
-from ...core.engine.outbox import Send, SendNow, open_outbox
 from ...core.engine.tasks import background
 from ...core.protocol.errors import Refusal
 from ..direct import mark_stranger

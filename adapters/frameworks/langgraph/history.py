@@ -1,0 +1,79 @@
+"""Turns the chat into LangChain's messages."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from attrs import evolve
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from ....core.agents.prompt import result_text
+from ....core.protocol import notes
+from ....core.protocol.messages import Message, TextPart
+from ...models.attachments import Media, Withheld, only_a_link, user_content
+from .interrupts import is_interrupt
+from .ledger import rewritten
+
+
+def as_kept(message: Message, aside: Collection[str]) -> Message:
+    """Give an answer as its graph kept it: with rewritten text, and nothing of these sources."""
+    parts, replaced = list(message.parts), set[str]()
+    for index, part in enumerate(parts):
+        source, _ = message.notes.get(notes.origin(index)) or ("", 0)
+        text = message.notes.get(rewritten(source))
+        # Blank text reaches no model, and leaves the other parts at their positions.
+        if source in aside:
+            parts[index] = TextPart("")
+        elif text is not None and isinstance(part, TextPart):
+            parts[index] = TextPart("" if source in replaced else text)
+            replaced.add(source)
+    return evolve(message, parts=parts)
+
+
+def to_langchain(messages: Iterable[Message], withheld: Withheld) -> list[BaseMessage]:
+    """Convert messages in the form of a `ModelRequest`. Each gets an id of its own.
+
+    Reasoning is left out: providers want it back only within the turn that it belongs to.
+    """
+    converted: list[BaseMessage] = []
+    for message in messages:
+        for item in _convert(message, withheld):
+            item.id = f"{message.id}:{len(converted)}"
+            converted.append(item)
+    return converted
+
+
+def _convert(message: Message, withheld: Withheld) -> Iterator[BaseMessage]:
+    if message.role == "system":
+        yield SystemMessage(message.text)
+    elif message.role == "user":
+        blocks = [_block(item) for item in user_content(message, withheld)]
+        if all(block["type"] == "text" for block in blocks):
+            # Nodes tend to take a user's content for a string.
+            yield HumanMessage("\n\n".join(block["text"] for block in blocks))
+        else:
+            yield HumanMessage([*blocks])
+    else:
+        calls = [call for call in message.tool_calls if not is_interrupt(call)]
+        if calls or message.text:
+            asked = [{"id": c.tool_call_id, "name": c.tool_name, "args": c.input} for c in calls]
+            yield AIMessage(message.text, tool_calls=asked)
+        for call in calls:
+            yield ToolMessage(
+                result_text(call),
+                tool_call_id=call.tool_call_id,
+                name=call.tool_name,
+                status="success" if call.state == "output-available" else "error",
+            )
+
+
+def _block(item: str | Media) -> dict[str, Any]:
+    # A link goes as text, because some of LangChain's models would download it from this server.
+    if isinstance(item, str) or item.data_url is None:
+        return {"type": "text", "text": item if isinstance(item, str) else only_a_link(item)}
+    kind = item.media_type.partition("/")[0]
+    return {
+        "type": kind if kind in ("image", "audio") else "file",
+        "mime_type": item.media_type,
+        "base64": item.base64,
+        "extras": {"filename": item.filename} if item.filename and kind == "application" else {},
+    }

@@ -1,0 +1,149 @@
+"""Compares what a graph has shown with what it keeps in `messages`.
+
+LangGraph streams every model call, also a router's or a grader's. Those that never reach `messages`
+are aside: the graph does not get them back in later turns. Those that do may be rewritten or
+removed afterwards, as by a guardrail. No chunk that all clients know takes text back, so the new
+text is shown after the old, and noted as what later turns get in its place.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, TypedDict
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+
+from ....core.engine.context import Context
+from ....core.protocol import notes
+
+
+class Entries(TypedDict):
+    """What a `Ledger` keeps across a pause."""
+
+    seen: list[str]
+    sources: dict[str, str]
+    texts: dict[str, str]
+    placed: list[str]
+    answer: str
+
+
+def rewritten(source: str) -> str:
+    """Give the key of the note whose text stands for all the text that this source wrote."""
+    return notes.memory(f"{source}/text")
+
+
+def no_entries(history: Iterable[BaseMessage]) -> Entries:
+    """Give the entries that a turn starts with."""
+    seen = [message.id for message in history if message.id]
+    return Entries(seen=seen, sources={}, texts={}, placed=[], answer="")
+
+
+class Ledger:
+    """Knows each AI message of a turn by the source that showed it."""
+
+    def __init__(self, ctx: Context, before: Entries) -> None:
+        self.seen = set(before["seen"])
+        """The ids of the messages that need no showing."""
+        self.answer = before["answer"]
+        """The graph's last text."""
+        self._ctx = ctx
+        self._sources = dict(before["sources"])
+        self._texts = dict(before["texts"])
+        self._placed = set(before["placed"])
+        self._unplaced: dict[str, str] = {}
+        self._order: list[str] = []
+
+    def entries(self) -> Entries:
+        """Give what is known so far."""
+        return Entries(
+            seen=list(self.seen),
+            sources=self._sources,
+            texts=self._texts,
+            placed=list(self._placed),
+            answer=self.answer,
+        )
+
+    def aside(self) -> list[str]:
+        """Give the sources that are aside. If the graph kept nothing, all it said is its answer."""
+        return sorted(set(self._sources.values()) - self._placed) if self._placed else []
+
+    def name(self, source: str, message: BaseMessage) -> None:
+        """Note that this source shows the message."""
+        if message.id:
+            self.seen.add(message.id)
+            self._sources[message.id] = source
+
+    def said(self, source: str, text: str) -> None:
+        """Note the whole text that a source has shown."""
+        self._texts[source] = text
+        if text:
+            self._unplaced[text] = source
+            if not self._placed:
+                self.answer = text
+
+    def take_as_copy(self, message: AIMessage) -> bool:
+        """Whether a node has merely put a model's answer in a message of its own."""
+        if source := self._unplaced.pop(text_of(message), None):
+            self.name(source, message)
+        return source is not None
+
+    def read(self, items: Sequence[Any]) -> list[BaseMessage]:
+        """Give the graph's `messages` as objects that have ids, whatever form it keeps them in."""
+        messages: list[BaseMessage] = []
+        counts, nameless = Counter[str](), list[str]()
+        for item in items:
+            try:
+                (message,) = convert_to_messages([item])
+            except (ValueError, TypeError, KeyError, NotImplementedError):
+                continue
+            if not message.id:
+                # By content, which outlasts a pause and a trimmed list.
+                counts[digest := _digest(message)] += 1
+                nameless.append(name := f"{digest}:{counts[digest]}")
+                message = message.model_copy(update={"id": name})
+            if isinstance(message, HumanMessage):
+                # Those may be earlier turns, which a node has turned into dicts.
+                self.seen.update(nameless)
+                nameless.clear()
+            messages.append(message)
+        return messages
+
+    def reconcile(self, messages: Sequence[BaseMessage]) -> list[str]:
+        """Take the graph's `messages`, once all are shown. Give the texts that are news."""
+        kept = {self._sources[m.id]: text_of(m) for m in messages if m.id in self._sources}
+        news: list[str] = []
+        for source in self._removed([message.id or "" for message in messages]) - kept.keys():
+            self._rewrite(source, "")
+            self.answer = ""
+        for source, text in kept.items():
+            # A stream that a node has left unfinished has no text to compare.
+            shown = self._texts.setdefault(source, text)
+            self._placed.add(source)
+            if self._unplaced.get(shown) == source:
+                del self._unplaced[shown]
+            if text != shown:
+                self._rewrite(source, text)
+                news.append(text.lstrip().removeprefix(shown.strip()))
+            self.answer = text
+        return [text for text in news if text.strip()]
+
+    def _removed(self, order: list[str]) -> set[str]:
+        """Give the sources of what was taken off the end. A trim takes from elsewhere."""
+        present, before, self._order = set(order), self._order, order
+        last = max((n for n, key in enumerate(before) if key in present), default=len(before))
+        return {self._sources[key] for key in before[last + 1 :] if key in self._sources}
+
+    def _rewrite(self, source: str, text: str) -> None:
+        # At once, so that it holds however the turn ends.
+        self._texts[source] = text
+        self._ctx.source.draft.note(rewritten(source), text)
+
+
+def text_of(message: BaseMessage) -> str:
+    """Give the text that showing this message writes."""
+    return "".join(b.get("text", "") for b in message.content_blocks if b["type"] == "text")
+
+
+def _digest(message: BaseMessage) -> str:
+    calls = getattr(message, "tool_calls", None) or getattr(message, "tool_call_id", None)
+    return hashlib.sha256(ascii((message.type, str(message.text), calls)).encode()).hexdigest()[:16]

@@ -1,0 +1,194 @@
+"""Writes what a graph streams as chunks."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
+
+from ....core.agents.output import StepWriter
+from ....core.engine.context import Context
+from ....core.protocol import codec
+from ....core.protocol.chunks import Chunk, FinishStep, StartStep
+from ....core.protocol.codec import Json
+from ....core.protocol.content import Data
+from ....core.protocol.errors import JSONError
+from ....core.protocol.messages import new_id
+from ..calls import Calls
+from .callbacks import Watcher
+from .interrupts import Namespace, inner_key
+from .ledger import Ledger, rewritten
+
+
+class _Step:
+    """One AI message. Each has a source of its own, since parallel nodes interleave theirs."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.ctx = ctx.branch(new_id()[:8])
+        self.writer = StepWriter(self.ctx)
+        self.pieces: list[str] = []
+        self.ctx.write(StartStep())
+
+    def write_content(self, message: AIMessage) -> None:
+        content: object = message.content
+        if isinstance(content, str) and not message.additional_kwargs:
+            self._write_text(content)
+            return
+        for block in message.content_blocks:
+            if block["type"] == "text":
+                self._write_text(block.get("text", ""))
+            elif block["type"] == "reasoning":
+                self.writer.reasoning(block.get("reasoning", ""))
+
+    def _write_text(self, text: str) -> None:
+        self.writer.text(text)
+        self.pieces.append(text)
+
+
+class GraphStream:
+    """Takes the events of `astream`, a method for each stream mode."""
+
+    def __init__(self, ctx: Context, watcher: Watcher, calls: Calls, ledger: Ledger) -> None:
+        self.calls = calls
+        self.ledger = ledger
+        self._ctx = ctx
+        self._watcher = watcher
+        self._streaming: dict[int, tuple[_Step, object]] = {}
+        self._step_of_call: dict[str, _Step] = {}
+        self._unanswered: dict[_Step, set[str]] = {}
+
+    def on_message(
+        self, namespace: Namespace, message: BaseMessage, metadata: Mapping[str, Any]
+    ) -> None:
+        """Take a model's chunk, or a whole message from a node."""
+        if isinstance(message, ToolMessage) and (
+            key := self._asked(namespace, message.tool_call_id)
+        ):
+            self._on_result(key, message)
+        elif metadata.get("lc_tool_call_id") or self._watcher.is_structured(metadata):
+            # What happens inside a tool is that tool's business, and its result tells it.
+            # A structured answer is likewise the node's.
+            return
+        elif isinstance(message, AIMessageChunk):
+            self._on_chunk(message, metadata)
+        else:
+            self._on_whole(message)
+
+    def on_values(self, items: Sequence[object]) -> None:
+        """Take the graph's `messages`, where dicts first appear, and changes to what was shown."""
+        for message in (messages := self.ledger.read(items)):
+            self._on_whole(message)
+        for text in self.ledger.reconcile(messages):
+            step = _Step(self._ctx)
+            # Later turns get this text in the place of the message that it belongs to.
+            self._ctx.source.draft.note(rewritten(step.ctx.source.key), "")
+            step.writer.text(text)
+            step.ctx.source.close()
+
+    def on_tool(self, namespace: Namespace, event: Mapping[str, Any]) -> None:
+        """Take a tool's start or progress. Its result comes as a message, after any middleware."""
+        key = self._asked(namespace, event["tool_call_id"]) or event["tool_call_id"]
+        if event["event"] == "tool-started":
+            self.calls.start(key)
+        elif event["event"] == "tool-output-delta":
+            self.calls.progress(key, event["delta"])
+
+    def on_custom(self, value: Json) -> None:
+        """Take what a node gave its stream writer."""
+        match value:
+            case Chunk():
+                self._ctx.write(value)
+            case {"type": str(name), "data": _} if name.startswith("data-"):
+                self._ctx.write(value)
+            case {"type": str(name)}:
+                self._ctx.write({"type": f"data-{name.removeprefix('data-')}", "data": value})
+            case _:
+                self._ctx.write(Data("custom", value))
+
+    def close(self) -> None:
+        """End the steps that are open, once their calls are settled or waiting."""
+        for step in (*(step for step, _ in self._streaming.values()), *self._unanswered):
+            step.ctx.source.close()
+
+    def _asked(self, namespace: Namespace, call_id: str) -> str | None:
+        key = inner_key(namespace, call_id)
+        return key if namespace and key in self.calls.pending else None
+
+    def _on_chunk(self, chunk: AIMessageChunk, metadata: object) -> None:
+        # The chunks of one model call share their metadata, but not always their id.
+        if (found := self._streaming.get(id(metadata))) is None:
+            found = self._streaming[id(metadata)] = _Step(self._ctx), metadata
+        step = found[0]
+        if chunk.id not in self.ledger.seen:
+            self.ledger.name(step.ctx.source.key, chunk)
+        step.write_content(chunk)
+        for piece in chunk.tool_call_chunks:
+            key = piece["id"] if piece["index"] is None else piece["index"]
+            is_new = piece["id"] and self._step_of_call.get(piece["id"]) is not step
+            if piece["name"] and (is_new or key not in step.writer.calls):
+                self._begin_call(step, key, piece["name"], piece["id"])
+            if key in step.writer.calls:
+                step.writer.tool_input(key, piece["args"] or "")
+        if chunk.chunk_position == "last":
+            del self._streaming[id(metadata)]
+            self._end(step)
+
+    def _on_whole(self, message: BaseMessage) -> None:
+        if message.id in self.ledger.seen:
+            return
+        if isinstance(message, ToolMessage):
+            self._on_result(message.tool_call_id, message)
+        elif isinstance(message, AIMessage):
+            calls = [(call, codec.dumps(call["args"]).decode()) for call in message.tool_calls]
+            if not calls and self.ledger.take_as_copy(message):
+                return
+            step = _Step(self._ctx)
+            self.ledger.name(step.ctx.source.key, message)
+            step.write_content(message)
+            invalid = [(call, call.get("args") or "") for call in message.invalid_tool_calls]
+            for key, (call, text) in enumerate([*calls, *invalid]):
+                self._begin_call(step, key, call["name"] or "unknown", call["id"])
+                step.writer.tool_input(key, text)
+            self._end(step)
+        if message.id:
+            self.ledger.seen.add(message.id)
+
+    def _on_result(self, key: str, message: ToolMessage) -> None:
+        if (text := self._watcher.failure_text(message)) is not None:
+            self.calls.fail(key, text)
+        else:
+            self.calls.finish(key, _output_of(message), *_seen_of(message))
+        if step := self._step_of_call.pop(key, None):
+            self._unanswered[step].discard(key)
+            self._finish_if_answered(step)
+
+    def _begin_call(self, step: _Step, key: object, name: str, call_id: str | None) -> None:
+        step.writer.tool_call(key, name, call_id)
+        call = step.writer.calls[key]
+        self.calls.adopt(call_id or call.id, call, step.ctx)
+        self._step_of_call[call_id or call.id] = step
+        self._unanswered.setdefault(step, set()).add(call_id or call.id)
+
+    def _end(self, step: _Step) -> None:
+        step.writer.end_part()
+        self.ledger.said(step.ctx.source.key, "".join(step.pieces))
+        self._finish_if_answered(step)
+
+    def _finish_if_answered(self, step: _Step) -> None:
+        if not self._unanswered.get(step):
+            self._unanswered.pop(step, None)
+            step.ctx.write(FinishStep())
+
+
+def _output_of(message: ToolMessage) -> Json:
+    """LangChain turns a tool's dict or list into JSON text. Clients get the value back."""
+    content: Json = message.content
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with suppress(JSONError):
+            return codec.loads(content)
+    return content
+
+
+def _seen_of(message: ToolMessage) -> list[str]:
+    """Of content blocks, later turns get the text. An image would come back as base64 text."""
+    return [] if isinstance(message.content, str) else [str(message.text)]

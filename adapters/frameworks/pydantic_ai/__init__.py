@@ -1,0 +1,1 @@
+"""A pydantic-ai agent as a handler."""

@@ -1,0 +1,165 @@
+"""A pydantic-ai agent as a stage.
+
+Each turn starts from the stored chat. A pause remembers pydantic-ai's own messages and requests
+beside the message, so the run goes on from exactly what it had, whatever the client sends back.
+"""
+
+from copy import copy
+from typing import Any, TypeVar, cast
+
+import attrs
+from pydantic import TypeAdapter
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunUsage, ToolDenied
+from pydantic_ai.agent import AbstractAgent, AgentRunResult
+from pydantic_ai.capabilities import ReinjectSystemPrompt
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelRequest, UserPromptPart
+
+from ....core.agents.prompt import result_text
+from ....core.agents.stage import AgentResult, Stage
+from ....core.engine.context import Context
+from ....core.engine.usage import Usage
+from ....core.protocol.chunks import FinishReason
+from ....core.protocol.codec import Json, JsonObject
+from ....core.protocol.errors import UsageError
+from ....core.protocol.messages import Message
+from ...models.attachments import Withheld
+from ...models.pydantic_ai_messages import to_model_messages
+from ..calls import Calls, is_denied
+from ..options import PerRun, options_for
+from ..refusals import handling_refusals
+from .events import Narrator
+from .output import dump_output, load_output
+
+Output = TypeVar("Output")
+
+_REQUESTS = TypeAdapter(DeferredToolRequests)
+_CUT_SHORT: dict[str | None, FinishReason] = {
+    "length": "length",
+    "content_filter": "content-filter",
+}
+
+
+@attrs.frozen
+class _Recorded:
+    """An output that is yet to be loaded, since its type may come from the options."""
+
+    record: Json
+
+
+class PydanticStage(Stage[Output]):
+    """Runs a pydantic-ai agent. `from_pydantic_ai` explains the arguments."""
+
+    def __init__(
+        self, agent: AbstractAgent[Any, Output], options: PerRun | None, name: str | None
+    ) -> None:
+        if not hasattr(agent, "run_stream_events"):
+            raise UsageError(f"Expected a pydantic-ai agent, got {type(agent).__name__}.")
+        # Not the agent's name: pydantic-ai may infer one later, and it must outlast a restart.
+        super().__init__(name or "pydantic-ai")
+        self._agent = agent
+        self._options = options
+
+    async def __call__(self, ctx: Context, prompt: str | None = None) -> AgentResult[Output]:
+        result = await super().__call__(ctx, prompt)
+        if not isinstance(result.output, _Recorded):
+            return result
+        declared = self._output_type(await options_for(ctx, self._options))
+        return attrs.evolve(result, output=load_output(declared, result.output.record))
+
+    def dump(self, output: Output) -> Json:
+        return dump_output(output)
+
+    def load(self, text: str, recorded: Json) -> Output:
+        return cast(Output, _Recorded(recorded))
+
+    async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[Output] | None:
+        options = await self._run_options(ctx)
+        pause: JsonObject = ctx.recall() or {}
+        calls = Calls(ctx, pause.get("pending", {}))
+        if pause:
+            # However this run ends, that record is spent.
+            ctx.remember(None)
+            options["message_history"] = ModelMessagesTypeAdapter.validate_json(pause["messages"])
+            requests = _REQUESTS.validate_json(pause["requests"])
+            options["deferred_tool_results"] = _read_answers(calls, requests)
+        narrator = Narrator(ctx, calls)
+        options["capabilities"] = [
+            narrator,
+            # pydantic-ai takes for granted that a history holds the agent's system prompt.
+            ReinjectSystemPrompt[Any](id=None),
+            *(options.get("capabilities") or ()),
+        ]
+        # The run counts on a copy, since other runs may add to the app's total meanwhile.
+        total: RunUsage = options.get("usage") or RunUsage()
+        before, options["usage"] = copy(total), copy(total)
+
+        async def attempt(withheld: Withheld) -> AgentRunResult[Output]:
+            chat = {} if pause else _conversation(messages, withheld)
+            return await self._agent.run(**options | chat)
+
+        try:
+            result = await handling_refusals(ctx, messages, attempt)
+        finally:
+            total.incr(used := options["usage"] - before)
+            usage = Usage(used.input_tokens, used.output_tokens)
+            ctx.source.draft.add_usage(usage, narrator.response and narrator.response.model_name)
+
+        usage += Usage.from_wire(pause.get("usage"))
+        if isinstance(result.output, DeferredToolRequests):
+            _ask(calls, result.output)
+            ctx.remember(
+                {
+                    "messages": result.all_messages_json().decode(),
+                    "requests": _REQUESTS.dump_json(result.output).decode(),
+                    "pending": calls.pending,
+                    "usage": usage,
+                }
+            )
+            ctx.source.draft.finish_reason = "tool-calls"
+            return None
+        calls.close()
+        ctx.source.draft.finish_reason = _CUT_SHORT.get(result.response.finish_reason, "stop")
+        return AgentResult(result.response.text or "", result.output, usage)
+
+    async def _run_options(self, ctx: Context) -> JsonObject:
+        options: JsonObject = {"conversation_id": ctx.chat_id, "infer_name": False}
+        options |= await options_for(ctx, self._options)
+        # Only an agent with output validators refuses this. It has to list the type itself.
+        if not getattr(getattr(self._agent, "wrapped", self._agent), "_output_validators", None):
+            options["output_type"] = [self._output_type(options), DeferredToolRequests]
+        return options
+
+    def _output_type(self, options: JsonObject) -> Any:
+        return options.get("output_type") or self._agent.output_type
+
+
+def _conversation(messages: list[Message], withheld: Withheld) -> JsonObject:
+    """Give the history, with the user's last words apart, where tools see them as `ctx.prompt`."""
+    match history := to_model_messages(messages, withheld):
+        case [*earlier, ModelRequest(parts=[UserPromptPart(content=prompt)])]:
+            return {"message_history": earlier, "user_prompt": prompt}
+        case _:
+            return {"message_history": history}
+
+
+def _ask(calls: Calls, requests: DeferredToolRequests) -> None:
+    for parts, approval in ((requests.approvals, True), (requests.calls, False)):
+        for part in parts:
+            calls.add(part.tool_call_id, part.tool_name, part.args_as_dict())
+            calls.ask(part.tool_call_id, part.args_as_dict(), approval=approval)
+    calls.hold_the_rest()
+
+
+def _read_answers(calls: Calls, requests: DeferredToolRequests) -> DeferredToolResults:
+    approvals: JsonObject = {}
+    results: JsonObject = {}
+    for part in requests.approvals:
+        call = calls.answer(part.tool_call_id)
+        approvals[part.tool_call_id] = ToolDenied(result_text(call)) if is_denied(call) else True
+    for part in requests.calls:
+        call = calls.answer(part.tool_call_id)
+        # As text, since pydantic-ai reads some JSON objects back as files to fetch.
+        text, failed = result_text(call), call.state != "output-available"
+        results[part.tool_call_id] = ToolFailed(text) if failed else text
+    return requests.build_results(approvals=approvals, calls=results, metadata=requests.metadata)

@@ -1,0 +1,109 @@
+"""Finds the app that a command line names, and applies the options to it."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+import attrs
+
+from ...core.engine.limits import Limits
+from ...core.protocol.errors import UsageError
+from ..models import load_model
+from ..runtime import Runtime
+from ..storage import app_store_path, data_folder, named_store_path
+
+
+@attrs.frozen(kw_only=True)
+class AppOptions:
+    """What `serve` and `sidecar` have in common."""
+
+    app: str | None = None
+    store: str | None = None
+    bus: str | None = None
+    model: str | None = None
+    mcp_config: str | None = None
+    limit: Sequence[str] = ()
+
+
+def load_runtime(options: AppOptions) -> Runtime:
+    """Give the named app's runtime, or the demo's. Options win over what the app has set."""
+    if options.model:
+        # An app picks this up by calling load_model() with no name.
+        os.environ["MANYWIRE_MODEL"] = options.model
+    if options.app and options.mcp_config:
+        raise UsageError(
+            "--mcp-config is for the built-in agent. In an app, use load_mcp_config()."
+        )
+    runtime = _import_app(options.app, options.store) if options.app else _built_in(options)
+    runtime.store = options.store or runtime.store
+    runtime.bus = options.bus or runtime.bus
+    runtime.options["limits"] = _with(runtime.limits, options.limit)
+    return runtime
+
+
+def _built_in(options: AppOptions) -> Runtime:
+    if not options.mcp_config:
+        from ..demo import make_demo
+
+        demo = make_demo(load_model(options.model) if options.model else None)
+        return Runtime(demo, store=data_folder() / "demo.db")
+    if not options.model:
+        raise UsageError("--mcp-config needs a model that can call its tools. Add --model.")
+    from ...adapters.mcp import load_mcp_config
+    from ...core.agents.agent import Agent
+
+    agent = Agent(load_model(options.model), tools=load_mcp_config(options.mcp_config))
+    config = Path(options.mcp_config).resolve()
+    return Runtime(agent, store=named_store_path(config.stem, str(config)))
+
+
+def _import_app(target: str, store: str | None) -> Runtime:
+    module_name, _, name = target.rpartition(":")
+    if not module_name or not name:
+        raise UsageError(f"Name the app as MODULE:NAME, such as app:handler, not {target!r}.")
+    module = _import_module(module_name)
+    if (app := getattr(module, name, None)) is None:
+        raise UsageError(f"{module_name} has nothing named {name!r}.")
+    runtime = app if isinstance(app, Runtime) else Runtime(app)
+    if not (store or runtime.store):
+        runtime.store = app_store_path(vars(module), runtime.handler, runtime)
+    return runtime
+
+
+def _import_module(name: str) -> ModuleType:
+    """Import from the current folder. A shell completes file names, so those are taken too."""
+    folder = beside = Path.cwd()
+    if name.endswith(".py") or Path(name).name != name:
+        path = Path(os.path.abspath(name.removesuffix(".py")))
+        beside = path.parent
+        folder = folder if path.is_relative_to(folder) else path.parent
+        name = ".".join(path.relative_to(folder).parts)
+    if not getattr(sys, "frozen", False):
+        sys.path.insert(0, str(folder))
+        # Like `python FILE`, for the modules beside it. Last, so that they hide no others.
+        sys.path.append(str(beside))
+    missing = UsageError(f"There is no module {name!r} in {folder}.")
+    if not all(name.split(".")):
+        raise missing
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise missing from None
+
+
+def _with(limits: Limits, settings: Sequence[str]) -> Limits:
+    kinds = {field.name: field.type or float for field in attrs.fields(Limits)}
+    for setting in settings:
+        name, _, value = (piece.strip() for piece in setting.partition("="))
+        if (name := name.replace("-", "_")) not in kinds:
+            raise UsageError(f"There is no limit {name!r}. The limits are: {', '.join(kinds)}.")
+        try:
+            limits = attrs.evolve(limits, **{name: kinds[name](value)})
+        except ValueError:
+            raise UsageError(f"--limit {name} takes a plain number, not {value!r}.") from None
+    return limits

@@ -1,0 +1,1 @@
+"""`manywire chat`: a chat in the terminal."""

@@ -1,0 +1,1 @@
+"""Carries chunks from a synchronous `write` to a reader that may be slow."""

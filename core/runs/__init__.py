@@ -1,0 +1,1 @@
+"""Runs as stored records: submitting, executing and following them."""

@@ -1,0 +1,58 @@
+"""The packed npm package, against a real server and each release of the AI SDK."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+PACKAGE = ROOT / "clients/js"
+RELEASES = ["ai5", "ai60", "ai6", "ai7"]
+NODE_TEST = ["node", "--test", "--test-reporter=dot", "--test-timeout=90000"]
+TSC = ["tsc", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext"]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_transport_and_room(release, project, server, strict_server, run):
+    folder = project(release)
+    run(*TSC, "usage.ts", cwd=folder)
+    for peer, names in [(server, ["transport", "room"]), (strict_server, ["limits"])]:
+        settings = json.dumps({"url": peer.url, "token": peer.token, "gates": str(peer.folder)})
+        files = [f"{name}.test.js" for name in names]
+        run(*NODE_TEST, *files, cwd=folder, SERVER=settings, RELEASE=release)
+
+
+def test_sidecar_host(project, run):
+    run(*NODE_TEST, "sidecar.test.js", cwd=project("ai7"))
+
+
+def test_electron_main_and_preload(project, run):
+    folder = project("ai7")
+    shutil.copytree(ROOT / "examples/electron", folder / "example")
+    (folder / "node_modules/electron").symlink_to(folder / "electron")
+    run(*NODE_TEST, "electron.test.js", cwd=folder)
+
+
+def test_documented_examples_have_sound_types(project, run):
+    folder = project()
+    pages = [ROOT / "README.md", ROOT / "docs/front-ends.md", PACKAGE / "README.md"]
+    blocks = re.findall(r"```tsx?\n(.*?)```", "".join(p.read_text() for p in pages), re.S)
+    assert blocks
+    for number, block in enumerate(blocks):
+        (folder / f"{number}.tsx").write_text(block)
+    run(*TSC, "--jsx", "react-jsx", "--types", "node", *folder.glob("*.tsx"), cwd=folder)
+
+
+def test_source_has_sound_types_and_is_formatted(run):
+    run("npm", "run", "check", cwd=PACKAGE)
+
+
+def test_committed_page_equals_a_fresh_build(run, tmp_path):
+    run("node", "build-page.mjs", tmp_path, cwd=PACKAGE)
+    fresh, committed = (
+        {file.name: hash(file.read_bytes()) for file in folder.iterdir()}
+        for folder in (tmp_path, ROOT / "composition/page")
+    )
+    assert fresh == committed, "Run `npm run build:page` in clients/js."
