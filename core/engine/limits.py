@@ -16,10 +16,15 @@ class Limits:
     request_parts: int = 10_000
     nesting: int = 100
     answer_size: int = 64 * MIB
+    chat_size: int = 256 * MIB
+    step_calls: int = 256
     viewer_backlog: int = 16 * MIB
     queued_sends: int = 16
     socket_requests: int = 256
     runs: int = 4096
+    user_runs: int = 1024
+    user_run_memory: int = 512 * MIB
+    resume_attempts: int = 3
 
     heartbeat: float = 15
     send_timeout: float = 30
@@ -28,6 +33,7 @@ class Limits:
     hook_timeout: float = 5
     stop_grace: float = 2
     shutdown_grace: float = 5
+    resume_within: float = 900
 
     def __attrs_post_init__(self) -> None:
         for name, value in attrs.asdict(self).items():
@@ -37,7 +43,7 @@ class Limits:
     def describe(self, name: str) -> str:
         """Name a limit and its value, for a refusal."""
         value = getattr(self, name)
-        if name in ("request_size", "answer_size", "viewer_backlog"):
+        if name.endswith(("_size", "_memory", "_backlog")):
             value = f"{value // MIB} MiB" if value % MIB == 0 else f"{value} bytes"
         elif attrs.fields_dict(Limits)[name].type is float:
             value = f"{value:g} s"
