@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Lifespan
 
 from ..core.protocol.errors import Forbidden
 from ..transports.gate import Gate
+from ..transports.preload import preload
 from ..transports.sse.routes import refusal_response, routes
 from ..transports.websocket.asgi import WebSocketEndpoint
 
@@ -28,6 +29,7 @@ _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg
 
 def build_app(gate: Gate, lifespan: Lifespan[object], page: bool) -> ASGIApp:
     """Assemble the app."""
+    preload()
     table: list[BaseRoute] = [*routes(gate), WebSocketRoute("/api/chat", WebSocketEndpoint(gate))]
     if page:
         table += [_file_route(gate, f"/{path.name}", path) for path in _PAGE.glob("*")]

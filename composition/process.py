@@ -3,16 +3,19 @@
 import asyncio
 import gc
 import importlib.util
+import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any, cast
 
 import anyio
 
 from ..core.engine import log
+from ..core.engine.log_output import STDERR
 
 _OPEN_FILES = 65_536
 
@@ -20,6 +23,9 @@ _OPEN_FILES = 65_536
 def run(main: Callable[[], Awaitable[None]]) -> None:
     """Run on uvloop where it exists, with logs on standard error."""
     log.before_first_entry.append(_configure_logging)
+    # asyncio and other libraries log here when the app has set up no handler.
+    logging.lastResort = logging.StreamHandler(STDERR)
+    logging.lastResort.setLevel(logging.WARNING)
     anyio.run(main, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
 
 
@@ -66,12 +72,12 @@ def _configure_logging() -> None:
 
     if structlog.is_configured():
         return
-    is_terminal = sys.stderr.isatty()
+    is_terminal = os.isatty(2)
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("iso"),
             structlog.dev.ConsoleRenderer(colors=is_terminal and os.name != "nt"),
         ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(Any, STDERR)),
     )

@@ -1,6 +1,7 @@
 """uvicorn, set up for streams that stay open."""
 
 import asyncio
+import copy
 import importlib.util
 import socket
 import time
@@ -9,8 +10,10 @@ from typing import Any
 import anyio
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.config import LOGGING_CONFIG
 
 from ..core.engine.limits import Limits
+from ..core.engine.log_output import STDERR, STDOUT
 from ..core.engine.tasks import background
 from ..transports.websocket.connection import largest_message
 from .connections import http_protocol, websocket_protocol
@@ -66,6 +69,7 @@ class Server(uvicorn.Server):
 def _settings(limits: Limits) -> dict[str, Any]:
     return {
         "http": http_protocol(limits) if importlib.util.find_spec("httptools") else "h11",
+        "log_config": _log_config(),
         "backlog": BACKLOG,
         # Above the 60 s for which common proxies reuse a connection.
         "timeout_keep_alive": 75,
@@ -76,3 +80,11 @@ def _settings(limits: Limits) -> dict[str, Any]:
         "ws_ping_interval": limits.heartbeat,
         "ws_ping_timeout": limits.send_timeout,
     }
+
+
+def _log_config() -> dict[str, Any]:
+    """Return uvicorn's logging set-up, on streams that cannot block the event loop."""
+    config = copy.deepcopy(LOGGING_CONFIG)
+    config["handlers"]["default"]["stream"] = STDERR
+    config["handlers"]["access"]["stream"] = STDOUT
+    return config

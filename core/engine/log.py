@@ -1,12 +1,20 @@
-"""Logging. structlog is slow to import, so it loads with the first entry."""
+"""Logging that never raises or blocks, since every run's ending depends on it.
 
+structlog is slow to import, so it loads with the first entry.
+"""
+
+import functools
 import secrets
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 from ..protocol.errors import ModelError, PublicError, Refusal
+from . import log_output
+
+_LONGEST_FIELD = 32_000
 
 run_ids: ContextVar[dict[str, str] | None] = ContextVar("manywire_run_ids", default=None)
 """The chat and run that the current task works for."""
@@ -15,31 +23,101 @@ before_first_entry: list[Callable[[], None]] = []
 """Where the command line puts its logging set-up, which start-up then need not wait for."""
 
 
-def logger() -> Any:
-    """Give a structlog logger with the current chat and run ids bound."""
-    import structlog
+class Logger:
+    """Logs through structlog. An entry that structlog fails on goes to standard error instead."""
 
-    while before_first_entry:
-        before_first_entry.pop()()
-    return structlog.get_logger("manywire", **run_ids.get() or {})
+    def __init__(self, bound: dict[str, str]) -> None:
+        self._bound = bound
+
+    def info(self, event: str, /, **fields: object) -> None:
+        self._log("info", event, fields)
+
+    def warning(self, event: str, /, **fields: object) -> None:
+        self._log("warning", event, fields)
+
+    def error(self, event: str, /, **fields: object) -> None:
+        self._log("error", event, fields)
+
+    def _log(self, level: str, event: str, fields: dict[str, object]) -> None:
+        with suppress(Exception):
+            fields = {name: _writable(value) for name, value in (self._bound | fields).items()}
+            try:
+                getattr(_structlog_logger(), level)(event, **fields)
+            except Exception:
+                log_output.STDERR.write(f"[{level}] {event} {fields}\n")
+
+
+class _ThreadedOutput:
+    """Stands in for the logger at the end of structlog's processors, which does the writing."""
+
+    def __init__(self, output: Any) -> None:
+        self._output = output
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._output, name)
+        if name not in ("info", "warning", "error"):
+            return found
+
+        def write(*args: object, **fields: object) -> None:
+            log_output.submit(functools.partial(found, *args, **fields))
+
+        return write
+
+
+def logger() -> Logger:
+    """Return a logger with the current chat and run ids bound."""
+    return Logger(run_ids.get() or {})
 
 
 def report(event: str, error: BaseException, **fields: object) -> str:
-    """Log a failure, and give the text that a client may see of it."""
+    """Log a failure, and return the text that a client may see of it. Never raises."""
     if isinstance(error, PublicError):
         # The text may quote a user, so it goes to the client alone.
         logger().warning(event, error=type(error).__name__, **fields)
-        return str(error)
+        return _describe(error, str)
     reference = secrets.token_hex(4)
     if isinstance(error, ModelError):
-        fields["error"] = str(error)
+        fields["error"] = _describe(error, str)
     else:
         # Formatted here, because structlog's default rendering prints local variables.
-        fields["exception"] = "".join(traceback.format_exception(error)).rstrip()
+        fields["exception"] = _describe(error, _format_traceback)
     logger().error(event, reference=reference, **fields)
     return f"An error occurred (reference {reference})."
 
 
 def as_refusal(error: Exception) -> Refusal:
-    """Give what a client is told of a request that failed. An unforeseen failure is logged."""
-    return error if isinstance(error, Refusal) else Refusal(report("request failed", error))
+    """Return what a client is told of a request that failed. An unforeseen failure is logged."""
+    with suppress(Exception):
+        if isinstance(error, Refusal):
+            str(error)  # Transports send the text, and an app's own subclass may fail to give it.
+            return error
+    return Refusal(report("request failed", error))
+
+
+def _structlog_logger() -> Any:
+    import structlog
+
+    while before_first_entry:
+        before_first_entry.pop()()
+    output = structlog.get_config()["logger_factory"]("manywire")
+    return structlog.wrap_logger(_ThreadedOutput(output))
+
+
+def _describe(error: BaseException, render: Callable[[BaseException], str]) -> str:
+    try:
+        return render(error)
+    except Exception:
+        return type(error).__name__
+
+
+def _format_traceback(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+def _writable(value: object) -> object:
+    """Shorten a long text, and escape its lone surrogates, which no output can encode."""
+    if not isinstance(value, str):
+        return value
+    if len(value) > _LONGEST_FIELD:
+        value = f"{value[: _LONGEST_FIELD // 2]} [...] {value[-_LONGEST_FIELD // 2 :]}"
+    return value.encode(errors="backslashreplace").decode()

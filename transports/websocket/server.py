@@ -12,6 +12,7 @@ from websockets.protocol import State
 from ...core.chats.access import Credentials
 from ...core.protocol.errors import Forbidden
 from ..gate import Gate, read_headers
+from ..preload import preload
 from .connection import CLOSE_TIMEOUT, largest_message, serve_connection
 
 
@@ -22,6 +23,7 @@ def serve_rooms(
 
     `options` go to `websockets.asyncio.server.serve`.
     """
+    preload()
     limits = gate.chats().limits
 
     def check(connection: ServerConnection, request: Request) -> Response | None:
