@@ -99,7 +99,7 @@ class Calls:
                 again = ToolInputAvailable(
                     call.tool_call_id, call.tool_name, arguments, provider_executed=False
                 )
-                self._ctx.source.draft.write(again.fixed())
+                self._ctx.source.draft.write(again.frozen())
             else:
                 # Clients look for a call's input in the last step alone.
                 self.fail(key, ON_HOLD)
@@ -173,7 +173,7 @@ def _input_of(call: StreamedCall) -> Json:
     text = call.input_text
     try:
         return (
-            ToolInputAvailable(call.id, call.name, codec.loads_exactly(text or "{}")).fixed().input
+            ToolInputAvailable(call.id, call.name, codec.loads_exactly(text or "{}")).frozen().input
         )
     except (JSONError, ChunkError):
         return text

@@ -86,7 +86,7 @@ async def _accept(
 def _parse(call: StreamedCall, text: str, *, cut: bool) -> JsonObject:
     try:
         value = codec.loads_exactly(text) if text.strip() or cut else JsonObject()
-        ToolInputAvailable(call.id, call.name, value).fixed()
+        ToolInputAvailable(call.id, call.name, value).frozen()
     except (JSONError, ChunkError) as error:
         cause = "it was cut off before its end" if cut else error
         raise ToolError(f"Invalid input: {cause}") from None
@@ -102,7 +102,7 @@ def _find(name: str, tools: Tools) -> Tool:
 
 
 def explain_failure(error: BaseException, name: str) -> str:
-    """Log a tool's exception, and give what clients and the model may see of it."""
+    """Log a tool's exception, and return what clients and the model may see of it."""
     error = first_cause(error)
     return str(error) if isinstance(error, ToolError) else report("tool failed", error, tool=name)
 
@@ -118,7 +118,7 @@ async def _execute(ctx: Context, call_id: str, tool: Tool, arguments: JsonObject
     try:
         with span("execute_tool", tool.name, facts):
             output = await _output(ctx.branch(call_id, call_id), tool, arguments)
-            chunk = ToolOutputAvailable(call_id, output, provider_executed=True).fixed()
+            chunk = ToolOutputAvailable(call_id, output, provider_executed=True).frozen()
             if tool.to_model:
                 ctx.source.draft.note(notes.seen(call_id), codec.plain(tool.to_model(output)))
     except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:

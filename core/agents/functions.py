@@ -131,7 +131,7 @@ async def _execute(
 
 
 def _in_thread(ctx: Context, call: Function) -> tuple[Json]:
-    """Give the result in a tuple, because trio refuses a coroutine from a thread."""
+    """Return the result in a tuple, because trio refuses a coroutine from a thread."""
     if not inspect.isgenerator(result := call()):
         return (result,)
     last = None

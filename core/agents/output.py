@@ -77,7 +77,7 @@ class StepWriter:
         if metadata:
             call.metadata = merge_metadata(call.metadata, metadata)
         if delta:
-            self._write(ToolInputDelta(call.id, delta).fixed())
+            self._write(ToolInputDelta(call.id, delta).frozen())
             call.pieces.append(delta)
 
     def content(self, part: Content) -> None:
@@ -94,4 +94,4 @@ class StepWriter:
         if metadata:
             self._metadata = merge_metadata(self._metadata, metadata)
         if delta:
-            self._write(kind(self._id, delta).fixed())
+            self._write(kind(self._id, delta).frozen())

@@ -31,7 +31,7 @@ class Places:
             self._free[label] = task[0] if has_ended else None
 
     def take(self, task: Task, *, is_past_pause: bool) -> str:
-        """Give a call its place. Past the pause, a result for another purpose was skipped."""
+        """Return a call its place. Past the pause, a result for another purpose was skipped."""
         if same := self._by_task.get(task):
             if (label := same.popleft()) not in self._free:
                 raise UsageError(

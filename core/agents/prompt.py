@@ -36,7 +36,7 @@ def steps_of(
 
 
 def as_prompt(messages: Iterable[Message]) -> list[Message]:
-    """Give messages in the form that `ModelRequest` promises. Doing it twice changes nothing."""
+    """Return messages in the form that `ModelRequest` promises. Doing it twice changes nothing."""
     prompt: list[Message] = []
     for message in messages:
         if message.role == "assistant":
@@ -48,7 +48,7 @@ def as_prompt(messages: Iterable[Message]) -> list[Message]:
 
 
 def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterator[Message]:
-    """Give one message for each step of an answer. Reasoning that led to nothing is left out."""
+    """Return one message for each step of an answer. Reasoning that led to nothing is left out."""
     for step in steps:
         if any(isinstance(part, ToolPart) or _is_text(part) for part in step):
             parts = [
@@ -60,7 +60,7 @@ def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterato
 
 
 def result_text(call: ToolPart) -> str:
-    """Give what a model is told of a settled call."""
+    """Return what a model is told of a settled call."""
     if call.state == "output-denied":
         reason = call.approval.reason if call.approval else None
         return "The user denied this call." + (f" Their reason: {reason}" if reason else "")

@@ -48,11 +48,11 @@ class Signature:
                 raise UsageError(f"{self.name}: the Context must be the first parameter.")
 
     def describe(self) -> tuple[str, JsonObject]:
-        """Give the description and the JSON Schema."""
+        """Return the description and the JSON Schema."""
         return self._built[1:]
 
     def validate(self, arguments: JsonObject) -> JsonObject:
-        """Give keyword arguments, or raise `ToolError` with each field at fault."""
+        """Return keyword arguments, or raise `ToolError` with each field at fault."""
         from pydantic import ValidationError
 
         try:
@@ -127,7 +127,7 @@ def _original(function: Any) -> Any:
 
 
 def _local_names(function: Any, mentioned: set[str]) -> dict[str, Any]:
-    """Give the types that were local where a function was defined.
+    """Return the types that were local where a function was defined.
 
     Postponed annotations name them, but keep no reference to them.
     """
@@ -148,7 +148,7 @@ def _local_names(function: Any, mentioned: set[str]) -> dict[str, Any]:
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """Give the description, and that of each parameter, from Google, NumPy or Sphinx style."""
+    """Return the description, and that of each parameter, from Google, NumPy or Sphinx style."""
     from docstring_parser import ParseError, google, parse
 
     # The parsers take a first line for the summary, even if it is the title of a section.

@@ -133,16 +133,16 @@ class Stage(abc.ABC, Generic[Output]):
         """
 
     def dump(self, output: Output) -> Json:
-        """Give the output as JSON, to be recorded."""
+        """Return the output as JSON, to be recorded."""
         return output
 
     def load(self, text: str, recorded: Json) -> Output:
-        """Give the output back from its record."""
+        """Return the output back from its record."""
         return recorded
 
 
 def own_steps(ctx: Context, start: int = 0) -> list[list[Part]]:
-    """Give the text, reasoning and calls that this context wrote from part `start` on, by step."""
+    """Return the text, reasoning and calls that it wrote from part `start` on, by step."""
     return ctx.source.draft.steps_by(ctx.source.key, start)
 
 

@@ -56,7 +56,7 @@ class OutputType:
         return value.result if wrapped else value
 
     def complaint(self, text: str) -> str | None:
-        """Give what to tell a model whose text does not fit, or `None` if it fits."""
+        """Return what to tell a model whose text does not fit, or `None` if it fits."""
         try:
             self.parse(text)
         except InvalidOutput as error:

@@ -41,7 +41,7 @@ def delegate(stage: Stage[Any], name: str, description: str, timeout: float | No
                 async with anyio.create_task_group() as children:
                     scene = attrs.evolve(ctx.scene, turn=turn, spawn=children.start_soon)
                     result = await stage(Context(scene, source, ctx.tool_call_id))
-                    source.write(MessageMetadata({"output": result.output}).fixed())
+                    source.write(MessageMetadata({"output": result.output}).frozen())
         finally:
             draft.halted = True
             source.cancel_work()

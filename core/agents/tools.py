@@ -57,7 +57,7 @@ class Toolset(abc.ABC):
 
     @abc.abstractmethod
     async def tools(self, ctx: Context) -> Sequence[Tool]:
-        """Give the tools for this run. Connections belong in `ctx.scene.resources`."""
+        """Return the tools for this run. Connections belong in `ctx.scene.resources`."""
 
 
 def by_name(tools: Sequence[Tool]) -> dict[str, Tool]:

@@ -179,7 +179,7 @@ def _settled(message: Message, index: int) -> Message:
         message = attrs.evolve(message, parts=[_closed(part) for part in message.parts])
         # A repeat of the message before it would replay it.
         for chunk in replay(message):
-            chunk.fixed()
+            chunk.frozen()
     except ChunkError as error:
         raise BadRequest(f"messages[{index}]: {error}") from None
     return message

@@ -34,7 +34,7 @@ def apply_answers(stored: Message, sent: Message, user: str, *, live: bool) -> t
         else:
             continue
         try:
-            reducer.apply(chunk.fixed())
+            reducer.apply(chunk.frozen())
         except ChunkError as error:
             raise BadRequest(f"The result of {part.tool_name}: {error}") from None
         answered = True

@@ -15,7 +15,7 @@ from ..engine.writer import StreamWriter
 from ..protocol.codec import JsonObject
 from ..protocol.content import Data
 from ..protocol.errors import Deleted, Forbidden, Unavailable, UsageError
-from ..protocol.raw import fix_transient
+from ..protocol.raw import freeze_transient
 from ..runs.feed import retell
 from .access import Action
 from .admission import SendRequest
@@ -137,7 +137,7 @@ class Orchestrator:
 
     def broadcast(self, chat_id: str, data: Data) -> None:
         """Show transient data to all who have joined a chat, on any node."""
-        data = fix_transient(data)
+        data = freeze_transient(data)
         with self._lobby.hold(chat_id) as chat:
             chat.room.audience.broadcast(data)
             chat.room.relay.send("broadcast", lines=[data.json])

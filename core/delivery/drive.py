@@ -35,7 +35,7 @@ class Options(Hooks, total=False):
 async def run_handler(
     handler: Handler, writer: StreamWriter, messages: Messages = (), **options: Unpack[Options]
 ) -> RunResult:
-    """Run a handler, write its one stream to `writer`, and give the result.
+    """Run a handler, write its one stream to `writer`, and return the result.
 
     `messages` is the chat so far, or the text of one user message. It is trusted: if it ends with
     an assistant's message, that one is continued and its approvals count. A failure of the handler

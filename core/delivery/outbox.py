@@ -18,7 +18,7 @@ from ..engine.tasks import Signal, background
 from ..protocol.chunks import Chunk, Delta, Ending, join_deltas
 from ..protocol.content import Data
 from ..protocol.errors import Refusal, TooSlow
-from ..protocol.raw import RawChunk, fix, fix_transient
+from ..protocol.raw import RawChunk, freeze, freeze_transient
 
 Send = Callable[[list[bytes]], Awaitable[object]]
 """Puts payloads on a connection, in order. It waits while the reader is behind."""
@@ -90,7 +90,7 @@ class Viewer(abc.ABC):
 
     def write(self, chunk: Chunk | RawChunk) -> None:
         """Queue a chunk. Raises `ChunkError` if it is malformed, and for no other reason."""
-        chunk = fix(chunk)
+        chunk = freeze(chunk)
         if isinstance(chunk, Delta) and not self.ended and (send_now := self._outbox.claim()):
             if not send_now(payloads := self.encode([chunk])):
                 self._backlog.items += payloads
@@ -102,7 +102,7 @@ class Viewer(abc.ABC):
 
     def write_transient(self, data: Data) -> None:
         """Queue data that the client shows once and does not keep."""
-        self.put(fix_transient(data))
+        self.put(freeze_transient(data))
 
     def put(self, item: Chunk | bytes) -> None:
         """Queue a fixed chunk, or a payload that goes out as it is."""

@@ -24,7 +24,7 @@ from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message, new_id
-from ..protocol.raw import RawChunk, fix, fix_transient
+from ..protocol.raw import RawChunk, freeze, freeze_transient
 from ..protocol.tool_chunks import ToolOutputAvailable
 from .limits import Limits
 from .resources import Resources
@@ -152,24 +152,24 @@ class Context:
     def write(self, chunk: Chunk | RawChunk) -> None:
         """Add a chunk to the message. Raises `ChunkError` if it would break the client."""
         if threading.get_ident() == self.scene.thread:
-            self.source.write(fix(chunk))
+            self.source.write(freeze(chunk))
         else:
-            self._on_loop(self.source.write, fix(chunk))
+            self._on_loop(self.source.write, freeze(chunk))
 
     def write_transient(self, data: Data) -> None:
         """Show data once. It reaches no store, replay or `on_finish`."""
-        self.write(fix_transient(data))
+        self.write(freeze_transient(data))
 
     def write_text(self, text: str) -> None:
         """Add a whole text part. Like data, it is not doubled when written again after a pause."""
-        self._on_loop(self._write_whole, TextDelta(new_id(), text).fixed())
+        self._on_loop(self._write_whole, TextDelta(new_id(), text).frozen())
 
     def progress(self, output: Json) -> None:
         """In a tool, show a preliminary result. The model sees only the final one."""
         if self.tool_call_id is None:
             raise UsageError("progress() is for tools. Elsewhere, use write_transient().")
         chunk = ToolOutputAvailable(self.tool_call_id, output, True, provider_executed=True)
-        self._on_loop(self._show, chunk.fixed())
+        self._on_loop(self._show, chunk.frozen())
 
     def merge(self, source: Mergeable) -> None:
         """Run a handler, or read a stream of chunks, beside this one. The run waits for it."""
@@ -188,7 +188,7 @@ class Context:
         self._on_loop(self.source.draft.note, notes.memory(self.source.key), codec.plain(value))
 
     def recall(self) -> Json:
-        """Give what this handler last passed to `remember` in this message, or `None`."""
+        """Return what this handler last passed to `remember` in this message, or `None`."""
         return self.source.draft.reducer.notes.get(notes.memory(self.source.key))
 
     def branch(self, label: str, tool_call_id: str | None = None) -> "Context":

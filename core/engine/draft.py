@@ -37,7 +37,7 @@ from .writer import StreamWriter
 
 
 def now() -> int:
-    """Give milliseconds since 1970, as JavaScript counts time."""
+    """Return milliseconds since 1970, as JavaScript counts time."""
     return int(time.time() * 1000)
 
 
@@ -89,7 +89,7 @@ class Draft:
                     self.repeats.add(source, content)
 
     def write(self, chunk: Chunk) -> None:
-        """Take a fixed chunk whose ids are the message's own."""
+        """Take a frozen chunk whose ids are the message's own."""
         if self._echoes and self._holds_back(chunk):
             return
         self._room -= len(chunk.delta if isinstance(chunk, Delta) else chunk.json)
@@ -114,7 +114,7 @@ class Draft:
 
     def emit(self, chunk: Chunk) -> None:
         """Fold and pass on a chunk of the run's own, which no limit or hook applies to."""
-        chunk = chunk.fixed()
+        chunk = chunk.frozen()
         if self._echoes and self._holds_back(chunk):
             return
         self.reducer.apply(chunk)
@@ -133,7 +133,7 @@ class Draft:
             self._said[origin[0]].append(index)
 
     def steps_by(self, source: str, start: int) -> list[list[Part]]:
-        """Give a source's text, reasoning and calls from position `start` on, by its own steps."""
+        """Return a source's text, reasoning and calls from position `start` on, by step."""
         said, steps = self._said[source], defaultdict[int, list[Part]](list)
         for index in said[bisect.bisect_left(said, start) :]:
             _, step = self.reducer.notes[notes.origin(index)]
@@ -165,7 +165,7 @@ class Draft:
         """Merge an object into the message's metadata. `None` adds nothing."""
         if metadata is None:
             return
-        chunk = MessageMetadata(metadata).fixed()
+        chunk = MessageMetadata(metadata).frozen()
         if chunk.message_metadata.__class__ is not dict:
             raise ChunkError("messageMetadata: expected an object, since the run adds keys to it")
         self.write(chunk)
@@ -187,7 +187,7 @@ class Draft:
         return bool(wanted) and wanted not in self._ids
 
     def claim_id(self, wanted: str) -> str:
-        """Give `wanted` if it is free, and otherwise a new id."""
+        """Return `wanted` if it is free, and otherwise a new id."""
         claimed = wanted if self.is_free(wanted) else new_id()
         self._ids.add(claimed)
         return claimed

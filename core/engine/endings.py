@@ -35,13 +35,13 @@ RUN_INTERRUPTED = "The answer was interrupted because the server stopped."
 
 
 def close_text(part: OpenPart) -> Chunk:
-    """Give the chunk that ends a text or reasoning part."""
+    """Return the chunk that ends a text or reasoning part."""
     kind, part_id = part
     return TextEnd(part_id) if kind is TextDelta else ReasoningEnd(part_id)
 
 
 def close_call(call: ToolPart, reason: str = CALL_INTERRUPTED) -> Chunk:
-    """Give the chunk that settles a call which will get no result."""
+    """Return the chunk that settles a call which will get no result."""
     call_id, dynamic = call.tool_call_id, call.dynamic or None
     if call.state == "input-streaming":
         text = "" if call.raw_input is UNSET else call.raw_input
@@ -55,7 +55,7 @@ def close_call(call: ToolPart, reason: str = CALL_INTERRUPTED) -> Chunk:
 
 
 def closing_chunks(reducer: Reducer, *, paused: bool) -> Iterator[Chunk]:
-    """Give the chunks that leave nothing open, apart from the calls that a pause waits for."""
+    """Return the chunks that leave nothing open, apart from the calls that a pause waits for."""
     message, in_step = reducer.message, reducer.in_step
     yield from [close_text(part) for part in reducer.open if part[0] is not ToolInputDelta]
     for call in message.tool_calls:
@@ -75,7 +75,7 @@ def closing_chunks(reducer: Reducer, *, paused: bool) -> Iterator[Chunk]:
 
 
 def ending_for(metadata: JsonObject) -> Ending:
-    """Give the last chunk of the run that left this metadata."""
+    """Return the last chunk of the run that left this metadata."""
     match metadata.get("outcome"):
         case "stopped":
             return Abort()
@@ -86,7 +86,7 @@ def ending_for(metadata: JsonObject) -> Ending:
 
 
 def last_step_calls(message: Message) -> list[ToolPart]:
-    """Give the calls after the last step boundary, which are all that a client resubmits for."""
+    """Return the calls after the last step boundary, which are all that a client resubmits for."""
     step = itertools.takewhile(lambda p: not isinstance(p, StepStartPart), reversed(message.parts))
     return [part for part in step if isinstance(part, ToolPart)]
 

@@ -29,7 +29,7 @@ class RunResult:
     user: User
 
     def answer(self, **answers: Json) -> list[Message]:
-        """Play the client of a paused run, and give the messages that continue it.
+        """Play the client of a paused run, and return the messages that continue it.
 
         Each keyword is a tool's name. Its value is `True` or `False` for an approval, and the
         output for a client tool.
@@ -45,7 +45,7 @@ class RunResult:
                 if call.approval
                 else ToolOutputAvailable(call.tool_call_id, answer)
             )
-            reducer.apply(chunk.fixed())
+            reducer.apply(chunk.frozen())
         return [*self.messages[:-1], reducer.message]
 
 

@@ -3,7 +3,7 @@
 from ..protocol.chunks import Chunk, Ending
 from ..protocol.content import Data
 from ..protocol.messages import Message
-from ..protocol.raw import RawChunk, fix, fix_transient
+from ..protocol.raw import RawChunk, freeze, freeze_transient
 from ..protocol.reducer import Reducer
 
 
@@ -25,7 +25,7 @@ class RecordingWriter:
         return reducer.message
 
     def write(self, chunk: Chunk | RawChunk) -> None:
-        chunk = fix(chunk)
+        chunk = freeze(chunk)
         if self.chunks and isinstance(self.chunks[-1], Ending):
             return
         if isinstance(chunk, Data) and chunk.transient:
@@ -34,4 +34,4 @@ class RecordingWriter:
             self.chunks.append(chunk)
 
     def write_transient(self, data: Data) -> None:
-        self.write(fix_transient(data))
+        self.write(freeze_transient(data))

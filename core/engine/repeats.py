@@ -30,7 +30,7 @@ class Repeats:
         return True
 
     def texts(self, source: str) -> list[str]:
-        """Give the texts that this source has yet to repeat."""
+        """Return the texts that this source has yet to repeat."""
         return [text for text in self._unrepeated.get(source, ()) if isinstance(text, str)]
 
 

@@ -39,7 +39,7 @@ class Resources:
         self._held: dict[Hashable, _Held] = {}
 
     async def get(self, key: Hashable, connect: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        """Give the resource under `key`, entering `connect()` if it is not open.
+        """Return the resource under `key`, entering `connect()` if it is not open.
 
         Callers share one attempt, which goes on if they are cancelled. If it fails, they all get
         its exception and the next call tries again. `connect` sets its own deadline.

@@ -40,7 +40,7 @@ class Keeper:
 
 
 def first_draft(turn: Turn, hooks: Hooks) -> Message:
-    """Give the message that a run starts from."""
+    """Return the message that a run starts from."""
     base = turn.continues or Message(
         hooks.get("generate_id", new_id)(),
         "assistant",
@@ -71,7 +71,7 @@ class Run:
         self.draft.describe = hooks.get("message_metadata")
         if "on_step_finish" in hooks:
             self.draft.on_step_finish = self._queue_step
-        self.start = Start(base.id, base.metadata).fixed()
+        self.start = Start(base.id, base.metadata).frozen()
         """The first chunk. The caller writes it, since a viewer may need a replay in its place."""
         self._handler = handler
         self._hooks = hooks
@@ -216,7 +216,7 @@ class Run:
         facts = await self._wind_up()
         try:
             if self.draft.describe:
-                extra = MessageMetadata(self.draft.describe(ending_for(facts)) or {}).fixed()
+                extra = MessageMetadata(self.draft.describe(ending_for(facts)) or {}).frozen()
                 facts = merge_metadata(extra.message_metadata, facts)
         except Exception as error:
             facts = await self._fail_late(error)
@@ -242,10 +242,10 @@ class Run:
         return result
 
     def _end_with(self, facts: JsonObject) -> tuple[Message, list[Chunk]]:
-        """Give the final message, and the chunks that bring the draft to it."""
+        """Return the final message, and the chunks that bring the draft to it."""
         message = self.draft.reducer.message
         message = evolve(message, metadata=merge_metadata(message.metadata, facts))
-        return message, [MessageMetadata(facts).fixed(), ending_for(facts).fixed()]
+        return message, [MessageMetadata(facts).frozen(), ending_for(facts).frozen()]
 
     async def _fail_late(self, error: Exception) -> JsonObject:
         if self._outcome == "failed":
@@ -255,7 +255,7 @@ class Run:
         return await self._wind_up()
 
     async def _wind_up(self) -> JsonObject:
-        """Close what is open, report a failure once, and give the metadata of the ending."""
+        """Close what is open, report a failure once, and return the metadata of the ending."""
         if self._outcome == "completed" and self._scene.turn.continues:
             self._warn_of_dropped_approvals()
         for chunk in closing_chunks(self.draft.reducer, paused=self._outcome == "paused"):

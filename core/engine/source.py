@@ -97,7 +97,7 @@ class Source:
         self._children.clear()
 
     def write(self, chunk: Chunk) -> None:
-        """Take a fixed chunk, or raise `ChunkError` if it is out of order."""
+        """Take a frozen chunk, or raise `ChunkError` if it is out of order."""
         draft = self.draft
         if self._muted or draft.halted:
             return
@@ -105,7 +105,7 @@ class Source:
             kind = type(chunk)
             if self._open.get((kind, chunk.id)) != chunk.id:
                 _, part_id = self._owner((kind, chunk.id), chunk)
-                chunk = kind(part_id, chunk.delta, chunk.provider_metadata).fixed()
+                chunk = kind(part_id, chunk.delta, chunk.provider_metadata).frozen()
             draft.write(chunk)
             return
         position = len(draft.reducer)
@@ -251,4 +251,4 @@ class Source:
 def _changed(chunk: Chunk, **fields: object) -> Chunk:
     if all(getattr(chunk, name) == value for name, value in fields.items()):
         return chunk
-    return evolve(chunk, **fields).fixed()
+    return evolve(chunk, **fields).frozen()

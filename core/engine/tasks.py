@@ -14,7 +14,7 @@ MaybeAwaitable = T | Awaitable[T]
 
 
 async def resolve(value: MaybeAwaitable[T]) -> T:
-    """Give the result of a hook that may be sync or async."""
+    """Return the result of a hook that may be sync or async."""
     return cast(T, await value if inspect.isawaitable(value) else value)
 
 
@@ -66,7 +66,7 @@ class Signal:
             self._event = None
 
     def next(self) -> anyio.Event:
-        """Give the event that the next firing sets. Take it before checking what you wait for."""
+        """Return the event that the next firing sets. Take it before checking what you wait for."""
         if self._event is None:
             self._event = anyio.Event()
         return self._event

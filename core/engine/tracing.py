@@ -14,7 +14,7 @@ Attributes = dict[str, Any]
 def span(
     operation: str, subject: str, attributes: Attributes
 ) -> Generator[Callable[[Attributes], None]]:
-    """Trace a block, and give a function that adds attributes. `error.type` marks a failure."""
+    """Trace a block, and return a function that adds attributes. `error.type` marks a failure."""
     # An app that has set up tracing has imported this module. The others are spared the import.
     if "opentelemetry.trace" not in sys.modules:
         yield lambda _: None

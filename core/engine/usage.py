@@ -25,7 +25,7 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def to_wire(self) -> JsonObject:
-        """Give the form that message metadata holds."""
+        """Return the form that message metadata holds."""
         return {
             "inputTokens": self.input_tokens,
             "outputTokens": self.output_tokens,
@@ -33,7 +33,7 @@ class Usage:
         }
 
     def to_attributes(self) -> JsonObject:
-        """Give the form that a span holds."""
+        """Return the form that a span holds."""
         return {
             "gen_ai.usage.input_tokens": self.input_tokens,
             "gen_ai.usage.output_tokens": self.output_tokens,

@@ -11,8 +11,8 @@ class StreamWriter(Protocol):
     """Takes the chunks of one stream, in order.
 
     Both methods are synchronous. They never wait for a reader and never raise because one left.
-    A payload is fixed when it is written. An ending (`Finish`, `Abort` or `Error`) ends the stream,
-    and whatever follows it is dropped.
+    A payload is frozen when it is written. An ending (`Finish`, `Abort` or `Error`) ends the
+    stream, and whatever follows it is dropped.
     """
 
     def write(self, chunk: Chunk, /) -> None:

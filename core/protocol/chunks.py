@@ -29,10 +29,10 @@ class Chunk(Record):
     @property
     def json(self) -> bytes:
         """The chunk as one line of JSON. For a written chunk it is made once."""
-        return self._json or self.fixed().json
+        return self._json or self.frozen().json
 
-    def fixed(self) -> Self:
-        """Check the chunk and give one that later changes to its payload cannot reach.
+    def frozen(self) -> Self:
+        """Check the chunk and return one that later changes to its payload cannot reach.
 
         Raises `ChunkError` if a client would reject it.
         """
@@ -41,11 +41,11 @@ class Chunk(Record):
         try:
             encoded, wire = codec.snapshot(self.to_wire())
             _check_payload(encoded, wire)
-            fixed = self.from_wire(wire)
+            frozen = self.from_wire(wire)
         except (ChunkError, JSONError) as error:
             raise ChunkError(f"{type(self).__name__}: {error}") from error
-        object.__setattr__(fixed, "_json", encoded)
-        return fixed
+        object.__setattr__(frozen, "_json", encoded)
+        return frozen
 
 
 def _check_payload(encoded: bytes, wire: JsonObject) -> None:
@@ -147,16 +147,16 @@ class Delta(Chunk):
     def json(self) -> bytes:
         if (encoded := self._json) is None:
             if self.provider_metadata is not None:
-                return self.fixed().json
+                return self.frozen().json
             id_key, delta_key = self.KEYS
             encoded = codec.dumps({"type": self.TYPE, id_key: self.id, delta_key: self.delta})
             object.__setattr__(self, "_json", encoded)
         return encoded
 
-    def fixed(self) -> Self:
+    def frozen(self) -> Self:
         if self.provider_metadata is None and self.id.__class__ is self.delta.__class__ is str:
             return self
-        return super().fixed()
+        return super().frozen()
 
     def to_wire(self) -> JsonObject:
         id_key, delta_key = self.KEYS

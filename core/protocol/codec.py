@@ -58,7 +58,7 @@ def loads_exactly(text: bytes | bytearray | str) -> Json:
 
 
 def snapshot(value: Json) -> tuple[bytes, Json]:
-    """Give a value's JSON, and the copy of it that this JSON holds."""
+    """Return a value's JSON, and the copy of it that this JSON holds."""
     try:
         encoded = _trimmed(orjson.dumps(value, _convert, _OPTIONS))
     except TypeError:

@@ -43,12 +43,12 @@ class Data(Content):
             )
 
     def as_transient(self) -> "Data":
-        """Give the fixed form that clients show once and never keep."""
+        """Return the frozen form that clients show once and never keep."""
         if self.transient:
-            return self.fixed()
+            return self.frozen()
         copy = attrs.evolve(self)
         object.__setattr__(copy, "transient", True)
-        return copy.fixed()
+        return copy.frozen()
 
     def to_wire(self) -> JsonObject:
         wire: JsonObject = {"type": f"data-{self.name}", "data": self.data}

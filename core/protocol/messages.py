@@ -172,7 +172,7 @@ class Message:
         return [part for part in self.parts if isinstance(part, ToolPart)]
 
     def to_wire(self) -> JsonObject:
-        """Give the message as a client holds it."""
+        """Return the message as a client holds it."""
         wire: JsonObject = {"id": self.id, "role": self.role}
         if self.metadata is not None:
             wire["metadata"] = self.metadata

@@ -57,12 +57,12 @@ def parse_chunk(raw: RawChunk) -> Chunk:
         raise ChunkError(f"{name}: {error}") from None
 
 
-def fix(chunk: Chunk | RawChunk) -> Chunk:
+def freeze(chunk: Chunk | RawChunk) -> Chunk:
     """Turn what was passed to a `write` into a checked chunk that can no longer change."""
-    return (chunk if isinstance(chunk, Chunk) else parse_chunk(chunk)).fixed()
+    return (chunk if isinstance(chunk, Chunk) else parse_chunk(chunk)).frozen()
 
 
-def fix_transient(data: object) -> Data:
+def freeze_transient(data: object) -> Data:
     """Do the same for what was passed to a `write_transient`."""
     if not isinstance(data, Data):
         raise ChunkError(f"write_transient takes only Data, not {type(data).__name__}.")

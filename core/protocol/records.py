@@ -46,7 +46,7 @@ class Record:
     TYPE: ClassVar[str] = ""
 
     def to_wire(self) -> JsonObject:
-        """Give the JSON object that a client would hold. Payloads are shared, not copied."""
+        """Return the JSON object that a client would hold. Payloads are shared, not copied."""
         wire: JsonObject = {"type": self.TYPE} if self.TYPE else {}
         for name, key, default, _, _ in _schema(type(self)):
             if (value := getattr(self, name)) is not default:

@@ -90,11 +90,11 @@ class Reducer:
         return self._steps[-1] if self._steps else -1
 
     def part(self, index: int) -> Part:
-        """Give the part at this position. One that is streaming lacks its deltas."""
+        """Return the part at this position. One that is streaming lacks its deltas."""
         return self._parts[index]
 
     def position(self, data: Data) -> int | None:
-        """Give the position of the part that this data would replace, if there is one."""
+        """Return the position of the part that this data would replace, if there is one."""
         return None if data.id is None else self._data.get((data.name, data.id))
 
     def call(self, tool_call_id: str, *, with_input: bool = False) -> ToolPart | None:
@@ -107,7 +107,7 @@ class Reducer:
         return part
 
     def replay(self) -> Iterator[Chunk]:
-        """Give the few chunks that bring a new client to where this reducer is."""
+        """Return the few chunks that bring a new client to where this reducer is."""
         ids = {index: part_id for (_, part_id), (index, _) in self.open.items()}
         return replay(self.message, ids, in_step=self.in_step)
 

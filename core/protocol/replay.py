@@ -35,7 +35,7 @@ from .tool_chunks import (
 def replay(
     message: Message, open_ids: Mapping[int, str] | None = None, *, in_step: bool = False
 ) -> Iterator[Chunk]:
-    """Give chunks that build the message, from `start` and with no ending.
+    """Return chunks that build the message, from `start` and with no ending.
 
     `open_ids` has, by position, the ids under which live deltas will go on. `in_step` leaves the
     last step unfinished.

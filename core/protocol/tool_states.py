@@ -29,7 +29,7 @@ _CLEARED: JsonObject = {
 
 
 def after(part: ToolPart, chunk: Chunk) -> ToolPart:
-    """Give the part as it is once the chunk has been applied."""
+    """Return the part as it is once the chunk has been applied."""
     if isinstance(chunk, CallChunk):
         changes = _CLEARED | _transition(part, chunk)
         side = "result" if changes["state"].startswith("output-") else "call"

@@ -34,7 +34,7 @@ def retell(message: Message) -> list[Chunk]:
     """Give the whole stream of an answer that has ended."""
     metadata: JsonObject = message.metadata if message.metadata.__class__ is dict else {}
     try:
-        ending = ending_for(metadata).fixed()
+        ending = ending_for(metadata).frozen()
     except (KeyError, ChunkError):
         # An answer that came with a new chat has whatever metadata its client gave it.
         ending = Finish()
@@ -63,7 +63,7 @@ class Feed:
         if writers := list(writers):
             self.viewers = self.viewers + writers
             for chunk in self.catch_up() if first is None else first:
-                self._fan_out(chunk.fixed(), writers)
+                self._fan_out(chunk.frozen(), writers)
 
     def detach(self, writer: StreamWriter) -> None:
         """Send it no more."""

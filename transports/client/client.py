@@ -57,7 +57,7 @@ class Client:
         """Answer a paused message's calls, and follow its rest. It goes on once none waits."""
         reducer = Reducer(paused)
         for reply in replies:
-            reducer.apply(reply.fixed())
+            reducer.apply(reply.frozen())
         return self._submit(chat_id, reducer.message, body)
 
     @asynccontextmanager

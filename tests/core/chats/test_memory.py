@@ -42,7 +42,7 @@ async def test_the_chat_is_freed_with_its_run(no_collector, is_stopped):
 def test_a_small_chunk_keeps_little_memory():
     tracemalloc.start()
     try:
-        chunks = [Data("count", number).fixed() for number in range(1000)]
+        chunks = [Data("count", number).frozen() for number in range(1000)]
         size, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

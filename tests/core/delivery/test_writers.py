@@ -178,7 +178,7 @@ async def test_a_write_does_not_wait_for_the_reader(kind):
 async def test_a_users_own_class_is_a_writer_and_a_payload_is_encoded_once():
     class Lines(list):
         def write(self, chunk):
-            assert chunk.json is chunk.fixed().json
+            assert chunk.json is chunk.frozen().json
             self.append(chunk.json)
 
         write_transient = write

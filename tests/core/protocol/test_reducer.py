@@ -16,7 +16,7 @@ PUBLISH = {"type": "message-metadata", "messageMetadata": {}}
 def reduce(chunks):
     reducer = Reducer()
     for chunk in chunks:
-        reducer.apply(parse_chunk(chunk).fixed())
+        reducer.apply(parse_chunk(chunk).frozen())
     return reducer
 
 
