@@ -14,8 +14,9 @@ from ...core.engine.context import Context
 from ...core.engine.tasks import first_cause
 from ...core.protocol import notes
 from ...core.protocol.messages import Message
-from ..models.attachments import Fallbacks, Media, Withheld, user_content
+from ..models.attachments import Attachments, Media
 from ..models.failures import Rejection
+from ..models.fallbacks import Fallbacks
 
 T = TypeVar("T")
 
@@ -23,16 +24,17 @@ _NAMES_FILES = re.compile(r"\b(image|audio|pdf|file|multi.?modal)", re.I)
 
 
 async def handling_refusals(
-    ctx: Context, messages: list[Message], attempt: Callable[[Withheld], Awaitable[T]]
+    ctx: Context, messages: list[Message], attempt: Callable[[Attachments], Awaitable[T]]
 ) -> T:
-    """Give what `attempt` gives. It is told which files to leave out, and may be called again.
+    """Give what `attempt` gives. It is given the files to send, and may be called again.
 
     `ModelError` is raised in place of an SDK's error, whose text may quote the chat or the key.
     """
-    fallbacks, refused = Fallbacks(messages), _refused_before(ctx)
+    files = await Attachments.load([*ctx.messages, *messages], ctx.scene.resources)
+    fallbacks = Fallbacks(messages, files.without(_refused_before(ctx, files)))
     while True:
         try:
-            return await attempt(refused | fallbacks.withheld)
+            return await attempt(fallbacks.files)
         except Exception as error:
             cause: Any = first_cause(error)
             # The SDKs share no base class, only these two fields.
@@ -42,8 +44,9 @@ async def handling_refusals(
                 raise
             status, body = (cause.status_code, cause.body) if by_sdk else (400, str(cause))
             rejection = Rejection(status, body)
-            failure = rejection.explain(
+            failure = await rejection.explain(
                 [*messages, *as_prompt([ctx.message])],
+                fallbacks.files,
                 server="The model's provider",
                 model=getattr(cause, "model_name", None),
                 key_advice="Check the API key.",
@@ -64,16 +67,16 @@ def _mark(ctx: Context) -> str:
     return notes.memory(f"{ctx.source.key}/refused")
 
 
-def _refused_before(ctx: Context) -> Withheld:
+def _refused_before(ctx: Context, files: Attachments) -> set[str]:
     attached, refused = set[str](), set[str]()
     for message in ctx.messages:
         if message.role == "user":
-            urls = {item.url for item in user_content(message) if isinstance(item, Media)}
+            urls = {item.url for item in files.content(message) if isinstance(item, Media)}
             attached |= urls
             refused -= urls
         elif message.notes.get(_mark(ctx)):
             refused |= attached
-    return frozenset(refused)
+    return refused
 
 
 def _has_written(ctx: Context) -> bool:

@@ -1,155 +1,178 @@
 """What a model is given of the files that users attach. Nothing here opens a URL."""
 
 import base64
-from collections.abc import Iterable, Iterator
-from urllib.parse import unquote_to_bytes
+import codecs
+import io
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from typing import Self
 
+import anyio.lowlevel
 import attrs
 
-from ...core.engine.log import logger
+from ...core.chats.files import decode_data_url, is_data_url
+from ...core.engine.resources import Resources
 from ...core.protocol.content import File
-from ...core.protocol.errors import ModelError
 from ...core.protocol.messages import Message, TextPart
+from .long_text import SLICE, slices
 
 PDF = "application/pdf"
-_END_OF_TEXT = "\n[End of file]"
-
-Withheld = frozenset[str]
-"""The URLs of the files that a request leaves out."""
+_CACHE_SIZE = 128 << 20
+_ENTRY_OVERHEAD = 256
 
 
 @attrs.frozen
 class Media:
-    """A file that only the provider can read. `data_url` is `None` where `url` is a web address."""
+    """A file that only the provider can read. `data` is `None` where `url` is a web address."""
 
     url: str
     media_type: str
     filename: str | None
-    data_url: str | None
-
-    @property
-    def base64(self) -> str:
-        """A copy of the data, without the URL's header."""
-        return (self.data_url or "").partition(",")[2]
+    data: bytes | None
 
     @property
     def is_image(self) -> bool:
         """Whether it is a picture, which more models take than any other kind."""
         return self.media_type.startswith("image/")
 
+    def base64(self) -> Iterator[str]:
+        """Yield the data as base64, in slices. The usual URL holds that text already."""
+        data = self.data or b""
+        start = self.url.find(",") + 1
+        last_group = base64.b64encode(data[(len(data) - 1) // 3 * 3 :]).decode()
+        is_plain = len(self.url) - start == (len(data) + 2) // 3 * 4
+        if is_plain and self.url.endswith(last_group) and self.url.endswith(";base64,", 0, start):
+            return slices(self.url, start)
+        return (base64.b64encode(block).decode() for block in slices(data, size=SLICE // 4 * 3))
 
-def user_content(message: Message, withheld: Withheld = frozenset()) -> list[str | Media]:
-    """Give a message's text and files in order.
 
-    A text file becomes text. So does a file that cannot be passed on: a note that says why, so
-    that the model can tell the user.
-    """
-    content: list[str | Media] = []
-    for part in message.parts:
-        if isinstance(part, TextPart):
-            content.append(part.text)
-        elif isinstance(part, File):
-            content.append(_read(part, withheld))
-    return content
+@attrs.frozen
+class TextFile:
+    """A file of UTF-8 text. Iterating yields what the model reads, in slices."""
+
+    url: str
+    label: str
+    data: bytes
+
+    def __iter__(self) -> Iterator[str]:
+        yield f"[The user attached {self.label}:]\n"
+        yield from codecs.iterdecode(slices(self.data), "utf-8-sig")
+        yield "\n[End of file]"
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+
+@attrs.frozen
+class _Decoded:
+    data: bytes | None
+    """`None` if the URL cannot be decoded."""
+    is_text: bool = False
+
+
+class _Cache:
+    """The files that were decoded last, by URL, since each step of a chat sends them again."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, tuple[_Decoded, int]] = {}
+        self._size = 0
+
+    async def get(self, url: str) -> _Decoded:
+        decoded = self._files[url][0] if url in self._files else await _decode(url)
+        size = sys.getsizeof(url) + len(decoded.data or b"") + _ENTRY_OVERHEAD
+        self._remove(url)
+        self._files[url] = decoded, size
+        self._size += size
+        while self._size > _CACHE_SIZE:
+            self._remove(next(iter(self._files)))
+        return decoded
+
+    def _remove(self, url: str) -> None:
+        self._size -= self._files.pop(url, (None, 0))[1]
+
+
+@attrs.frozen
+class Attachments:
+    """A conversation's files, decoded. `withheld` has the URLs of those that a request omits."""
+
+    _decoded: Mapping[str, _Decoded]
+    withheld: frozenset[str] = frozenset()
+
+    @classmethod
+    async def load(cls, messages: Iterable[Message], resources: Resources) -> Self:
+        """Decode the files of these messages, or take them from the cache in `resources`."""
+        decoded: dict[str, _Decoded] = {}
+        for part in (part for message in messages for part in message.parts):
+            if isinstance(part, File) and is_data_url(part.url) and part.url not in decoded:
+                cache = await resources.get(_Cache, lambda: nullcontext(_Cache()))
+                decoded[part.url] = await cache.get(part.url)
+                await anyio.lowlevel.checkpoint()
+        return cls(decoded)
+
+    def without(self, urls: Iterable[str]) -> Self:
+        """Return a copy that withholds these files too."""
+        return attrs.evolve(self, withheld=self.withheld.union(urls))
+
+    def content(self, message: Message) -> list[str | TextFile | Media]:
+        """Return a message's text and files in order.
+
+        A file that cannot be passed on becomes a note that says why, so that the model can tell
+        the user.
+        """
+        return [
+            part.text if isinstance(part, TextPart) else self._read(part)
+            for part in message.parts
+            if isinstance(part, TextPart | File)
+        ]
+
+    def _read(self, file: File) -> str | TextFile | Media:
+        media_type = file.media_type.partition(";")[0].strip().lower()
+        is_media = media_type == PDF or (
+            media_type.startswith(("image/", "audio/")) and media_type != "image/svg+xml"
+        )
+        if file.url in self.withheld:
+            return unreadable(file) if is_media else unreadable(file, "it may be too long")
+        if file.url.startswith(("https://", "http://")):
+            if is_media:
+                return Media(file.url, media_type, file.filename, None)
+            return only_a_link(file)
+        if (decoded := self._decoded.get(file.url)) is None:
+            return unreadable(file, "its URL is neither data nor a web address")
+        if decoded.data is None:
+            return unreadable(file, "its data is damaged")
+        if is_media:
+            return Media(file.url, media_type, file.filename, decoded.data)
+        # The type is no guide here: browsers call a .ts file video, and a .csv file a spreadsheet.
+        if decoded.is_text:
+            return TextFile(file.url, _label(file), decoded.data)
+        return unreadable(file, "it is not an image, a PDF, audio or UTF-8 text")
 
 
 def unreadable(file: File | Media, cause: str = "this model does not accept it") -> str:
-    """Give the note that stands in for a file."""
+    """Return the note that stands in for a file."""
     return f"[The user attached {_label(file)}, which you cannot see: {cause}. Say so if needed.]"
 
 
 def only_a_link(file: File | Media) -> str:
-    """Give the note for a file that would have to be downloaded."""
+    """Return the note for a file that would have to be downloaded."""
     return unreadable(file, f"it is only a link, to {file.url}")
 
 
-class Fallbacks:
-    """Which files to leave out of a refused request, in a few tries. The last has no files.
-
-    Servers do not say which file they mind, and a file stays in the history, so without this one
-    bad upload would fail every later turn.
-    """
-
-    def __init__(self, messages: Iterable[Message]) -> None:
-        self.withheld = Withheld()
-        self._messages = messages
-        self._choices: Iterator[Withheld] | None = None
-
-    def advance(self, error: ModelError, *, too_long: bool = False) -> bool:
-        """Change `withheld` for another try after this error, if there is one left.
-
-        `too_long` is whether the server minds the length, which makes text the first suspect.
-        """
-        self._choices = self._choices or _choices(self._messages, too_long)
-        self.withheld = next(self._choices, Withheld())
-        if self.withheld:
-            logger().warning("attachments left out", count=len(self.withheld), error=str(error))
-        return bool(self.withheld)
-
-
-def _choices(messages: Iterable[Message], too_long: bool) -> Iterator[Withheld]:
-    media: list[list[Media]] = []
-    lengths: dict[str, int] = {}
-    newest = Withheld()
-    for message in messages:
-        read = {part.url: _read(part) for part in message.parts if isinstance(part, File)}
-        if files := [item for item in read.values() if isinstance(item, Media)]:
-            media.append(files)
-        lengths |= {
-            url: len(item)
-            for url, item in read.items()
-            if isinstance(item, str) and item.endswith(_END_OF_TEXT)
-        }
-        newest = Withheld(read) or newest
-    every = Withheld(file.url for files in media for file in files).union(lengths)
-    by_kind, by_length = _by_kind(media), _by_length(lengths)
-    first = by_length + by_kind if too_long else by_kind + by_length
-    choices = [*(c for c in (*first, every - newest) if c and c != every), every]
-    return iter(dict.fromkeys(choices))
-
-
-def _by_kind(turns: list[list[Media]]) -> list[Withheld]:
-    every = Withheld(file.url for files in turns for file in files)
-    images = Withheld(file.url for files in turns for file in files if file.is_image)
-    newest = Withheld(file.url for files in turns[-1:] for file in files)
-    return [*(c for c in (every - images, every - newest, newest) if c != every), every]
-
-
-def _by_length(lengths: dict[str, int]) -> list[Withheld]:
-    """Give the longest text, then the longest two, four and so on up to all."""
-    urls = sorted(lengths, key=lengths.__getitem__, reverse=True)
-    return [Withheld(urls[: 1 << power]) for power in range(len(urls).bit_length() + 1)]
-
-
-def _read(file: File, withheld: Withheld = frozenset()) -> str | Media:
-    media_type = file.media_type.partition(";")[0].strip().lower()
-    is_media = media_type == PDF or (
-        media_type.startswith(("image/", "audio/")) and media_type != "image/svg+xml"
-    )
-    if file.url in withheld:
-        return unreadable(file) if is_media else unreadable(file, "it may be too long")
-    if file.url.startswith(("https://", "http://")):
-        if is_media:
-            return Media(file.url, media_type, file.filename, None)
-        return only_a_link(file)
-    if not file.url.startswith("data:"):
-        return unreadable(file, "its URL is neither data nor a web address")
-    prefix = f"data:{media_type};base64,"
-    if is_media and file.url.startswith(prefix):
-        # Neither decoded nor copied, since every step of a chat sends it again.
-        return Media(file.url, media_type, file.filename, file.url)
-    header, _, payload = file.url.partition(",")
-    is_base64 = header.endswith(";base64")
-    if is_media:
-        encoded = payload if is_base64 else base64.b64encode(unquote_to_bytes(payload)).decode()
-        return Media(file.url, media_type, file.filename, prefix + encoded)
-    # The type is no guide here: browsers call a .ts file video, and a .csv file a spreadsheet.
+async def _decode(url: str) -> _Decoded:
+    data = io.BytesIO()
     try:
-        data = base64.b64decode(payload) if is_base64 else unquote_to_bytes(payload)
-        text = data.decode("utf-8-sig")
+        for block in decode_data_url(url):
+            data.write(block)
+            await anyio.lowlevel.checkpoint()
     except ValueError:
-        return unreadable(file, "it is not an image, a PDF, audio or UTF-8 text")
-    return f"[The user attached {_label(file)}:]\n{text}{_END_OF_TEXT}"
+        return _Decoded(None)
+    try:
+        for _ in codecs.iterdecode(slices(data.getvalue()), "utf-8"):
+            await anyio.lowlevel.checkpoint()
+    except UnicodeDecodeError:
+        return _Decoded(data.getvalue())
+    return _Decoded(data.getvalue(), is_text=True)
 
 
 def _label(file: File | Media) -> str:

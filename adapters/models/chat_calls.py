@@ -14,11 +14,13 @@ from ...core.agents.model import ModelOutput
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
+from .chat_held import HeldBytes
 from .metadata import CHAT_COMPLETIONS
 
 SIGNATURES = ("extra_content", "provider_specific_fields", "thought_signature")
 """The opaque fields of a call that its server wants back."""
 _NO_INPUT = ("{}", "{ }", "null")
+_LONGEST_NAME = 1024
 _ESCAPE = re.compile(r"\\.")
 
 
@@ -55,17 +57,18 @@ class _Call:
 class CallSorter:
     """Writes one step's calls to `output`. `tools` has the names that the model was offered."""
 
-    def __init__(self, output: ModelOutput, tools: Container[str]) -> None:
+    def __init__(self, output: ModelOutput, tools: Container[str], held: HeldBytes) -> None:
         self.calls: list[_Call] = []
         self._output = output
         self._tools = tools
+        self._held = held
         self._by_index: dict[Json, _Call] = {}
         self._by_id: dict[tuple[Json, str], _Call] = {}
         self._grown: dict[_Call, int] = {}
         """For each call with input that is not written yet, the first such piece."""
 
-    def add(self, fragment: JsonObject) -> None:
-        """Take one item of a delta's `tool_calls`."""
+    def add(self, fragment: JsonObject) -> bool:
+        """Take one item of a delta's `tool_calls`. Return whether it adds to the output."""
         function: JsonObject = fragment.get("function") or {}
         index, call_id = fragment.get("index"), fragment.get("id")
         name, text = function.get("name") or "", function.get("arguments")
@@ -84,20 +87,27 @@ class CallSorter:
             self.calls.append(call := _Call(call_id or None))
             if call_id:
                 self._by_id[index, call_id] = self._by_id[None, call_id] = call
-        self._by_index[index] = call
+        is_new_index, self._by_index[index] = index not in self._by_index, call
+        is_output = False
         if is_empty and not call.pieces:
             call.has_placeholder = True
         elif text:
             if call.is_shown:
                 self._grown.setdefault(call, len(call.pieces))
+                is_output = True
             call.pieces.append(text)
         if not call.is_shown:
             call.name = name if name == call.name else call.name + name
+            if len(call.name) > _LONGEST_NAME:
+                raise ModelError(f"The model sent a tool name of over {_LONGEST_NAME} characters.")
             # A name that is not a tool's may be the first piece of one.
-            if call.name in self._tools or (call.name and text):
+            if is_output := call.name in self._tools or bool(call.name and text):
                 self._show(call)
         if not fragment.keys().isdisjoint(SIGNATURES):
             self._sign(call, fragment)
+        if is_new_index or not is_output:
+            self._held.add(fragment, is_new_object=is_new_index or not call.is_shown)
+        return is_output
 
     def write_input(self) -> None:
         """Write the input that `add` has taken since the last time, as one delta for each call."""

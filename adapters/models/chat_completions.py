@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
 
@@ -11,10 +12,11 @@ import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.protocol.errors import ModelError, UsageError
-from .attachments import Fallbacks
+from .attachments import Attachments
 from .chat_request import Dialect, request_body
 from .chat_stream import AnswerReader
 from .failures import Rejection
+from .fallbacks import Fallbacks
 
 if TYPE_CHECKING:
     from .chat_http import Connections
@@ -33,7 +35,7 @@ class ChatCompletionsModel(Model):
     - `headers` go with each request.
     - `send_reasoning` says whether earlier reasoning goes back to the server. By default it does,
       unless the server refuses it.
-    - `read_timeout` is the longest silence, in seconds, before or within an answer.
+    - `read_timeout` is the longest time without output, in seconds. Keep-alives are not output.
 
     Where a server refuses a field or an attachment, the request is corrected and sent again.
     """
@@ -83,12 +85,13 @@ class ChatCompletionsModel(Model):
         connections = await request.resources.get((__name__, self._url), self._connect)
         tools = {tool.name for tool in request.tools}
         dialect, tried = self._dialect, set[Dialect]()
-        fallbacks = Fallbacks(request.messages)
+        files = await Attachments.load(request.messages, request.resources)
+        fallbacks = Fallbacks(request.messages, files)
         while True:
             reader = AnswerReader(output, tools)
             try:
                 await connections.call(
-                    request_body(self.name, request, dialect, fallbacks.withheld),
+                    partial(request_body, self.name, request, dialect, fallbacks.files),
                     self._headers,
                     reader,
                     server=self._server,
@@ -101,8 +104,9 @@ class ChatCompletionsModel(Model):
                     if (better := dialect.corrected(rejection.complaint)) not in tried:
                         dialect = better
                         continue
-                failure = rejection.explain(
+                failure = await rejection.explain(
                     request.messages,
+                    fallbacks.files,
                     server=self._server,
                     model=self.name,
                     key_advice=self._key_advice,
@@ -113,7 +117,7 @@ class ChatCompletionsModel(Model):
                     raise failure from None
             else:
                 # Only what holds for every chat is remembered. A refused signature is one chat's.
-                if tried and not fallbacks.withheld:
+                if tried and not fallbacks.files.withheld:
                     self._dialect = attrs.evolve(dialect, signatures=True)
                 return reader.finish()
 
@@ -130,7 +134,7 @@ class ChatCompletionsModel(Model):
 
 
 def _endpoint(base_url: str) -> SplitResult:
-    """Give the URL to post to. Azure's has a query, and people paste the whole route."""
+    """Return the URL to post to. Azure's has a query, and people paste the whole route."""
     try:
         url = urlsplit(base_url.strip())
         is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0

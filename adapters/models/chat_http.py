@@ -1,9 +1,7 @@
 """Carries one Chat Completions call over aiohttp, which is slow to import: load this late."""
 
-import io
-import time
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 
 import aiohttp
 import anyio
@@ -11,11 +9,13 @@ import anyio.lowlevel
 from yarl import URL
 
 from ...core.protocol.errors import ModelError
-from .chat_stream import EVENT_LIMIT, AnswerReader, too_long
+from .chat_held import EVENT_LIMIT
+from .chat_stream import AnswerReader, too_long
+from .deadline import OutputDeadline
 from .failures import Rejection
 
 _LINES_AT_ONCE = 512
-_LARGE_BODY = 1 << 20
+_BLOCK = 1 << 17
 _ERROR_LIMIT = 1 << 16
 _WAIT_AFTER_DONE = 0.25
 
@@ -40,7 +40,7 @@ class Connections:
 
     async def call(
         self,
-        body: bytes,
+        encode: Callable[[], Iterator[bytes]],
         headers: Mapping[str, str],
         reader: AnswerReader,
         *,
@@ -48,28 +48,33 @@ class Connections:
         connect_timeout: float,
         read_timeout: float,
     ) -> None:
-        """Post a request and feed `reader` a whole answer, or raise `Rejection` or `ModelError`."""
+        """Post a request and feed `reader` a whole answer, or raise `Rejection` or `ModelError`.
+
+        `encode` yields the body. A large body is encoded twice, to measure it and to send it, so
+        that it is never held whole.
+        """
+        size, block = 0, b""
+        async for block in _blocks(encode()):
+            size += len(block)
+        deadline = OutputDeadline(read_timeout)
         try:
-            with anyio.move_on_after(read_timeout) as patience:
+            with deadline.scope:
                 async with self._session.post(
                     self._url,
-                    # aiohttp wants a large body as a file, which it sends in pieces.
-                    data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
-                    headers=headers,
+                    data=block if len(block) == size else _blocks(encode()),
+                    headers={**headers, "content-length": str(size)},
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(connect=connect_timeout),
                 ) as response:
                     await _check(response, server)
-                    await _read(response.content, reader, patience, read_timeout)
+                    await _read(response.content, reader, deadline)
         except (aiohttp.ClientError, OSError) as error:
             failure = self._explain(error, server)
         else:
-            what = (
-                f"sent nothing for {read_timeout:g} s. If it is that slow, raise read_timeout"
-                if patience.cancelled_caught
-                else "ended its stream before the answer was complete"
-            )
+            what = "ended its stream before the answer was complete"
             failure = ModelError(f"{server} {what}.", retryable=True)
+            if deadline.scope.cancelled_caught:
+                failure = deadline.error(server)
         if not reader.is_whole:
             raise failure
 
@@ -117,12 +122,23 @@ async def _check(response: aiohttp.ClientResponse, server: str) -> None:
         raise ModelError(f"{server} sent a web page. Check the base URL, which often ends in /v1.")
 
 
+async def _blocks(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Join pieces into blocks, and let other tasks run between those."""
+    block = bytearray()
+    for piece in pieces:
+        if len(block) >= _BLOCK:
+            yield bytes(block)
+            block.clear()
+            await anyio.lowlevel.checkpoint()
+        block += piece
+    yield bytes(block)
+
+
 async def _read(
-    content: aiohttp.StreamReader, reader: AnswerReader, patience: anyio.CancelScope, idle: float
+    content: aiohttp.StreamReader, reader: AnswerReader, deadline: OutputDeadline
 ) -> None:
     """Read to the end of the body, which frees the connection for the next call."""
     tail = bytearray()
-    renew_at = 0.0
     while block := await content.readany():
         lines = block.split(b"\n")
         rest = lines.pop()
@@ -133,19 +149,15 @@ async def _read(
             tail += rest
             if len(tail) > EVENT_LIMIT:
                 raise too_long()
-        while len(lines) > _LINES_AT_ONCE:
-            reader.feed(lines[:_LINES_AT_ONCE])
-            del lines[:_LINES_AT_ONCE]
-            await anyio.lowlevel.checkpoint()
-        reader.feed(lines)
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            if start:
+                await anyio.lowlevel.checkpoint()
+            if reader.feed(lines[start : start + _LINES_AT_ONCE]):
+                deadline.renew()
         if reader.is_done:
             if not content.is_eof():
-                patience.deadline = anyio.current_time() + _WAIT_AFTER_DONE
+                deadline.scope.deadline = anyio.current_time() + _WAIT_AFTER_DONE
                 await content.wait_eof()
             return
-        # Moving a timer costs more than a token does, so the deadline has some slack instead.
-        if (now := time.monotonic()) > renew_at:
-            renew_at = now + idle / 10
-            patience.deadline = anyio.current_time() + idle * 1.1
     reader.feed([bytes(tail)])
     reader.end_of_body()

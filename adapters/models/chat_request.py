@@ -1,8 +1,9 @@
 """Writes a Chat Completions request in the dialect that a server takes."""
 
+import itertools
 import re
-from collections.abc import Iterator
-from typing import Self, cast
+from collections.abc import Iterable, Iterator
+from typing import Self
 
 import attrs
 
@@ -11,8 +12,9 @@ from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
-from .attachments import PDF, Media, Withheld, only_a_link, unreadable, user_content
+from .attachments import PDF, Attachments, Media, TextFile, only_a_link, unreadable
 from .chat_calls import SIGNATURES
+from .long_text import LongText, encode_in_pieces
 from .metadata import CHAT_COMPLETIONS, instructions_for, kept
 from .turns import BAD_ORDER, alternating
 
@@ -36,7 +38,7 @@ class Dialect:
     reasoning_is_set: bool = False
 
     def corrected(self, complaint: str) -> Self:
-        """Give the dialect that a server's complaint asks for."""
+        """Return the dialect that a server's complaint asks for."""
         changes: JsonObject = {}
         if "max_completion_tokens" in complaint:
             changes["token_limit"] = "max_completion_tokens"
@@ -56,12 +58,13 @@ class Dialect:
         return attrs.evolve(self, **changes)
 
 
-def request_body(name: str, request: ModelRequest, dialect: Dialect, withheld: Withheld) -> bytes:
-    """Encode a streaming request."""
+def request_body(
+    name: str, request: ModelRequest, dialect: Dialect, files: Attachments
+) -> Iterator[bytes]:
+    """Yield the JSON of a streaming request, in short pieces."""
     settings = request.settings
     body: JsonObject = {
         "model": name,
-        "messages": list(_messages(request, dialect, withheld)),
         "stream": True,
         "stream_options": {"include_usage": True} if dialect.stream_options else None,
         "temperature": settings.temperature,
@@ -82,16 +85,18 @@ def request_body(name: str, request: ModelRequest, dialect: Dialect, withheld: W
         schema = {"name": "output", "schema": request.output_schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     body.update(settings.extra)
-    return codec.dumps({key: value for key, value in body.items() if value is not None})
+    # Only the messages can be large.
+    fields = {k: codec.Encoded(codec.dumps(v)) for k, v in body.items() if v is not None}
+    return encode_in_pieces({"messages": _messages(request, dialect, files), **fields})
 
 
-def _messages(request: ModelRequest, dialect: Dialect, withheld: Withheld) -> Iterator[JsonObject]:
+def _messages(request: ModelRequest, dialect: Dialect, files: Attachments) -> Iterator[JsonObject]:
     messages = request.messages
     if instructions := instructions_for(request):
         messages = [Message("", "system", [TextPart(instructions)]), *messages]
     for message in alternating(messages) if dialect.alternating_roles else messages:
         if message.role != "assistant":
-            items = [_item(item, dialect) for item in user_content(message, withheld)]
+            items = [_item(item, dialect) for item in files.content(message)]
             yield {"role": message.role, "content": _content(items)}
             continue
         wire: JsonObject = {"role": "assistant", "content": message.text}
@@ -102,26 +107,38 @@ def _messages(request: ModelRequest, dialect: Dialect, withheld: Withheld) -> It
             yield {"role": "tool", "tool_call_id": call.tool_call_id, "content": result_text(call)}
 
 
-def _content(items: list[str | JsonObject]) -> Json:
-    """Give plain text wherever that will do, since text-only servers refuse a list."""
-    if all(isinstance(item, str) for item in items):
-        return "\n\n".join(cast(list[str], items))
-    return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
+def _content(items: list[str | TextFile | JsonObject]) -> Json:
+    """Return plain text wherever that will do, since text-only servers refuse a list."""
+    texts = [item for item in items if not isinstance(item, dict)]
+    if len(texts) == len(items):
+        return _joined(texts)
+    return [i if isinstance(i, dict) else {"type": "text", "text": _joined([i])} for i in items]
 
 
-def _item(item: str | Media, dialect: Dialect) -> str | JsonObject:
-    if isinstance(item, str):
+def _joined(texts: list[str | TextFile]) -> str | LongText:
+    if len(texts) == 1 and isinstance(texts[0], str):
+        return texts[0]
+    pieces: list[Iterable[str]] = []
+    for text in texts:
+        pieces += ["\n\n"], [text] if isinstance(text, str) else text
+    return LongText(itertools.chain.from_iterable(pieces[1:]))
+
+
+def _item(item: str | TextFile | Media, dialect: Dialect) -> str | TextFile | JsonObject:
+    if not isinstance(item, Media):
         return item
-    if (url := item.data_url) is None:
+    if item.data is None:
         if item.is_image and dialect.image_links:
             return {"type": "image_url", "image_url": {"url": item.url}}
         return only_a_link(item)
+    url = LongText(itertools.chain([f"data:{item.media_type};base64,"], item.base64()))
     if item.is_image:
         return {"type": "image_url", "image_url": {"url": url}}
     if item.media_type == PDF:
         return {"type": "file", "file": {"filename": item.filename or "file.pdf", "file_data": url}}
     if audio_format := _AUDIO.get(item.media_type):
-        return {"type": "input_audio", "input_audio": {"data": item.base64, "format": audio_format}}
+        audio = {"data": LongText(item.base64()), "format": audio_format}
+        return {"type": "input_audio", "input_audio": audio}
     return unreadable(item)
 
 
@@ -135,7 +152,7 @@ def _call(call: ToolPart, dialect: Dialect) -> JsonObject:
 
 
 def _reasoning(message: Message, dialect: Dialect) -> JsonObject:
-    """Give reasoning back under the name that it came by."""
+    """Return reasoning back under the name that it came by."""
     field = _REASONING[0] if dialect.reasoning else None
     texts: list[str] = []
     details: list[Json] = []

@@ -1,23 +1,20 @@
-"""Reads a Chat Completions answer. No I/O, and the hottest code in the library."""
+"""Reads a Chat Completions answer. It does no I/O, and runs for every token."""
 
 import codecs
-import itertools
 from collections.abc import Container, Iterator
 
 from ...core.agents.model import ModelOutput, ModelResponse
 from ...core.engine.usage import Usage
 from ...core.protocol import codec
-from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.content import File, SourceUrl
 from ...core.protocol.errors import JSONError, ModelError
 from ...core.protocol.messages import new_id
 from .chat_calls import CallSorter
-from .failures import NOT_FINISHED, Rejection
+from .chat_held import EVENT_LIMIT, HeldBytes, ReasoningBlocks
+from .failures import Rejection
+from .finish_reasons import NOT_FINISHED, finish_reason
 from .metadata import CHAT_COMPLETIONS
-
-EVENT_LIMIT = 32 << 20
-"""The most bytes in one event, which may hold a generated image."""
 
 _FAILED = ("error", "abort", "cancel", "insufficient_system_resource", "malformed")
 _SIGNS_OF_LIFE = (b"", b"ping", b"keep-alive", b"keepalive", b"heartbeat")
@@ -25,12 +22,6 @@ _BESIDE_TEXT = (
     *("reasoning_content", "reasoning", "reasoning_details"),
     *("refusal", "tool_calls", "extra_content", "annotations", "images"),
 )
-_REASONS: dict[str, FinishReason] = {
-    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
-    **dict.fromkeys(("content_filter", "safety", "recitation", "refusal"), "content-filter"),
-    "tool_calls": "tool-calls",
-}
 
 
 class AnswerReader:
@@ -41,12 +32,14 @@ class AnswerReader:
         self.is_done = False
         """Whether `[DONE]` has come."""
         self._output = output
-        self._calls = CallSorter(output, tools)
+        self._has_news = False
+        """Whether the current `feed` has found output, and not just keep-alives or empty events."""
+        self._calls = CallSorter(output, tools, held := HeldBytes())
         self._reason = ""
         self._usage = Usage()
         self._model: str | None = None
         self._reasoning_field: str | None = None
-        self._details: list[JsonObject] = []
+        self._details = ReasoningBlocks(held)
         self._unparsed = bytearray()
         self._is_error = False
         self._text: list[str] = []
@@ -60,8 +53,12 @@ class AnswerReader:
         # Some servers give no reason, but a gateway may also add [DONE] to a stream that was cut.
         return self.is_done and self.has_output and all(c.has_ended() for c in self._calls.calls)
 
-    def feed(self, lines: list[bytes]) -> None:
-        """Take whole lines. Raises `Rejection` for an error in them, `ModelError` for nonsense."""
+    def feed(self, lines: list[bytes]) -> bool:
+        """Take whole lines, and return whether they held any output.
+
+        Raises `Rejection` for an error in them, and `ModelError` if they are malformed.
+        """
+        self._has_news = False
         try:
             for line in lines:
                 if line[:7] == b"data: {" and not self._unparsed:
@@ -81,14 +78,13 @@ class AnswerReader:
             self._write_text()
             if self._calls.calls:
                 self._calls.write_input()
+        return self._has_news
 
     def finish(self) -> ModelResponse:
         """Write what was held back and say how the answer ended. Call it once `is_whole`."""
         self._keep_details()
         self._calls.finish()
-        reason = _REASONS.get(self._reason.partition(":")[0], "other")
-        if self._calls.calls and reason in ("stop", "other"):
-            reason = "tool-calls"
+        reason = finish_reason(self._reason, has_calls=bool(self._calls.calls))
         return ModelResponse(reason, self._usage, self._model)
 
     def end_of_body(self) -> None:
@@ -154,7 +150,7 @@ class AnswerReader:
             if delta := choice.get("delta") or (not self.has_output and choice.get("message")):
                 text = delta.get("content")
                 has_more = len(delta) > 1 and any(map(delta.get, _BESIDE_TEXT))
-                if has_more or text.__class__ is not str or self._details:
+                if has_more or text.__class__ is not str or self._details.blocks:
                     self._write_text()
                     self._delta(delta)
                 elif text:
@@ -166,6 +162,7 @@ class AnswerReader:
     def _write_text(self) -> None:
         if self._text:
             text, self._text = codec.join_text(self._text), []
+            self._has_news = True
             self._output.text(text)
 
     def _is_failure(self, event: JsonObject) -> bool:
@@ -176,7 +173,8 @@ class AnswerReader:
             raise Rejection(200, choice)
         if reason in NOT_FINISHED:
             return
-        if word := next((word for word in _FAILED if word in reason), None):
+        is_known = finish_reason(reason, has_calls=False) != "other"
+        if not is_known and (word := next((word for word in _FAILED if word in reason), None)):
             raise ModelError(f"The model server gave up on the answer ({word}).", retryable=True)
         self._reason = reason
 
@@ -186,25 +184,26 @@ class AnswerReader:
             self._think(thought, "reasoning_content")
         elif thought := delta.get("reasoning"):
             self._think(thought, "reasoning")
-        if details := delta.get("reasoning_details"):
-            self._details += details
+        for detail in delta.get("reasoning_details") or ():
+            self._details.add(detail)
         if content := delta.get("content") or delta.get("refusal"):
             self._say(content)
         if fragments := delta.get("tool_calls"):
             self._begin_answer()
             for fragment in fragments:
-                self._calls.add(fragment)
+                self._has_news |= self._calls.add(fragment)
         if "extra_content" in delta:
             self._calls.sign_last(delta)
         if "annotations" in delta or "images" in delta:
             for part in _attached(delta):
-                self.has_output = True
+                self.has_output = self._has_news = True
                 self._output.content(part)
 
     def _think(self, text: Json, field: str | None) -> None:
         if not isinstance(text, str):
             raise TypeError("reasoning is not text")
         self.has_output = True
+        self._has_news |= bool(text)
         if field == self._reasoning_field:
             self._output.reasoning(text)
         else:
@@ -214,6 +213,7 @@ class AnswerReader:
     def _say(self, content: Json) -> None:
         if isinstance(content, str):
             self._begin_answer()
+            self._has_news |= bool(content)
             self._output.text(content)
             return
         # Mistral's reasoning models send a list of typed blocks.
@@ -225,32 +225,17 @@ class AnswerReader:
 
     def _begin_answer(self) -> None:
         self.has_output = True
-        if self._details:
+        if self._details.blocks:
             self._keep_details()
 
     def _keep_details(self) -> None:
-        if details := list(_joined(self._details)):
+        if details := self._details.take():
             self._output.reasoning("", {CHAT_COMPLETIONS: {"details": details}})
-            self._details = []
 
 
 def too_long() -> ModelError:
-    """Give the error for an event past the limit."""
+    """Return the error for an event past the limit."""
     return ModelError(f"The model server sent an event of more than {EVENT_LIMIT >> 20} MiB.")
-
-
-def _joined(details: list[JsonObject]) -> Iterator[JsonObject]:
-    """Rebuild OpenRouter's reasoning blocks, since a signature holds only for a whole one."""
-    for (kind, _), group in itertools.groupby(details, lambda d: (d.get("type"), d.get("index"))):
-        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(kind or "")
-        if field is None:
-            yield from group
-            continue
-        pieces = list(group)
-        block = {
-            key: value for piece in pieces for key, value in piece.items() if value or value == 0
-        }
-        yield block | {field: "".join(piece.get(field) or "" for piece in pieces)}
 
 
 def _attached(delta: JsonObject) -> Iterator[File | SourceUrl]:

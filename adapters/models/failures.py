@@ -4,24 +4,26 @@ Servers quote the request in their errors, so what they say is logged only with 
 conversation taken out.
 """
 
+import itertools
 import math
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import cast
 
+import anyio.lowlevel
+
 from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
 from ...core.protocol.messages import Message, ReasoningPart, ToolPart
-from .attachments import user_content
+from .attachments import Attachments, Media
+from .long_text import slices
 from .turns import BAD_ORDER
 
-NOT_FINISHED = frozenset({"null", "none", "nil", "unspecified", "finish_reason_unspecified"})
-"""What some servers give as the finish reason of an answer that is still going on."""
-
 _READ, _QUOTED = 2000, 400
+_SEARCHED_AT_ONCE = 1 << 14
 _WORD = re.compile(r"\w+")
 _ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")
 _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|credit balance", re.I)
@@ -70,16 +72,17 @@ class Rejection(Exception):
             return not _BAD_KEY.search(self.complaint)
         return self.status in (200, 404, 500) and bool(_ABOUT_FILES.search(self.complaint))
 
-    def explain(
+    async def explain(
         self,
         messages: Iterable[Message],
+        files: Attachments,
         *,
         server: str,
         model: str | None,
         key_advice: str,
         secrets: str,
     ) -> ModelError:
-        """Give the error to raise. No word of `messages` or of `secrets` is in it."""
+        """Return the error to raise. No word of `messages` or of `secrets` is in it."""
         status, complaint = self.status, self.complaint
         retryable, name = False, f"the model name {model!r}" if model else "the model name"
         if status == 401 or _BAD_KEY.search(complaint):
@@ -103,7 +106,7 @@ class Rejection(Exception):
         else:
             advice = f"Check {name} and the settings."
         what = "reported an error" if status == 200 else f"answered {status}"
-        said = _censor(complaint, "\n".join([secrets, *_private_text(messages)]))
+        said = await _censor(complaint, itertools.chain([secrets], _private_text(messages, files)))
         return ModelError(
             f"{server} {what}. {advice}" + (f" It said: {said}" if said else ""),
             retryable=retryable,
@@ -153,23 +156,31 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _private_text(messages: Iterable[Message]) -> Iterator[str]:
+def _private_text(messages: Iterable[Message], files: Attachments) -> Iterator[str]:
+    """Yield the conversation's text in pieces, which may end within a word."""
     for message in messages:
-        for item in user_content(message):
-            if isinstance(item, str):
-                yield item
+        for item in files.content(message):
+            if isinstance(item, Media):
+                yield f"\n{item.filename} {item.url[:_READ]}"
             else:
-                yield f"{item.filename} {item.url[:_READ]}"
+                yield from itertools.chain("\n", [item] if isinstance(item, str) else item)
         for part in message.parts:
             if isinstance(part, ReasoningPart):
-                yield part.text
+                yield from ("\n", part.text)
             elif isinstance(part, ToolPart):
                 text = f"{codec.dumps(part.input).decode()} {result_text(part)}"
-                yield from (text, text.replace("\\n", " "))
+                yield from ("\n", text, "\n", text.replace("\\n", " "))
 
 
-def _censor(complaint: str, private: str) -> str:
+async def _censor(complaint: str, private: Iterable[str]) -> str:
     text = _ESCAPE_OR_INPUT.sub("…", complaint)[:_QUOTED]
-    # Parts of words count too, since a quote may have been cut short.
-    text = _WORD.sub(lambda word: "…" if word[0] in private else word[0], text)
+    public, window = set(_WORD.findall(text)), ""
+    for piece in (part for whole in private for part in slices(whole, size=_SEARCHED_AT_ONCE)):
+        if not public:
+            break
+        window = window[-_QUOTED:] + piece
+        # Parts of words count too, since a quote may have been cut short.
+        public = {word for word in public if word not in window}
+        await anyio.lowlevel.checkpoint()
+    text = _WORD.sub(lambda word: word[0] if word[0] in public else "…", text)
     return re.sub(r"…(\W*…)+", "…", "".join(filter(str.isprintable, text)))

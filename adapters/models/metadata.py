@@ -10,12 +10,12 @@ PYDANTIC_AI = "pydanticAi"
 
 
 def kept(metadata: ProviderMetadata | None, adapter: str) -> JsonObject:
-    """Give what an adapter kept with a part. A new chat's history is a client's, so check it."""
+    """Return what an adapter kept with a part. A new chat's history is a client's, so check it."""
     return (metadata or {}).get(adapter) or {}
 
 
 def instructions_for(request: ModelRequest) -> str | None:
-    """Give the instructions with the output schema, which many servers never show the model."""
+    """Return the instructions with the output schema, which many servers never show the model."""
     if request.output_schema is None:
         return request.instructions
     schema = codec.dumps(request.output_schema).decode()

@@ -7,14 +7,15 @@ import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.engine.usage import Usage
-from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ModelError, UsageError
 from ..extras import MissingExtra, needs_extra
-from .attachments import Fallbacks, Withheld
+from .attachments import Attachments
+from .deadline import OutputDeadline
 from .failures import Rejection
+from .fallbacks import Fallbacks
 from .metadata import instructions_for
-from .pydantic_ai_cuts import candidates, check_whole, require_finish_reason
+from .pydantic_ai_cuts import candidates, check_whole, finish_reason_of, require_finish_reason
 from .pydantic_ai_messages import PartWriter, to_model_messages
 from .turns import BAD_ORDER, alternating
 
@@ -29,12 +30,7 @@ with needs_extra("pydantic-ai"):
 __all__ = ["PydanticAIModel"]
 
 _EVENTS_AT_ONCE = 64
-_REASONS: dict[str | None, FinishReason] = {
-    "stop": "stop",
-    "length": "length",
-    "content_filter": "content-filter",
-    "tool_call": "tool-calls",
-}
+_MOST_PARTS = 10_000
 
 
 class PydanticAIModel(Model):
@@ -42,10 +38,10 @@ class PydanticAIModel(Model):
 
     A name's connections close with the runtime. An object's are yours to close, and its `settings`
     are the place for a provider's own options. The provider SDK's retries are turned off, since
-    the agent has its own.
+    the agent has its own. `read_timeout` is the longest time without output, in seconds.
     """
 
-    def __init__(self, spec_or_model: str | models.Model) -> None:
+    def __init__(self, spec_or_model: str | models.Model, *, read_timeout: float = 300) -> None:
         self._spec = spec_or_model if isinstance(spec_or_model, str) else None
         try:
             self._model = models.infer_model(spec_or_model)
@@ -57,18 +53,24 @@ class PydanticAIModel(Model):
         self.name = self._model.model_name
         self.provider = self._model.system
         self._alternating_roles = False
+        self._read_timeout = read_timeout
 
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
         model = self._model
         if self._spec:
             model = await request.resources.get((__name__, self._spec), lambda: self._model)
-        fallbacks = Fallbacks(request.messages)
+        files = await Attachments.load(request.messages, request.resources)
+        fallbacks = Fallbacks(request.messages, files)
+        server = f"The provider {self.provider}"
         while True:
             writer = PartWriter(output)
             if is_ordered := self._alternating_roles:
                 request = attrs.evolve(request, messages=alternating(request.messages))
+            deadline = OutputDeadline(self._read_timeout)
             try:
-                return await _stream(model, request, fallbacks.withheld, writer)
+                with deadline.scope:
+                    return await _stream(model, request, fallbacks.files, writer, deadline)
+                raise deadline.error(server)
             except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
                 rejection = _rejection(error, self.provider)
             except exceptions.FallbackExceptionGroup as errors:
@@ -77,9 +79,10 @@ class PydanticAIModel(Model):
                 self._alternating_roles = True
                 continue
             key = getattr(getattr(model, "client", None), "api_key", "")
-            failure = rejection.explain(
+            failure = await rejection.explain(
                 request.messages,
-                server=f"The provider {self.provider}",
+                fallbacks.files,
+                server=server,
                 model=self.name,
                 key_advice=f"Check the API key for {self.provider}.",
                 secrets=f"{key} {request.instructions or ''}",
@@ -90,11 +93,15 @@ class PydanticAIModel(Model):
 
 
 async def _stream(
-    model: models.Model, request: ModelRequest, withheld: Withheld, writer: PartWriter
+    model: models.Model,
+    request: ModelRequest,
+    files: Attachments,
+    writer: PartWriter,
+    deadline: OutputDeadline,
 ) -> ModelResponse:
     async with model_request_stream(
         model,
-        to_model_messages(request.messages, withheld),
+        to_model_messages(request.messages, files),
         model_settings=_settings(model, request),
         model_request_parameters=_parameters(model, request),
         instrument=False,
@@ -102,15 +109,26 @@ async def _stream(
         count = 0
         async for event in events:
             writer.write(event)
+            if _is_output(event):
+                deadline.renew()
             if (count := count + 1) % _EVENTS_AT_ONCE == 0:
                 await anyio.lowlevel.checkpoint()
         response = events.get()
     check_whole(response)
     usage = Usage(response.usage.input_tokens, response.usage.output_tokens)
-    finish = _REASONS.get(response.finish_reason or "stop", "other")
-    if finish == "stop" and response.tool_calls:
-        finish = "tool-calls"
-    return ModelResponse(finish, usage, response.model_name)
+    return ModelResponse(finish_reason_of(response), usage, response.model_name)
+
+
+def _is_output(event: object) -> bool:
+    """Return whether the model has said something. A tool that the provider runs counts too."""
+    if isinstance(event, ai.PartDeltaEvent):
+        delta = event.delta
+        return bool(getattr(delta, "content_delta", None) or getattr(delta, "args_delta", None))
+    if not isinstance(event, ai.PartStartEvent):
+        return False
+    if event.index >= _MOST_PARTS:
+        raise ModelError(f"The model sent more than {_MOST_PARTS} parts in one step.")
+    return not isinstance(event.part, ai.TextPart | ai.ThinkingPart) or bool(event.part.content)
 
 
 def _settings(model: models.Model, request: ModelRequest) -> ModelSettings:
@@ -149,7 +167,7 @@ def _parameters(model: models.Model, request: ModelRequest) -> models.ModelReque
 
 
 def _rejection(error: Exception, provider: str) -> Rejection:
-    """Give what the provider refused. If it could not be heard at all, raise that."""
+    """Return what the provider refused. If it could not be heard at all, raise that."""
     if isinstance(error, exceptions.ModelHTTPError):
         return Rejection(error.status_code, error.body, error.headers)
     if isinstance(error, exceptions.ModelConnectionError | exceptions.ModelRequestTimeout):

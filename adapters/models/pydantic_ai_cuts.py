@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import cast
 
+from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ModelError
 from ..extras import needs_extra
-from .failures import NOT_FINISHED
+from .finish_reasons import NOT_FINISHED, finish_reason
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.messages import ModelResponse
@@ -16,7 +17,7 @@ with needs_extra("pydantic-ai"):
 
 
 def candidates(model: Model) -> Iterator[Model]:
-    """Give the models that may answer for this one. Only they have a profile."""
+    """Return the models that may answer for this one. Only they have a profile."""
     if isinstance(model, FallbackModel):
         for inner in model.models:
             yield from candidates(inner)
@@ -43,3 +44,12 @@ def check_whole(response: ModelResponse) -> None:
             "complete.",
             retryable=True,
         )
+
+
+def finish_reason_of(response: ModelResponse) -> FinishReason:
+    """Return why a whole response ended.
+
+    pydantic-ai drops a reason that it does not know, so the provider's own word is read too.
+    """
+    said = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+    return finish_reason(str(said or ""), has_calls=bool(response.tool_calls))

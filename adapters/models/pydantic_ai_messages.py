@@ -1,6 +1,5 @@
 """Our messages as pydantic-ai's, and its stream events as our output."""
 
-import base64
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from ...core.protocol.content import File
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from ...core.protocol.records import ProviderMetadata
 from ..extras import needs_extra
-from .attachments import Media, Withheld, only_a_link, unreadable, user_content
+from .attachments import Attachments, Media, TextFile, only_a_link
 from .metadata import PYDANTIC_AI, kept
 
 with needs_extra("pydantic-ai"):
@@ -24,20 +23,18 @@ _Said = ai.TextPart | ai.ThinkingPart | ai.ToolCallPart
 _KEPT = {"id": str, "signature": str, "provider_name": str, "provider_details": dict}
 
 
-def to_model_messages(
-    messages: Iterable[Message], withheld: Withheld = frozenset()
-) -> list[ai.ModelMessage]:
+def to_model_messages(messages: Iterable[Message], files: Attachments) -> list[ai.ModelMessage]:
     """Convert prompt messages, as `as_prompt` gives them, with the signatures `PartWriter` kept.
 
     A file's URL is never passed on as a file, because pydantic-ai would download it from this
-    server for some providers. Files whose URLs are in `withheld` become notes.
+    server for some providers.
     """
     converted: list[ai.ModelMessage] = []
     for message in messages:
         if message.role == "system":
             converted.append(ai.ModelRequest([ai.SystemPromptPart(message.text)]))
         elif message.role == "user":
-            items = [_user_item(item) for item in user_content(message, withheld)]
+            items = [_user_item(item) for item in files.content(message)]
             content = items[0] if len(items) == 1 and isinstance(items[0], str) else items
             converted.append(ai.ModelRequest([ai.UserPromptPart(content)]))
         else:
@@ -157,12 +154,9 @@ def _result(call: ToolPart) -> ai.ToolReturnPart:
     return result
 
 
-def _user_item(item: str | Media) -> ai.UserContent:
-    if isinstance(item, str):
-        return item
-    if item.data_url is None:
+def _user_item(item: str | TextFile | Media) -> ai.UserContent:
+    if not isinstance(item, Media):
+        return str(item)
+    if item.data is None:
         return only_a_link(item)
-    try:
-        return ai.BinaryContent(base64.b64decode(item.base64), media_type=item.media_type)
-    except ValueError:
-        return unreadable(item, "its data is damaged")
+    return ai.BinaryContent(item.data, media_type=item.media_type)

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from ....core.agents.prompt import result_text
 from ....core.protocol import notes
 from ....core.protocol.messages import Message, TextPart
-from ...models.attachments import Media, Withheld, only_a_link, user_content
+from ...models.attachments import Attachments, Media, TextFile, only_a_link
 from .interrupts import is_interrupt
 from .ledger import rewritten
 
@@ -29,24 +29,24 @@ def as_kept(message: Message, aside: Collection[str]) -> Message:
     return evolve(message, parts=parts)
 
 
-def to_langchain(messages: Iterable[Message], withheld: Withheld) -> list[BaseMessage]:
+def to_langchain(messages: Iterable[Message], files: Attachments) -> list[BaseMessage]:
     """Convert messages in the form of a `ModelRequest`. Each gets an id of its own.
 
     Reasoning is left out: providers want it back only within the turn that it belongs to.
     """
     converted: list[BaseMessage] = []
     for message in messages:
-        for item in _convert(message, withheld):
+        for item in _convert(message, files):
             item.id = f"{message.id}:{len(converted)}"
             converted.append(item)
     return converted
 
 
-def _convert(message: Message, withheld: Withheld) -> Iterator[BaseMessage]:
+def _convert(message: Message, files: Attachments) -> Iterator[BaseMessage]:
     if message.role == "system":
         yield SystemMessage(message.text)
     elif message.role == "user":
-        blocks = [_block(item) for item in user_content(message, withheld)]
+        blocks = [_block(item) for item in files.content(message)]
         if all(block["type"] == "text" for block in blocks):
             # Nodes tend to take a user's content for a string.
             yield HumanMessage("\n\n".join(block["text"] for block in blocks))
@@ -66,14 +66,16 @@ def _convert(message: Message, withheld: Withheld) -> Iterator[BaseMessage]:
             )
 
 
-def _block(item: str | Media) -> dict[str, Any]:
-    # A link goes as text, because some of LangChain's models would download it from this server.
-    if isinstance(item, str) or item.data_url is None:
-        return {"type": "text", "text": item if isinstance(item, str) else only_a_link(item)}
+def _block(item: str | TextFile | Media) -> dict[str, Any]:
+    if not isinstance(item, Media):
+        return {"type": "text", "text": str(item)}
+    if item.data is None:
+        # A link goes as text, because some of LangChain's models would download it from here.
+        return {"type": "text", "text": only_a_link(item)}
     kind = item.media_type.partition("/")[0]
     return {
         "type": kind if kind in ("image", "audio") else "file",
         "mime_type": item.media_type,
-        "base64": item.base64,
+        "base64": "".join(item.base64()),
         "extras": {"filename": item.filename} if item.filename and kind == "application" else {},
     }

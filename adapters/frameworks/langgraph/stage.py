@@ -30,7 +30,7 @@ from ....core.protocol import notes
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
 from ....core.protocol.messages import Message, ToolPart
-from ...models.attachments import Withheld
+from ...models.attachments import Attachments
 from ..calls import Calls
 from ..options import PerRun, options_for
 from ..refusals import handling_refusals
@@ -86,7 +86,7 @@ class GraphStage(Stage[str]):
         return await handling_refusals(ctx, messages, partial(self._attempt, ctx, messages))
 
     async def _attempt(
-        self, ctx: Context, messages: list[Message], withheld: Withheld
+        self, ctx: Context, messages: list[Message], files: Attachments
     ) -> AgentResult[str] | None:
         saver = RunSaver(getattr(self._graph.checkpointer, "serde", None))
         watcher = Watcher()
@@ -102,7 +102,7 @@ class GraphStage(Stage[str]):
                 return AgentResult(ledger.answer, ledger.answer, Usage.from_wire(pause["usage"]))
             start: object = Command(resume=answers) if answers else None
         else:
-            history = to_langchain(_conversation(ctx, messages), withheld)
+            history = to_langchain(_conversation(ctx, messages), files)
             calls, ledger = Calls(ctx, {}), Ledger(ctx, no_entries(history))
             if self._lasting and (earlier := _last_state(ctx)):
                 saver.start_from(ctx.chat_id, self._lasting_in(saver.unpack(earlier)))

@@ -23,7 +23,7 @@ from ....core.protocol.chunks import FinishReason
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
 from ....core.protocol.messages import Message
-from ...models.attachments import Withheld
+from ...models.attachments import Attachments
 from ...models.pydantic_ai_messages import to_model_messages
 from ..calls import Calls, is_denied
 from ..options import PerRun, options_for
@@ -94,8 +94,8 @@ class PydanticStage(Stage[Output]):
         total: RunUsage = options.get("usage") or RunUsage()
         before, options["usage"] = copy(total), copy(total)
 
-        async def attempt(withheld: Withheld) -> AgentRunResult[Output]:
-            chat = {} if pause else _conversation(messages, withheld)
+        async def attempt(files: Attachments) -> AgentRunResult[Output]:
+            chat = {} if pause else _conversation(messages, files)
             return await self._agent.run(**options | chat)
 
         try:
@@ -134,9 +134,9 @@ class PydanticStage(Stage[Output]):
         return options.get("output_type") or self._agent.output_type
 
 
-def _conversation(messages: list[Message], withheld: Withheld) -> JsonObject:
+def _conversation(messages: list[Message], files: Attachments) -> JsonObject:
     """Give the history, with the user's last words apart, where tools see them as `ctx.prompt`."""
-    match history := to_model_messages(messages, withheld):
+    match history := to_model_messages(messages, files):
         case [*earlier, ModelRequest(parts=[UserPromptPart(content=prompt)])]:
             return {"message_history": earlier, "user_prompt": prompt}
         case _:

@@ -1,0 +1,51 @@
+"""Handles text in slices, since copying or encoding a large file whole stalls the event loop."""
+
+from collections.abc import Iterable, Iterator
+from typing import AnyStr
+
+import attrs
+
+from ...core.protocol import codec
+from ...core.protocol.codec import Json
+
+SLICE = 1 << 16
+
+
+@attrs.frozen
+class LongText:
+    """A JSON string that is the concatenation of `pieces`. It can be encoded once."""
+
+    pieces: Iterable[str]
+
+
+def slices(whole: AnyStr, start: int = 0, size: int = SLICE) -> Iterator[AnyStr]:
+    """Yield `whole[start:]` in slices."""
+    return (whole[at : at + size] for at in range(start, len(whole), size))
+
+
+def encode_in_pieces(value: Json) -> Iterator[bytes]:
+    """Yield a value's JSON in short pieces. It may hold `LongText`, and iterators as arrays."""
+    kind = value.__class__
+    if kind is LongText or (kind is str and len(value) > SLICE):
+        yield b'"'
+        for piece in value.pieces if kind is LongText else [value]:
+            yield from (codec.dumps(text)[1:-1] for text in slices(piece))
+        yield b'"'
+    elif kind is dict and not all(map(_is_short_text, value.values())):
+        for index, (key, item) in enumerate(value.items()):
+            yield (b"," if index else b"{") + codec.dumps(key) + b":"
+            yield from encode_in_pieces(item)
+        yield b"}"
+    elif kind is list or issubclass(kind, Iterator):
+        yield b"["
+        for index, item in enumerate(value):
+            if index:
+                yield b","
+            yield from encode_in_pieces(item)
+        yield b"]"
+    else:
+        yield codec.dumps(value)
+
+
+def _is_short_text(value: object) -> bool:
+    return isinstance(value, str) and len(value) <= SLICE
