@@ -8,12 +8,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import anyio
+import anyio.to_thread
 
 from ...core.protocol.errors import UsageError
 from .erasing import Eraser
 from .lane import Job, Lane, StoreFailed
 from .liveness import hold_lock, is_locked
 from .packing import PackingSession
+from .reserve import Reserve
 from .schema import migrate
 from .session import Dialect, Session
 from .sql import Lanes, SqlStore
@@ -30,6 +32,12 @@ _DIALECT = Dialect(
 )
 _BUSY_TIMEOUT = 5
 _JOBS_A_COMMIT = 256
+# A quota or a limit on file size shows as a failed write.
+_NO_ROOM_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+class _NoRoom(StoreFailed):
+    """A write failed in the way that it does on a full disk."""
 
 
 class MemoryStore(SqlStore):
@@ -52,6 +60,7 @@ class SQLiteStore(SqlStore):
         self.path = Path(path).expanduser().resolve()
         self._locks = self.path.with_name(f"{self.path.name}-nodes")
         self._eraser = Eraser(self.path)
+        self._reserve = Reserve(self.path)
 
     def connect(self, stack: ExitStack, create: bool) -> Lanes:
         if not create and not self.path.exists():
@@ -62,6 +71,8 @@ class SQLiteStore(SqlStore):
             # since closing it would drop this process's locks on it.
             with suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)
+            if self._reserve.is_disk_full():
+                self._reserve.release()
             writer = _open_connection(self.path, stack)
             _migrate(writer, create)
             _use_wal(writer)
@@ -69,7 +80,10 @@ class SQLiteStore(SqlStore):
             reads = _lane(_open_connection(self.path, stack), "BEGIN")
         except (OSError, sqlite3.Error) as error:
             raise UsageError(f"Cannot use {self.path} as a SQLite store: {error}") from error
+        self._eraser.open(self.node, lambda node: is_locked(self._locks / node))
         stack.callback(self._eraser.close)
+        if create:
+            self._reserve.refill()
         writes = _lane(writer, "BEGIN IMMEDIATE")
         return Lanes(reads=reads, writes=writes, checkpoints=writes)
 
@@ -78,12 +92,28 @@ class SQLiteStore(SqlStore):
 
     async def delete(self, chat_id: str) -> None:
         with anyio.CancelScope(shield=True):  # A cancelled write is still done.
-            await super().delete(chat_id)
-            await self._eraser.after_deletion()
+            async with self._eraser.deleting():
+                try:
+                    await super().delete(chat_id)
+                except _NoRoom:
+                    await self._delete_from_full_disk(chat_id)
 
     async def sweep(self) -> None:
         await super().sweep()
         await self._eraser.catch_up()
+        await anyio.to_thread.run_sync(self._reserve.refill)
+
+    async def _delete_from_full_disk(self, chat_id: str) -> None:
+        await anyio.to_thread.run_sync(self._reserve.release)
+        await anyio.to_thread.run_sync(self._eraser.shrink_log)
+        try:
+            await super().delete(chat_id)
+        except _NoRoom as error:
+            raise StoreFailed(
+                "The store's disk is full, and deleting a chat takes about as much free space as "
+                "the chat holds. Free that much on the disk, and delete it again.",
+                error.cause,
+            ) from None
 
 
 def _open_connection(path: Path | str, stack: ExitStack) -> sqlite3.Connection:
@@ -134,7 +164,9 @@ def _run_batch(connection: sqlite3.Connection, begin: str, jobs: list[Job]) -> N
     except Exception as error:
         if not began or len(jobs) == 1:
             if isinstance(error, sqlite3.Error):
-                raise StoreFailed(f"The store failed: {error}.", str(error)) from None
+                is_full = getattr(error, "sqlite_errorcode", None) in _NO_ROOM_CODES
+                kind = _NoRoom if is_full else StoreFailed
+                raise kind(f"The store failed: {error}.", str(error)) from None
             raise
     # One job's failure must not be the others'.
     for job in jobs:

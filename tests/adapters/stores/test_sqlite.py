@@ -55,7 +55,7 @@ async def test_only_its_user_can_reach_the_files(tmp_path):
             modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in paths}
     finally:
         os.umask(mask)
-    files = dict.fromkeys(["chats.db", "chats.db-wal", "chats.db-shm"], 0o600)
+    files = dict.fromkeys(["chats.db", "chats.db-wal", "chats.db-shm", "chats.db-reserve"], 0o600)
     assert modes == files | {"new": 0o700, "chats.db-nodes": 0o700}
 
 
