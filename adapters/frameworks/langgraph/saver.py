@@ -1,53 +1,150 @@
 """A graph's checkpoints, held in memory for one run and as text beside the message after it."""
 
 import base64
-from collections.abc import Generator, Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import empty_checkpoint
-from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    empty_checkpoint,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+    writes_sort_key,
+)
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ....core.protocol.errors import UsageError
+from .dumps import Key, Saved, Write, read_dump, write_dump
+from .private import Transcripts
 
 
-class RunSaver(InMemorySaver):
-    """The checkpointer of one run. State that cannot be stored is an error only at `dump`."""
+class RunSaver(BaseCheckpointSaver[str]):
+    """The checkpointer of one run. State that cannot be serialized is an error only at `dump`.
+
+    LangGraph may work on a shallow copy of it, so its collections are only changed in place.
+    """
 
     def __init__(self, serde: SerializerProtocol | None) -> None:
-        super().__init__(serde=serde)  # pyright: ignore[reportUnknownMemberType]
-        # A list, because LangGraph works on a shallow copy of its checkpointer.
+        super().__init__(serde=serde)
+        self._checkpoints: dict[Key, Saved] = {}
+        self._writes: dict[Key, dict[tuple[str, int], Write]] = {}
+        self._transcripts = Transcripts()
         self._faults: list[TypeError] = []
 
-    def put(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
-        with self._noting_faults():
-            return super().put(config, *args, **kwargs)
-        return config
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread, namespace, _ = key = _key_of(config)
+        if not key.id:
+            key = max(
+                (k for k in [*self._checkpoints] if k[:2] == (thread, namespace)), default=key
+            )
+        return self._load(key) if key in self._checkpoints else None
 
-    def put_writes(self, *args: Any, **kwargs: Any) -> None:
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        wanted = (config or {}).get("configurable", {})
+        end = get_checkpoint_id(before) if before else None
+        for key in sorted(self._checkpoints, key=lambda key: key.id, reverse=True):
+            if limit is not None and limit <= 0:
+                return
+            is_wanted = all(wanted.get(name) in (None, own) for name, own in _fields(key).items())
+            if is_wanted and not (end and key.id >= end):
+                found = self._load(key)
+                if all(found.metadata.get(name) == value for name, value in (filter or {}).items()):
+                    limit = limit and limit - 1
+                    yield found
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        parent = _key_of(config)
+        key = parent._replace(id=checkpoint["id"])
+        values = {k: self._transcripts.as_list(v) for k, v in checkpoint["channel_values"].items()}
         with self._noting_faults():
-            super().put_writes(*args, **kwargs)
+            self._checkpoints[key] = Saved(
+                self.serde.dumps_typed({**checkpoint, "channel_values": values}),
+                self.serde.dumps_typed(get_checkpoint_metadata(config, metadata)),
+                parent.id,
+            )
+        return _config_of(key)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        stored = self._writes.setdefault(_key_of(config), {})
+        with self._noting_faults():
+            for position, (channel, value) in enumerate(writes):
+                # Errors and interrupts have negative positions, and replace earlier ones.
+                position = WRITES_IDX_MAP.get(channel, position)
+                if position < 0 or (task_id, position) not in stored:
+                    data = self.serde.dumps_typed(value)
+                    stored[task_id, position] = Write(task_path, task_id, position, channel, data)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self.get_tuple(config)
+
+    async def alist(
+        self, config: RunnableConfig | None, **criteria: Any
+    ) -> AsyncIterator[CheckpointTuple]:
+        for found in self.list(config, **criteria):
+            yield found
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self.put(config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        self.put_writes(config, writes, task_id, task_path)
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        # Text, because LangGraph compares these with the versions in older dumps.
+        return f"{int((current or '0').partition('.')[0]) + 1:032}"
 
     def dump(self) -> str:
-        """Give all that is needed to resume, subgraphs included."""
+        """Return all that is needed to resume, subgraphs included."""
         if self._faults:
             raise UsageError(
                 f"The graph cannot pause, because its state cannot be stored: {self._faults[0]}"
             )
-        return self.pack({name: list(table.items()) for name, table in self._tables().items()})
+        return self.pack(write_dump(self._checkpoints, self._writes))
 
     def restore(self, dumped: str) -> None:
-        """Take back what `dump` gave."""
-        tables = self._tables()
-        for name, rows in self.unpack(dumped).items():
-            for key, value in rows:
-                key = key if isinstance(key, str) else tuple(key)
-                if tables[name].default_factory:
-                    tables[name][key].update(value)
-                else:
-                    tables[name][key] = value
+        """Load what `dump` returned."""
+        checkpoints, writes = read_dump(self.unpack(dumped), self.serde)
+        self._checkpoints.update(checkpoints)
+        for key, write in writes:
+            self._writes.setdefault(key, {})[write.task_id, write.position] = write
 
     def start_from(self, thread_id: str, values: Mapping[str, Any]) -> None:
         """Make these the values that the graph's input is added to."""
@@ -55,8 +152,8 @@ class RunSaver(InMemorySaver):
         checkpoint["channel_values"] = dict(values)
         versions = checkpoint["channel_versions"]
         versions.update(dict.fromkeys(values, self.get_next_version(None, None)))
-        config = RunnableConfig(configurable={"thread_id": thread_id, "checkpoint_ns": ""})
-        super().put(config, checkpoint, {"source": "update", "step": -1, "parents": {}}, versions)
+        metadata = CheckpointMetadata(source="update", step=-1, parents={})
+        self.put(_config_of(Key(thread_id, "", "")), checkpoint, metadata, versions)
 
     def pack(self, value: object) -> str:
         """Serialize as the graph's own checkpointer would, with its encryption if it has any."""
@@ -68,8 +165,16 @@ class RunSaver(InMemorySaver):
         kind, _, data = packed.rpartition(":")
         return self.serde.loads_typed((kind, base64.b64decode(data)))
 
-    def _tables(self) -> dict[str, Any]:
-        return {name: item for name, item in vars(self).items() if hasattr(item, "default_factory")}
+    def _load(self, key: Key) -> CheckpointTuple:
+        saved, loads = self._checkpoints[key], self.serde.loads_typed
+        writes = sorted(self._writes.get(key, {}).values(), key=lambda w: writes_sort_key(*w[:3]))
+        return CheckpointTuple(
+            config=_config_of(key),
+            checkpoint=loads(saved.checkpoint),
+            metadata=loads(saved.metadata),
+            parent_config=_config_of(key._replace(id=saved.parent)) if saved.parent else None,
+            pending_writes=[(write.task_id, write.channel, loads(write.value)) for write in writes],
+        )
 
     @contextmanager
     def _noting_faults(self) -> Generator[None]:
@@ -77,3 +182,18 @@ class RunSaver(InMemorySaver):
             yield
         except TypeError as error:
             self._faults.append(error)
+
+
+def _key_of(config: RunnableConfig) -> Key:
+    fields = config.get("configurable", {})
+    return Key(
+        fields["thread_id"], fields.get("checkpoint_ns", ""), get_checkpoint_id(config) or ""
+    )
+
+
+def _fields(key: Key) -> dict[str, str]:
+    return {"thread_id": key.thread, "checkpoint_ns": key.namespace, "checkpoint_id": key.id}
+
+
+def _config_of(key: Key) -> RunnableConfig:
+    return RunnableConfig(configurable=_fields(key))

@@ -1,0 +1,31 @@
+"""Every use of LangGraph's private names. pyproject.toml bounds the versions that have them."""
+
+# pyright: reportPrivateUsage=false
+
+from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
+
+
+class Transcripts:
+    """Turns the values of a `TranscriptChannel` into plain lists, which that channel also loads.
+
+    The channel hands a checkpointer only the messages that are new since the last checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self._messages: dict[str, list[object]] = {}
+
+    def as_list(self, value: object) -> object:
+        """Return all the messages of such a value. Any other value is returned as it is."""
+        if isinstance(value, _TranscriptWrite):
+            earlier = self._messages.get(value.parent_transcript_id or value.transcript_id, [])
+            messages = earlier[: value.base] + [entry.value for entry in value.entries]
+            self._messages[value.transcript_id] = messages
+            return messages
+        if pointer := transcript_pointer(value):
+            return self._messages[pointer[0]][: pointer[1]]
+        return value
+
+
+def transcript_pointer(value: object) -> tuple[str, int] | None:
+    """Return the id and length of the transcript that a channel's value points at, if it does."""
+    return (value.transcript_id, value.head) if isinstance(value, _TranscriptRef) else None
