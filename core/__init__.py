@@ -4,6 +4,7 @@ from .agents.agent import Agent
 from .agents.functions import client_tool, tool
 from .agents.model import Model, ModelOutput, ModelRequest, ModelResponse, ModelSettings
 from .agents.stage import AgentResult, Stage
+from .agents.stage_context import StageContext
 from .agents.steps import StepPlan, has_tool_call
 from .agents.tools import Tool, Toolset
 from .chats.access import ChatInfo, Credentials
@@ -16,6 +17,7 @@ from .engine.context import Context, Handler, User
 from .engine.hooks import RunResult
 from .engine.limits import Limits
 from .engine.recording import RecordingWriter
+from .engine.recovery import durable
 from .engine.usage import Usage
 from .engine.writer import StreamWriter
 from .protocol.chunks import (
@@ -51,6 +53,7 @@ from .protocol.errors import (
     Conflict,
     Deleted,
     Forbidden,
+    Interrupted,
     ManywireError,
     ModelError,
     PublicError,
@@ -100,6 +103,7 @@ __all__ = [
     "FinishStep",
     "Forbidden",
     "Handler",
+    "Interrupted",
     "Limits",
     "ManywireError",
     "Message",
@@ -125,6 +129,7 @@ __all__ = [
     "SourceDocument",
     "SourceUrl",
     "Stage",
+    "StageContext",
     "Start",
     "StartStep",
     "SteeringMessage",
@@ -159,6 +164,7 @@ __all__ = [
     "User",
     "Viewer",
     "client_tool",
+    "durable",
     "has_tool_call",
     "open_outbox",
     "parse_chunk",

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from ...core.agents.output import StreamedCall
-from ...core.engine.context import Context
-from ...core.engine.endings import last_step_calls
+from ...core.agents.stage_context import StageContext
+from ...core.engine.endings import ON_HOLD
 from ...core.engine.log import report
-from ...core.protocol import codec, notes
+from ...core.protocol import codec
 from ...core.protocol.codec import Json
 from ...core.protocol.errors import ChunkError, JSONError
 from ...core.protocol.messages import ToolPart, new_id
@@ -21,7 +21,6 @@ from ...core.protocol.tool_chunks import (
     ToolOutputError,
 )
 
-ON_HOLD = "This call has no result yet, because the run paused for the user's answer."
 NO_RESULT = "This call was given no result."
 
 
@@ -32,13 +31,13 @@ class Calls:
     known whether the client should be kept from running it. An id that is not open is passed over.
     """
 
-    def __init__(self, ctx: Context, pending: Mapping[str, str]) -> None:
+    def __init__(self, ctx: StageContext, pending: Mapping[str, str]) -> None:
         self.pending = dict(pending)
         """The id of each in the message. A stage keeps this across a pause."""
         self._ctx = ctx
-        self._streaming: dict[str, tuple[Context, StreamedCall]] = {}
+        self._streaming: dict[str, tuple[StageContext, StreamedCall]] = {}
 
-    def adopt(self, key: str, call: StreamedCall, writer: Context) -> None:
+    def adopt(self, key: str, call: StreamedCall, writer: StageContext) -> None:
         """Take over a call that a `StepWriter` has begun on `writer`."""
         if self.pending.get(key) != call.id:
             # Some models use the same id in every step.
@@ -49,7 +48,8 @@ class Calls:
     def add(self, key: str, name: str, arguments: Json, *, dynamic: bool = False) -> None:
         """Begin a call that no model has streamed, unless it is open already."""
         if key not in self.pending:
-            call = StreamedCall(f"call_{new_id()}", name, None, [codec.dumps(arguments).decode()])
+            call = StreamedCall(f"call_{new_id()}", name)
+            call.buffer.write(codec.dumps(arguments).decode())
             self._ctx.write(ToolInputStart(call.id, name, dynamic=dynamic or None))
             self.adopt(key, call, self._ctx)
 
@@ -82,7 +82,7 @@ class Calls:
             return
         call_id = self.pending.pop(key)
         if seen is not UNSET:
-            self._ctx.source.draft.note(notes.seen(call_id), seen)
+            self._ctx.set_seen(call_id, seen)
 
     def fail(self, key: str, text: str) -> None:
         """End a call with a text that clients may see."""
@@ -92,19 +92,12 @@ class Calls:
 
     def ask(self, key: str, arguments: Json, *, approval: bool) -> None:
         """Have the client decide on a call, or else run it. It is shown these `arguments`."""
-        if not self._end_input(key, arguments, provider_executed=None):
-            call = self._part(key)
-            if call in last_step_calls(self._ctx.message):
-                # Through the draft, since a source would take this for a new call.
-                again = ToolInputAvailable(
-                    call.tool_call_id, call.tool_name, arguments, provider_executed=False
-                )
-                self._ctx.source.draft.write(again.frozen())
-            else:
-                # Clients look for a call's input in the last step alone.
-                self.fail(key, ON_HOLD)
-                self.add(key, call.tool_name, arguments)
-                self._end_input(key, arguments, provider_executed=None)
+        is_shown = self._end_input(key, arguments, provider_executed=None)
+        if not is_shown and not self._ctx.offer_to_client(self.pending[key], arguments):
+            name = self._part(key).tool_name
+            self.fail(key, ON_HOLD)
+            self.add(key, name, arguments)
+            self._end_input(key, arguments, provider_executed=None)
         if approval:
             self._ctx.write(ToolApprovalRequest(self.pending[key], new_id()))
 
@@ -133,9 +126,7 @@ class Calls:
             self.fail(key, text)
 
     def _part(self, key: str) -> ToolPart:
-        call = self._ctx.source.draft.reducer.call(self.pending[key])
-        assert call
-        return call
+        return self._ctx.call(self.pending[key])
 
     def _end_input(self, key: str, arguments: Json, *, provider_executed: bool | None) -> bool:
         if key not in self._streaming:

@@ -10,9 +10,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ...core.agents.prompt import as_prompt
-from ...core.engine.context import Context
+from ...core.agents.stage_context import StageContext, annotation
 from ...core.engine.tasks import first_cause
-from ...core.protocol import notes
 from ...core.protocol.messages import Message
 from ..models.attachments import Attachments, Media
 from ..models.failures import Rejection
@@ -24,13 +23,13 @@ _NAMES_FILES = re.compile(r"\b(image|audio|pdf|file|multi.?modal)", re.I)
 
 
 async def handling_refusals(
-    ctx: Context, messages: list[Message], attempt: Callable[[Attachments], Awaitable[T]]
+    ctx: StageContext, messages: list[Message], attempt: Callable[[Attachments], Awaitable[T]]
 ) -> T:
     """Give what `attempt` gives. It is given the files to send, and may be called again.
 
     `ModelError` is raised in place of an SDK's error, whose text may quote the chat or the key.
     """
-    files = await Attachments.load([*ctx.messages, *messages], ctx.scene.resources)
+    files = await Attachments.load([*ctx.messages, *messages], ctx.resources)
     fallbacks = Fallbacks(messages, files.without(_refused_before(ctx, files)))
     while True:
         try:
@@ -52,34 +51,24 @@ async def handling_refusals(
                 key_advice="Check the API key.",
                 secrets="",
             )
-            has_written = _has_written(ctx)
+            has_written = ctx.has_written()
             if rejection.may_blame_files and not has_written and fallbacks.advance(failure):
                 continue
             if not by_sdk:
                 raise
             if rejection.may_blame_files and has_written:
                 # No second try can test the guess, so it takes the provider's word.
-                ctx.source.draft.note(_mark(ctx), bool(_NAMES_FILES.search(rejection.complaint)))
+                ctx.annotate("refused", bool(_NAMES_FILES.search(rejection.complaint)))
             raise failure from None
 
 
-def _mark(ctx: Context) -> str:
-    return notes.memory(f"{ctx.source.key}/refused")
-
-
-def _refused_before(ctx: Context, files: Attachments) -> set[str]:
+def _refused_before(ctx: StageContext, files: Attachments) -> set[str]:
     attached, refused = set[str](), set[str]()
     for message in ctx.messages:
         if message.role == "user":
             urls = {item.url for item in files.content(message) if isinstance(item, Media)}
             attached |= urls
             refused -= urls
-        elif message.notes.get(_mark(ctx)):
+        elif annotation(message, ctx.key, "refused"):
             refused |= attached
     return refused
-
-
-def _has_written(ctx: Context) -> bool:
-    message = ctx.message
-    origins = (message.notes.get(notes.origin(index)) for index in range(len(message.parts)))
-    return any(f"{origin[0]}/".startswith(f"{ctx.source.key}/") for origin in origins if origin)

@@ -81,7 +81,7 @@ class MCPServer(Toolset):
 
     async def tools(self, ctx: Context) -> Sequence[Tool]:
         """Give the tools that the server has now. If it is down, say so in the message."""
-        link = await ctx.scene.resources.get(
+        link = await ctx.resources.get(
             self, lambda: open_link(self.name, self.endpoint, self.connect_wait, self.timeout)
         )
         listed = await link.tools(ctx)

@@ -1,15 +1,14 @@
 """An agent: a model, its instructions and its tools."""
 
 import functools
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import anyio
 
 from ..engine.context import Context
+from ..engine.identity import DEFAULT_NAME, checksum
 from ..engine.tasks import MaybeAwaitable, resolve
-from ..engine.usage import Usage
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message
@@ -18,6 +17,7 @@ from .loop import Loop
 from .model import Model, ModelSettings
 from .prompt import as_prompt
 from .stage import AgentResult, Stage
+from .stage_context import StageContext
 from .steps import StepPlan, StopCondition
 from .structured import OutputType
 from .subagents import delegate
@@ -34,8 +34,11 @@ class Agent(Stage[Output]):
     - The loop also ends after `max_steps`, or when one of `stop_when` holds.
     - `prepare_step` may change the plan before each step.
     - A failed model call is tried `retries` more times, if it had shown nothing.
-    - `name` tells agents apart after a pause. By default their tools' names do.
+    - `name` tells agents apart when the handler runs again. By default their instructions and
+      tools do.
     """
+
+    is_durable = True
 
     def __init__(
         self,
@@ -66,20 +69,28 @@ class Agent(Stage[Output]):
         self._prepare_step = prepare_step
         self._retries = retries
         tool_names = ",".join(sorted(by_name(self._tools)) + ["*"] * len(self._toolsets))
-        name = name or f"agent-{zlib.crc32(tool_names.encode()):08x}"
-        super().__init__(name, instructions if isinstance(instructions, str) else "")
+        traits = (
+            getattr(model, "name", ""),
+            getattr(output, "__name__", ""),
+            _traits_of(instructions),
+        )
+        super().__init__(
+            name or f"{DEFAULT_NAME}{checksum(tool_names):08x}",
+            instructions if isinstance(instructions, str) else "",
+            traits=repr(traits),
+            is_named=bool(name),
+        )
 
     def as_tool(self, name: str, description: str, *, timeout: float | None = 600) -> Tool:
         """Offer this agent to another, which gives it a task and sees only its output.
 
         Clients see its whole message, growing, as the call's output.
         """
-        if waits := [t.name for t in self._tools if t.needs_approval or t.execute is None]:
-            raise UsageError(
-                f"An agent that is a tool cannot wait for the client, but {waits[0]} would. "
-                "Give that tool to the parent, or await this agent from the handler."
-            )
         return delegate(self, name, description, timeout)
+
+    def may_call(self, tool_name: str) -> bool:
+        has_unlisted_tools = bool(self._toolsets or self._prepare_step)
+        return has_unlisted_tools or any(tool.name == tool_name for tool in self._tools)
 
     def dump(self, output: Output) -> Json:
         return None
@@ -87,7 +98,9 @@ class Agent(Stage[Output]):
     def load(self, text: str, recorded: Json) -> Output:
         return self._parse(text)
 
-    async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[Output] | None:
+    async def perform(
+        self, ctx: StageContext, messages: list[Message]
+    ) -> AgentResult[Output] | None:
         tools = [*self._tools, *await self._listed_tools(ctx)]
         loop = Loop(
             ctx=ctx,
@@ -97,11 +110,9 @@ class Agent(Stage[Output]):
             max_steps=self._max_steps,
             stop_when=self._stop_when,
             retries=self._retries,
-            usage=Usage.from_wire(ctx.recall()),
         )
         if await loop.run():
             return AgentResult(loop.text, self._parse(loop.text), loop.usage)
-        ctx.remember(loop.usage)
         return None
 
     def _parse(self, text: str) -> Any:
@@ -144,3 +155,9 @@ class Agent(Stage[Output]):
         if plan.messages != prompt:
             plan.messages = as_prompt(plan.messages)
         return plan
+
+
+def _traits_of(instructions: object) -> list[str]:
+    """Return the name and the texts of a function that gives instructions."""
+    constants = getattr(getattr(instructions, "__code__", None), "co_consts", ())
+    return [getattr(instructions, "__name__", ""), *(c for c in constants if isinstance(c, str))]

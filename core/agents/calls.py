@@ -1,134 +1,113 @@
-"""Takes a step's tool calls from the model's input to their results."""
+"""Runs a step's tool calls. Each is committed before it starts, and its result before it shows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 
 import anyio
 
-from ..engine.context import Context
-from ..engine.log import report
-from ..engine.tasks import first_cause, is_cancelled, resolve
+from ..engine.context import Context, Paused
+from ..engine.endings import CALL_IN_FLIGHT
+from ..engine.tasks import first_cause, is_cancelled
 from ..engine.tracing import span
 from ..protocol import codec, notes
-from ..protocol.chunks import Chunk
-from ..protocol.codec import Json, JsonObject
-from ..protocol.errors import ChunkError, JSONError, ToolError
-from ..protocol.messages import ToolPart, new_id
+from ..protocol.codec import Json
+from ..protocol.errors import ToolError
+from ..protocol.messages import ToolPart
+from ..protocol.records import UNSET
 from ..protocol.tool_chunks import (
-    ToolApprovalRequest,
-    ToolInputAvailable,
-    ToolInputError,
+    ToolOutput,
     ToolOutputAvailable,
     ToolOutputDenied,
     ToolOutputError,
 )
-from .output import StreamedCall
-from .tools import Tool
-
-Tools = Mapping[str, Tool]
+from .inputs import ReadyCall, Tools, check_object, explain_failure, find_tool
+from .stage_context import StageContext
 
 
-async def run_calls(
-    ctx: Context, calls: Iterable[StreamedCall], tools: Tools, *, cut: bool
-) -> None:
-    """Check each new call and run, all at once, those that need nothing from the client.
-
-    `cut` says that the model was cut short, so an empty input is not taken to mean no arguments.
-    """
-    async with anyio.create_task_group() as tasks:
-        for call in calls:
-            if accepted := await _accept(ctx, call, tools, cut=cut):
-                tasks.start_soon(_execute, ctx, call.id, *accepted)
+async def run_calls(ctx: StageContext, calls: Sequence[ReadyCall]) -> None:
+    """Run calls side by side, until each has a result or is on hold for the user."""
+    if calls:
+        async with anyio.create_task_group() as tasks:
+            for call in calls:
+                tasks.start_soon(_run, ctx, call)
 
 
-async def run_decided(ctx: Context, calls: Iterable[ToolPart], tools: Tools) -> None:
-    """Carry out the user's decisions, with the input that the server stored."""
-    async with anyio.create_task_group() as tasks:
-        for call in calls:
-            if not (call.approval and call.approval.approved):
-                ctx.write(ToolOutputDenied(call.tool_call_id))
-                continue
-            try:
-                tool = _find(call.tool_name, tools)
-                arguments = tool.validate(codec.plain(call.input))
-            except Exception as error:
-                text = explain_failure(error, call.tool_name)
-                ctx.write(ToolOutputError(call.tool_call_id, text, provider_executed=True))
-            else:
-                tasks.start_soon(_execute, ctx, call.tool_call_id, tool, arguments)
+def is_waiting(ctx: StageContext, call: ToolPart) -> bool:
+    """Whether the client owes an answer to this call, or to a question of its tool's."""
+    questions = ctx.source.draft.notes.get(notes.on_hold(call.tool_call_id), ())
+    return call.is_waiting or any(ctx.call(question).is_waiting for question in questions)
 
 
-async def _accept(
-    ctx: Context, call: StreamedCall, tools: Tools, *, cut: bool
-) -> tuple[Tool, JsonObject] | None:
-    """Close a call's input. Give the tool and its arguments if it is to run now."""
-    shown: Json = call.input_text
-    try:
-        shown = _parse(call, shown, cut=cut)
-        tool = _find(call.name, tools)
-        arguments = tool.validate(codec.plain(shown))
-        rule = tool.needs_approval
-        with anyio.fail_after(tool.timeout):
-            asks = bool(await resolve(rule(ctx, arguments)) if callable(rule) else rule)
-    except Exception as error:
-        text = explain_failure(error, call.name)
-        marks: JsonObject = {"provider_executed": True, "provider_metadata": call.metadata}
-        ctx.write(ToolInputError(call.id, call.name, shown, text, **marks))
-        return None
-    runs = tool.execute is not None and not asks
-    # The mark keeps onToolCall quiet, but ai 6.0.0 would not send an approval that has it.
-    marks = {"provider_executed": runs or None, "provider_metadata": call.metadata}
-    ctx.write(ToolInputAvailable(call.id, call.name, shown, **marks))
-    if asks:
-        ctx.write(ToolApprovalRequest(call.id, new_id()))
-    return (tool, arguments) if runs else None
+def needs_resuming(ctx: StageContext, call: ToolPart) -> bool:
+    """Whether a call from an earlier pass has no result yet, and can now be given one."""
+    is_on_hold = notes.on_hold(call.tool_call_id) in ctx.source.draft.notes
+    return (is_on_hold or not call.is_settled) and not is_waiting(ctx, call)
 
 
-def _parse(call: StreamedCall, text: str, *, cut: bool) -> JsonObject:
-    try:
-        value = codec.loads_exactly(text) if text.strip() or cut else JsonObject()
-        ToolInputAvailable(call.id, call.name, value).frozen()
-    except (JSONError, ChunkError) as error:
-        cause = "it was cut off before its end" if cut else error
-        raise ToolError(f"Invalid input: {cause}") from None
-    if value.__class__ is not dict:
-        raise ToolError("Invalid input: expected a JSON object")
-    return value
+async def resume_calls(ctx: StageContext, calls: Iterable[ToolPart], tools: Tools) -> None:
+    """Take up calls that were decided, answered or cut off, with the input that was stored."""
+    ready: list[ReadyCall] = []
+    for call in calls:
+        call_id = call.tool_call_id
+        if ctx.show_committed(call_id):
+            continue
+        if call.approval and not call.approval.approved:
+            ctx.write(ToolOutputDenied(call_id))
+            continue
+        try:
+            tool = tools.get(call.tool_name)
+            if ctx.was_in_flight(call_id) and not (tool and (tool.idempotent or tool.is_agent)):
+                raise ToolError(CALL_IN_FLIGHT)
+            tool = find_tool(call.tool_name, tools)
+            ready.append(
+                ReadyCall(call_id, tool, tool.validate(check_object(codec.plain(call.input))))
+            )
+        except Exception as error:
+            text = explain_failure(error, call.tool_name)
+            ctx.write(ToolOutputError(call_id, text, provider_executed=True))
+            ctx.source.draft.drop_note(notes.on_hold(call_id))
+            continue
+        if call.is_settled:
+            # It was shown as ended only so that the client would send its answers.
+            ctx.write(ToolOutputAvailable(call_id, None, True, provider_executed=True))
+    await run_calls(ctx, ready)
 
 
-def _find(name: str, tools: Tools) -> Tool:
-    if name not in tools:
-        raise ToolError(f"There is no tool {name!r}. The tools are: {', '.join(tools) or 'none'}.")
-    return tools[name]
+async def _run(ctx: StageContext, call: ReadyCall) -> None:
+    # A sub-agent can be handed over between its own steps.
+    with nullcontext() if call.tool.is_agent else ctx.uninterrupted():
+        await ctx.start_call(call.id)
+        try:
+            result, seen = await _result(ctx, call)
+        except* Paused:
+            pass
+        else:
+            await ctx.finish_call(result, seen)
 
 
-def explain_failure(error: BaseException, name: str) -> str:
-    """Log a tool's exception, and return what clients and the model may see of it."""
-    error = first_cause(error)
-    return str(error) if isinstance(error, ToolError) else report("tool failed", error, tool=name)
-
-
-async def _execute(ctx: Context, call_id: str, tool: Tool, arguments: JsonObject) -> None:
+async def _result(ctx: StageContext, call: ReadyCall) -> tuple[ToolOutput, Json]:
+    """Return the chunk that ends a call, and what the model sees if that is something else."""
+    call_id, tool, _ = call
     facts = {
         "gen_ai.tool.name": tool.name,
         "gen_ai.tool.call.id": call_id,
         "gen_ai.tool.type": "function",
     }
-    # An approved call gets its mark only now, in time to keep onToolCall quiet in a replay.
-    chunk: Chunk
     try:
         with span("execute_tool", tool.name, facts):
-            output = await _output(ctx.branch(call_id, call_id), tool, arguments)
+            output = await _output(Context(ctx.run, ctx.source.child(call_id), call_id), call)
+            # An approved call gets its mark only now, in time to keep onToolCall quiet in a replay.
             chunk = ToolOutputAvailable(call_id, output, provider_executed=True).frozen()
-            if tool.to_model:
-                ctx.source.draft.note(notes.seen(call_id), codec.plain(tool.to_model(output)))
-    except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
-        if is_cancelled():
+            return chunk, codec.plain(tool.to_model(output)) if tool.to_model else UNSET
+    except (Exception, SystemExit, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
+        if is_cancelled() or isinstance(first_cause(error), Paused):
             raise
-        chunk = ToolOutputError(call_id, explain_failure(error, tool.name), provider_executed=True)
-    ctx.write(chunk)
+        text = explain_failure(error, tool.name)
+        return ToolOutputError(call_id, text, provider_executed=True), UNSET
 
 
-async def _output(ctx: Context, tool: Tool, arguments: JsonObject) -> Json:
+async def _output(ctx: Context, call: ReadyCall) -> Json:
+    _, tool, arguments = call
     if tool.execute is None:
         raise ToolError("This tool runs in the client.")
     with ctx.working():

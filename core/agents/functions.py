@@ -50,6 +50,8 @@ class ToolOptions(Naming, total=False):
     """The keyword arguments of `@tool`. `Tool` explains them."""
 
     needs_approval: ApprovalRule
+    editable: bool
+    idempotent: bool
     timeout: float | None
     to_model: Callable[[Any], Json]
 
@@ -115,7 +117,7 @@ async def _execute(
         result = call()
     else:
         (result,) = await anyio.to_thread.run_sync(
-            _in_thread, ctx, call, abandon_on_cancel=True, limiter=ctx.scene.threads
+            _in_thread, ctx, call, abandon_on_cancel=True, limiter=ctx.run.threads
         )
     # By its result, since a sync decorator hides what kind of function it wraps.
     if inspect.isawaitable(result):

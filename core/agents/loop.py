@@ -1,17 +1,21 @@
 """The tool loop of one agent in one message."""
 
+import bisect
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
-from ..engine.context import Context
 from ..engine.tasks import resolve
 from ..engine.usage import Usage
-from ..protocol.chunks import FinishStep, StartStep
-from ..protocol.messages import Message, Part
-from .calls import run_calls, run_decided
-from .prompt import as_steps
-from .stage import calls_in, own_steps
+from ..protocol import notes
+from ..protocol.chunks import FinishReason, FinishStep, StartStep
+from ..protocol.codec import JsonObject
+from ..protocol.messages import Message, Part, Said, ToolPart
+from .calls import is_waiting, needs_resuming, resume_calls, run_calls
+from .inputs import accept_calls
+from .prompt import GO_ON, as_steps
+from .stage_context import StageContext
 from .steps import StepPlan, StopCondition, call_model
 from .structured import OutputType
 from .tools import by_name
@@ -24,85 +28,142 @@ class Loop:
     """Takes steps until the model has no more calls, a limit is met, or a call has to wait.
 
     `prompt` grows with each step, and `plan` turns it and the steps into the next step's plan.
+    The steps of earlier passes are read back from the message, in the same way as new ones.
     """
 
-    ctx: Context
+    ctx: StageContext
     prompt: list[Message]
     plan: Callable[[list[Message], list[Message]], Awaitable[StepPlan]]
     output: OutputType | None
     max_steps: int
     stop_when: Sequence[StopCondition]
     retries: int
-    usage: Usage
-    text: str = ""
-    """What the last step said."""
+    usage: Usage = attrs.field(factory=Usage, init=False)
+    text: str = attrs.field(default="", init=False)
+    """What the last step said, after the text that it goes on from."""
     _steps: list[Message] = attrs.field(factory=list[Message], init=False)
+    _answers: dict[str, FinishReason] = attrs.field(factory=dict[str, FinishReason], init=False)
+    """By its number, the finish reason of each whole step that called no tool."""
+    _allowance: int = attrs.field(default=0, init=False)
+    """The step after which the limits count."""
+    _cut_text: str = attrs.field(default="", init=False)
     _misfits: int = attrs.field(default=0, init=False)
+    _is_done: bool = attrs.field(default=False, init=False)
 
     async def run(self) -> bool:
-        """Go on from where the message is. False if it pauses."""
-        if self.ctx.is_continuation:
-            await self._resume()
-            if not self._record(own_steps(self.ctx)):
+        """Go on from where the message is. Return `False` if a call has to wait."""
+        ctx, cursor = self.ctx, self.ctx.source.cursor
+        if not await self._resume():
+            return False
+        while not self._is_done and not await self._meets_stop_condition():
+            if cursor.step >= self._allowance + self.max_steps:
+                ctx.is_cut_short = True
+                return True
+            await ctx.next_step()
+            start = len(ctx.source.draft.reducer)
+            with ctx.finishing_step():
+                await self._step()
+            if not self._take(cursor.step, self._parts_from(start)[cursor.step]):
                 return False
-        while not await self._should_stop():
-            start = len(self.ctx.source.draft.reducer)
-            called_tools = await self._step()
-            if not self._record(own_steps(self.ctx, start)):
-                return False
-            if not called_tools and not self._asks_again():
-                break
+        ctx.is_cut_short = self._answers.get(str(cursor.step)) == "length"
         return True
 
-    async def _resume(self) -> None:
-        *done, paused = own_steps(self.ctx) or [[]]
-        if decided := [call for call in calls_in(paused) if call.state == "approval-responded"]:
-            # The calls were made under that step's plan, which may have had tools of its own.
-            steps = self._as_messages(done)
-            plan = await self.plan([*self.prompt, *steps], steps)
-            await run_decided(self.ctx, decided, by_name(plan.tools))
-
-    async def _should_stop(self) -> bool:
-        if self.ctx.source.step >= self.max_steps:
+    async def _resume(self) -> bool:
+        ctx, cursor = self.ctx, self.ctx.source.cursor
+        noted = ctx.source.draft.notes
+        # Release 0.1.0 kept the usage as the stage's memory.
+        record: JsonObject = noted.get(notes.loop(ctx.key)) or {"usage": ctx.recall()}
+        self.usage, self._answers = (
+            Usage.from_wire(record["usage"]),
+            dict(record.get("answers", {})),
+        )
+        # An empty answer left no part to count it by.
+        last = cursor.step = max([cursor.step, *map(int, self._answers)])
+        self._allowance = noted.get(notes.allowance(ctx.key), 0)
+        if not last:
             return True
+        steps = self._parts_from(0)
+        for number in range(1, last):
+            self._take(number, steps[number])
+        if calls := [call for call in _calls_in(steps[last]) if needs_resuming(ctx, call)]:
+            with ctx.finishing_step():
+                # The calls were made under that step's plan, which may have had tools of its own.
+                cursor.step -= 1
+                plan = await self.plan(self.prompt, self._steps)
+                cursor.step += 1
+                await resume_calls(ctx, calls, by_name(plan.tools))
+            steps = self._parts_from(0)
+        return self._take(last, steps[last])
+
+    async def _meets_stop_condition(self) -> bool:
         for condition in self.stop_when if self._steps else ():
             if await resolve(condition(self._steps)):
                 return True
         return False
 
-    async def _step(self) -> bool:
+    async def _step(self) -> None:
         ctx = self.ctx
-        plan = await self.plan(self.prompt, self._steps)
-        tools = by_name(plan.tools)
-        ctx.write(StartStep())
-        schema = self.output.schema if self.output else None
-        writer, response = await call_model(ctx, plan, schema, self.retries)
-        self.usage += response.usage
-        ctx.source.draft.finish_reason = response.finish_reason
-        if writer.calls:
-            cut = response.finish_reason in ("length", "content-filter")
-            await run_calls(ctx, writer.calls.values(), tools, cut=cut)
+        with ctx.uninterrupted():
+            plan = await self.plan(self.prompt, self._steps)
+            tools = by_name(plan.tools)
+            ctx.write(StartStep())
+            schema = self.output.schema if self.output else None
+            writer, response = await call_model(ctx, plan, schema, self.retries)
+            reason, calls = response.finish_reason, list(writer.calls.values())
+            try:
+                ready = await accept_calls(ctx, calls, tools, plan.settings.tool_choice, reason)
+            finally:
+                self.usage += response.usage
+                ctx.add_usage(response.usage, plan.model.name)
+            await ctx.raise_if_stopped("The step")
+            if not calls:
+                self._answers[str(ctx.source.cursor.step)] = reason
+            record = {"usage": self.usage.to_wire(), "answers": self._answers.copy()}
+            ctx.source.draft.note(notes.loop(ctx.key), record)
+            ctx.set_finish_reason(reason)
+            ctx.keep_step()
+        await run_calls(ctx, ready)
         ctx.write(FinishStep())
-        return bool(writer.calls)
 
-    def _record(self, steps: list[list[Part]]) -> bool:
-        """Add finished steps to the prompt. False if one of their calls is still waiting."""
-        if any(call.is_waiting for step in steps for call in calls_in(step)):
+    def _take(self, number: int, parts: list[Part]) -> bool:
+        """Add a step to the prompt. Return `False` if one of its calls is still waiting."""
+        calls = _calls_in(parts)
+        if any(is_waiting(self.ctx, call) for call in calls):
             return False
-        messages = self._as_messages(steps)
+        messages = list(as_steps(self.ctx.source.draft.reducer, [parts]))
         self._steps += messages
         self.prompt += messages
-        self.text = messages[-1].text if messages else ""
+        self.text, self._cut_text = self._cut_text + (messages[0].text if messages else ""), ""
+        reason = self._answers.get(str(number))
+        if calls:
+            self._is_done = False
+        elif reason is None or (reason == "length" and number <= self._allowance):
+            self._is_done, self._cut_text = False, self.text
+            if messages:
+                self.prompt.append(Message.user(GO_ON))
+        else:
+            self._is_done = not self._asks_again(number)
         return True
 
-    def _asks_again(self) -> bool:
+    def _asks_again(self, number: int) -> bool:
         """If the answer does not fit the output type and tries are left, tell the model why."""
         if self.output is None or self._misfits == _OUTPUT_RETRIES:
             return False
         if complaint := self.output.complaint(self.text):
-            self._misfits += 1
+            self._misfits += number > self._allowance
             self.prompt.append(Message.user(complaint))
         return complaint is not None
 
-    def _as_messages(self, steps: list[list[Part]]) -> list[Message]:
-        return list(as_steps(self.ctx.source.draft.reducer, steps))
+    def _parts_from(self, start: int) -> defaultdict[int, list[Part]]:
+        """Return this agent's text, reasoning and calls from a position on, by step."""
+        source, steps = self.ctx.source, defaultdict[int, list[Part]](list)
+        draft = source.draft
+        positions = source.cursor.positions
+        for index in positions[bisect.bisect_left(positions, start) :]:
+            if isinstance(part := draft.reducer.part(index), Said):
+                steps[notes.origin_of(draft.notes, index)[1]].append(part)
+        return steps
+
+
+def _calls_in(parts: Sequence[Part]) -> list[ToolPart]:
+    return [part for part in parts if isinstance(part, ToolPart)]

@@ -1,10 +1,10 @@
 """Writes what a model says as chunks."""
 
 from collections.abc import Callable, Hashable
+from io import StringIO
 
 import attrs
 
-from ..engine.context import Context
 from ..protocol import codec
 from ..protocol.chunks import (
     Delta,
@@ -16,10 +16,12 @@ from ..protocol.chunks import (
     TextStart,
 )
 from ..protocol.content import Content
+from ..protocol.errors import TooMany
 from ..protocol.messages import new_id
 from ..protocol.records import ProviderMetadata
 from ..protocol.reducer import merge_metadata
 from ..protocol.tool_chunks import ToolInputDelta, ToolInputStart
+from .stage_context import StageContext
 
 
 @attrs.define
@@ -29,20 +31,23 @@ class StreamedCall:
     id: str
     name: str
     metadata: ProviderMetadata | None = None
-    pieces: list[str] = attrs.field(factory=list[str])
+    buffer: StringIO = attrs.field(factory=StringIO)
 
     @property
     def input_text(self) -> str:
         """The input so far."""
-        return codec.join_text(self.pieces)
+        return codec.join_text([self.buffer.getvalue()])
 
 
 class StepWriter:
     """The `ModelOutput` of one step. Its calls stay open for the caller to finish."""
 
-    def __init__(self, ctx: Context, is_dynamic: Callable[[str], bool] = lambda _: False) -> None:
+    def __init__(
+        self, ctx: StageContext, is_dynamic: Callable[[str], bool] = lambda _: False
+    ) -> None:
         self.calls: dict[Hashable, StreamedCall] = {}
         self.has_output = False
+        self._call_count = 0
         self._ctx = ctx
         self._write = ctx.source.write
         self._is_dynamic = is_dynamic
@@ -63,9 +68,12 @@ class StepWriter:
             self._kind = self._metadata = None
 
     def tool_call(self, key: Hashable, name: str, call_id: str | None = None) -> None:
+        self._call_count += 1
+        if self._call_count > (limits := self._ctx.limits).step_calls:
+            raise TooMany(f"The model's calls are past {limits.describe('step_calls')}.")
         self.end_part()
         self.has_output = True
-        if call_id is None or not self._ctx.source.draft.is_free(call_id):
+        if call_id is None or not self._ctx.is_free(call_id):
             call_id = f"call_{new_id()}"
         self.calls[key] = StreamedCall(call_id, name)
         self._ctx.write(ToolInputStart(call_id, name, dynamic=self._is_dynamic(name) or None))
@@ -78,7 +86,7 @@ class StepWriter:
             call.metadata = merge_metadata(call.metadata, metadata)
         if delta:
             self._write(ToolInputDelta(call.id, delta).frozen())
-            call.pieces.append(delta)
+            call.buffer.write(delta)
 
     def content(self, part: Content) -> None:
         self.has_output = True

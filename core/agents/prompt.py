@@ -1,18 +1,18 @@
 """Turns UI messages into what a model may be shown."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from attrs import evolve
 
 from ..engine.endings import CALL_INTERRUPTED
 from ..protocol import codec, notes
-from ..protocol.codec import Json
 from ..protocol.content import File
 from ..protocol.messages import Message, Part, Said, StepStartPart, TextPart, ToolPart
+from ..protocol.notes import Notes
 from ..protocol.records import UNSET
 from ..protocol.reducer import Reducer
 
-Notes = Mapping[str, Json]
+GO_ON = "Your answer was cut off. Go on from exactly where it ends, and repeat nothing."
 
 
 def steps_of(
@@ -27,8 +27,10 @@ def steps_of(
     for index, part in enumerate(parts):
         if isinstance(part, StepStartPart):
             boundaries += 1
+        elif isinstance(part, ToolPart) and notes.relayed(part.tool_call_id) in noted:
+            continue
         elif isinstance(part, Said):
-            source, step = noted.get(notes.origin(index)) or ("", 0)
+            source, step = notes.origin_of(noted, index)
             if wanted is None or wanted(source):
                 # A source that marks no steps of its own goes by the message's.
                 steps.setdefault((source, step or -boundaries), []).append(part)

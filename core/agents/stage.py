@@ -1,29 +1,25 @@
 """A stage is a part of a handler that can pause, and that is not run again once it has finished."""
 
 import abc
-import re
-import zlib
-from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import anyio
-import anyio.lowlevel
 import attrs
 
-from ..engine.context import Context, LeftBehind, Paused
+from ..engine.context import Context, Orphaned, Paused
+from ..engine.identity import StageCall, checksum
 from ..engine.tracing import span
 from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import ModelError, UsageError
-from ..protocol.messages import Message, Part, ToolPart
-from .places import Places
+from ..protocol.messages import Message, ToolPart
 from .prompt import as_prompt, as_steps, steps_of
+from .stage_context import StageContext, sources_of
 from .structured import InvalidOutput
 
 Output = TypeVar("Output")
 _QUOTED_REQUEST = 500
-_INNERMOST_STAGE = re.compile(r".*/@.*?#\d+")
 
 
 @attrs.frozen
@@ -38,98 +34,54 @@ class AgentResult(Generic[Output]):
 class Stage(abc.ABC, Generic[Output]):
     """A handler that records its result. `Agent` and the framework adapters are stages.
 
-    After a pause, stages are told apart by `name`. Within a name they go by `purpose` and prompt,
-    and then by the order of their calls.
+    `Checkpoints` tells stages apart when the handler runs again. `purpose` is a stage's
+    instructions, and `traits` is any other text that sets it apart. `is_named` is false if `name`
+    is a default that other stages may share.
     """
 
-    def __init__(self, name: str, purpose: str = "") -> None:
+    is_durable = False
+    """Whether `perform` can go on after a crash without repeating a tool. If not, a run that dies
+    while the stage is at work ends as interrupted."""
+
+    def __init__(
+        self, name: str, purpose: str = "", *, traits: str = "", is_named: bool = True
+    ) -> None:
         self.name = self.__name__ = name
-        self._purpose = _checksum(purpose)
+        self._purpose, self._traits, self._is_named = checksum(purpose), checksum(traits), is_named
 
     async def __call__(self, ctx: Context, prompt: str | None = None) -> AgentResult[Output]:
-        """Write to the message and give the result. If a call has to wait, the handler ends here.
+        """Write to the message and return the result. If a call has to wait, the handler ends here.
 
         `prompt` is one more user message, which this stage alone sees and which is not stored.
         """
-        if ctx.stopped:
-            raise await self._left_behind()
-        with self._branch(ctx, prompt).working() as own:
+        await ctx.raise_if_stopped(self.name)
+        with self._enter(ctx, prompt).working() as own:
             if recorded := self._recorded(own):
                 return recorded
-            had_begun = bool(own.source.step)
-            with ctx.stages.at_work:
-                result = await self._perform_while_heard(own, prompt)
-            ctx.stages.has_resumed |= had_begun
+            try:
+                with ctx.stages_at_work:
+                    result = await self._perform_while_heard(own, prompt)
+            finally:
+                ctx.source.checkpoints.leave_stage(ctx.source.cursor, own.key)
         if result is not None:
             return result
         if ctx.tool_call_id is not None:
             own.source.close(failed=True)
-            raise UsageError(f"{self.name} cannot wait for the client inside a tool.")
+            raise UsageError(
+                f"{self.name} cannot wait for the client inside a tool. Offer it with as_tool()."
+            )
         # In a task group the exception would cancel the stages beside this one.
-        await ctx.stages.at_work.until_empty()
+        await ctx.stages_at_work.until_empty()
         raise Paused
 
-    def _branch(self, ctx: Context, prompt: str | None) -> Context:
-        draft, stages = ctx.source.draft, ctx.stages
-        task = self._purpose, _checksum(prompt or "")
-        if self.name not in stages.places:
-            stages.places[self.name] = Places(self.name, ctx.source.key, draft.reducer.notes)
-        own = ctx.branch(stages.places[self.name].take(task, is_past_pause=stages.has_resumed))
-        draft.note(notes.task(own.source.key), [*task])
-        draft.enter_stage(own.source.key)
-        return own
-
-    def _recorded(self, ctx: Context) -> AgentResult[Output] | None:
-        """End as this call did before a pause, so that the handler takes the same way again."""
-        noted = ctx.source.draft.reducer.notes
-        if failure := noted.get(notes.failure(ctx.source.key)):
-            if "fault" in failure:
-                raise InvalidOutput(failure["fault"])
-            raise ModelError(failure["text"], retryable=failure["retryable"])
-        if record := noted.get(notes.result(ctx.source.key)):
-            text, output, usage = record
-            return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
-        return None
-
-    async def _perform_while_heard(
-        self, ctx: Context, prompt: str | None
-    ) -> AgentResult[Output] | None:
-        """asyncio.gather leaves its other tasks running when one fails. They must not work on."""
-        try:
-            with anyio.CancelScope() as ctx.source.scope:
-                return await self._perform_once(ctx, prompt)
-        except ModelError as error:
-            # An app's own subclass could not be raised again as it was.
-            if type(error) in (ModelError, InvalidOutput):
-                failure: JsonObject = {"text": str(error), "retryable": error.retryable}
-                if isinstance(error, InvalidOutput):
-                    failure = {"fault": error.fault}
-                ctx.source.draft.note(notes.failure(ctx.source.key), failure)
-            raise
-        finally:
-            ctx.source.scope = None
-        raise await self._left_behind()
-
-    async def _left_behind(self) -> LeftBehind:
-        await anyio.lowlevel.checkpoint()  # A task that the run owns ends here, as cancelled.
-        return LeftBehind(f"{self.name} was stopped, since its run or its caller had ended.")
-
-    async def _perform_once(self, ctx: Context, prompt: str | None) -> AgentResult[Output] | None:
-        facts = {"gen_ai.agent.name": self.name, "gen_ai.conversation.id": ctx.chat_id}
-        with span("invoke_agent", self.name, facts) as describe:
-            result = await self.perform(ctx, _conversation(ctx, prompt))
-            if result is not None:
-                describe(result.usage.to_attributes())
-                record = codec.plain([result.text, self.dump(result.output), result.usage])
-                ctx.source.draft.note(notes.result(ctx.source.key), record)
-            return result
-
     @abc.abstractmethod
-    async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[Output] | None:
-        """Do the work in a context of its own, or give `None` after leaving a call waiting.
+    async def perform(
+        self, ctx: StageContext, messages: list[Message]
+    ) -> AgentResult[Output] | None:
+        """Do the work in a context of its own, or return `None` after leaving a call waiting.
 
-        `messages` is the chat and what earlier stages said, as in a `ModelRequest`. After a pause
-        `own_steps(ctx)` has this stage's parts, with the client's answers in them.
+        `messages` is the chat and what earlier stages said, as in a `ModelRequest`. It is called
+        again after a pause, with `ctx.recall()` intact, and after Continue, without it.
         """
 
     def dump(self, output: Output) -> Json:
@@ -137,22 +89,101 @@ class Stage(abc.ABC, Generic[Output]):
         return output
 
     def load(self, text: str, recorded: Json) -> Output:
-        """Return the output back from its record."""
+        """Return the output from its record."""
         return recorded
 
+    def may_call(self, tool_name: str) -> bool:
+        """Whether this stage may have such a tool, which helps to recognise an unnamed agent."""
+        return False
 
-def own_steps(ctx: Context, start: int = 0) -> list[list[Part]]:
-    """Return the text, reasoning and calls that it wrote from part `start` on, by step."""
-    return ctx.source.draft.steps_by(ctx.source.key, start)
+    def _enter(self, ctx: Context, prompt: str | None) -> StageContext:
+        call = StageCall(
+            name=self.name,
+            is_named=self._is_named,
+            purpose=self._purpose,
+            prompt=checksum(prompt or ""),
+            traits=self._traits,
+            may_call=self.may_call,
+        )
+        caller = ctx.source
+        caller.keep_step()
+        key = caller.checkpoints.enter_stage(caller.cursor, call)
+        return StageContext(ctx.run, caller.child_with_key(key), ctx.tool_call_id)
+
+    def _recorded(self, ctx: StageContext) -> AgentResult[Output] | None:
+        """End as this call did before, so that the handler takes the same way again."""
+        noted = ctx.source.draft.notes
+        if failure := noted.get(notes.failure(ctx.key)):
+            if "fault" in failure:
+                raise InvalidOutput(failure["fault"])
+            raise ModelError(failure["text"], retryable=failure["retryable"])
+        if record := noted.get(notes.result(ctx.key)):
+            text, output, usage = record
+            return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
+        return None
+
+    async def _perform_while_heard(
+        self, ctx: StageContext, prompt: str | None
+    ) -> AgentResult[Output] | None:
+        """asyncio.gather leaves its other tasks running when one fails. They must not work on."""
+        draft = ctx.source.draft
+        try:
+            with anyio.CancelScope() as ctx.source.scope:
+                perform = self._perform_once if self.is_durable else self._perform_whole
+                return await perform(ctx, prompt)
+        except ModelError as error:
+            # An app's own subclass could not be raised again as it was.
+            if type(error) in (ModelError, InvalidOutput):
+                failure: JsonObject = {"text": str(error), "retryable": error.retryable}
+                if isinstance(error, InvalidOutput):
+                    failure = {"fault": error.fault}
+                draft.note(notes.failure(ctx.key), failure)
+                draft.drop_note(notes.unresumable(ctx.key))
+            raise
+        finally:
+            ctx.source.scope = None
+        await ctx.raise_if_stopped(self.name)
+        raise Orphaned(f"{self.name} was cancelled.")
+
+    async def _perform_whole(
+        self, ctx: StageContext, prompt: str | None
+    ) -> AgentResult[Output] | None:
+        """Perform a stage that cannot be resumed, so that no other run takes it up midway."""
+        draft = ctx.source.draft
+        if draft.reducer.waiting and _has_waiting_call(ctx):
+            return None
+        await ctx.next_step()
+        with ctx.uninterrupted():
+            draft.note(notes.unresumable(ctx.key), True)
+            if ctx.run.is_durable:
+                await draft.commit()
+            result = await self._perform_once(ctx, prompt)
+            draft.drop_note(notes.unresumable(ctx.key))
+            draft.count_progress()
+            return result
+
+    async def _perform_once(
+        self, ctx: StageContext, prompt: str | None
+    ) -> AgentResult[Output] | None:
+        facts = {"gen_ai.agent.name": self.name, "gen_ai.conversation.id": ctx.chat_id}
+        with span("invoke_agent", self.name, facts) as describe:
+            result = await self.perform(ctx, _conversation(ctx, prompt))
+            # What a stopped stage wrote last was dropped, so it has not finished.
+            if result is not None and not ctx.stopped:
+                describe(result.usage.to_attributes())
+                record = codec.plain([result.text, self.dump(result.output), result.usage])
+                if ctx.is_cut_short and ctx.tool_call_id is None:
+                    ctx.source.draft.note(notes.cut_short(ctx.key), True)
+                ctx.source.draft.note(notes.result(ctx.key), record)
+            return result
 
 
-def calls_in(parts: Sequence[Part]) -> list[ToolPart]:
-    """Pick out the tool calls."""
-    return [part for part in parts if isinstance(part, ToolPart)]
-
-
-def _checksum(text: str) -> int:
-    return zlib.crc32(text.encode(errors="replace"))
+def _has_waiting_call(ctx: StageContext) -> bool:
+    message = ctx.message
+    return any(
+        isinstance(part, ToolPart) and part.is_waiting and notes.is_under(source, ctx.key)
+        for part, source in zip(message.parts, sources_of(message), strict=True)
+    )
 
 
 def _conversation(ctx: Context, prompt: str | None) -> list[Message]:
@@ -168,8 +199,8 @@ def _conversation(ctx: Context, prompt: str | None) -> list[Message]:
 
 
 def _has_spoken(source: str, message: Message) -> bool:
-    stage = _INNERMOST_STAGE.match(source)
-    return stage is None or notes.result(stage[0]) in message.notes
+    stage = notes.stage_of(message.notes, source)
+    return stage is None or notes.result(stage) in message.notes
 
 
 def _ends_in_text(message: Message) -> bool:

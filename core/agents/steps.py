@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 import anyio
 import attrs
 
-from ..engine.context import Context
 from ..engine.log import logger
 from ..engine.tasks import MaybeAwaitable
 from ..engine.tracing import span
@@ -15,6 +14,7 @@ from ..protocol.errors import ModelError
 from ..protocol.messages import Message
 from .model import Model, ModelRequest, ModelResponse, ModelSettings
 from .output import StepWriter
+from .stage_context import StageContext
 from .tools import Tool
 
 StopCondition = Callable[[Sequence[Message]], MaybeAwaitable[bool]]
@@ -48,7 +48,7 @@ class StepPlan:
 
 
 async def call_model(
-    ctx: Context, plan: StepPlan, output_schema: JsonObject | None, retries: int
+    ctx: StageContext, plan: StepPlan, output_schema: JsonObject | None, retries: int
 ) -> tuple[StepWriter, ModelResponse]:
     """Stream one model call into the message, trying again only while it has shown nothing."""
     model, settings = plan.model, plan.settings
@@ -58,7 +58,7 @@ async def call_model(
         tools=[tool.spec for tool in plan.tools],
         settings=settings,
         output_schema=output_schema,
-        resources=ctx.scene.resources,
+        resources=ctx.resources,
     )
     writer = StepWriter(ctx, {tool.name for tool in plan.tools if tool.dynamic}.__contains__)
     facts = {
@@ -82,7 +82,6 @@ async def call_model(
             }
         )
     writer.end_part()
-    ctx.source.draft.add_usage(response.usage, model.name)
     return writer, response
 
 

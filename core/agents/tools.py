@@ -32,9 +32,12 @@ class Tool:
     - `validate` turns the model's input into arguments, or raises `ToolError` with the reason.
     - `execute` runs it. Without one, it is a client tool.
     - `needs_approval` is a flag, or a predicate of the context and the validated arguments.
+    - `editable` lets the approver change the input, which is then validated again.
+    - `idempotent` lets a call that a crash cut off run again.
     - `timeout` is in seconds. Past it the call fails, and the loop goes on.
     - `to_model` picks what the model sees of the output. Clients see all of it.
     - `dynamic` marks a tool that the front end has no type for.
+    - `is_agent` marks what `Agent.as_tool` makes, which goes on from its own last step.
     """
 
     name: str = attrs.field(validator=_check_name)
@@ -42,9 +45,16 @@ class Tool:
     validate: Callable[[JsonObject], JsonObject] = lambda arguments: arguments
     execute: Callable[[Context, JsonObject], Awaitable[Json]] | None = None
     needs_approval: ApprovalRule = False
+    editable: bool = False
+    idempotent: bool = False
     timeout: float | None = 600
     to_model: Callable[[Any], Json] | None = None
     dynamic: bool = False
+    is_agent: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.editable and not self.needs_approval:
+            raise UsageError(f"{self.name} is editable, so it needs needs_approval as well.")
 
     @property
     def spec(self) -> ToolSpec:
@@ -57,7 +67,7 @@ class Toolset(abc.ABC):
 
     @abc.abstractmethod
     async def tools(self, ctx: Context) -> Sequence[Tool]:
-        """Return the tools for this run. Connections belong in `ctx.scene.resources`."""
+        """Return the tools for this run. Connections belong in `ctx.resources`."""
 
 
 def by_name(tools: Sequence[Tool]) -> dict[str, Tool]:

@@ -1,6 +1,7 @@
 """Ends a run whose process died, keeping what its journal has. Nothing is run again."""
 
 import functools
+import itertools
 
 import anyio
 
@@ -17,9 +18,11 @@ from .store import Chat, Lease, Store, StoredMessage
 def interrupt(reducer: Reducer) -> list[Chunk]:
     """Close a message as interrupted, and give the chunks that do it, with the ending."""
     facts = {"outcome": "interrupted", "errorText": RUN_INTERRUPTED}
-    last = [*closing_chunks(reducer, paused=False), MessageMetadata(facts), ending_for(facts)]
-    for chunk in last:
+    last: list[Chunk] = []
+    closing = closing_chunks(reducer, paused=False)
+    for chunk in itertools.chain(closing, [MessageMetadata(facts), ending_for(facts)]):
         reducer.apply(chunk)
+        last.append(chunk)
     return last
 
 

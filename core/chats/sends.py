@@ -90,7 +90,11 @@ class Send:
             self._room.changed.fire()
         del request  # It holds the client's copy of the whole chat.
         if owned:
-            await owned.run.execute(owned.journal.lease.run_id)
+            try:
+                await owned.run.execute(owned.journal.lease.run_id)
+            finally:
+                if owned.run.result:
+                    owned.journal.end(owned.run.result.message)
 
     async def _stop_if_alone(self) -> None:
         room = self._room
@@ -178,9 +182,9 @@ class Send:
             hooks=node.options,
             limits=node.limits,
             resources=node.resources,
-            keeper=journal,
+            recorder=journal,
         )
-        feed.catch_up = run.draft.reducer.replay
+        feed.catch_up = run.replay
         feed.attach([self._writer] if self._writer else [], [run.start])
         feed.attach(room.show(history_after(chat, change)))
         owned = OwnedRun(run, journal, lambda: room.is_watched)

@@ -9,8 +9,9 @@ import anyio.lowlevel
 from ..engine.context import LOCAL_USER, Handler, Turn, User
 from ..engine.hooks import Hooks, RunResult
 from ..engine.limits import DEFAULT_LIMITS, Limits
+from ..engine.recovery import can_continue, reopen
 from ..engine.resources import open_resources
-from ..engine.run import Keeper, Run, first_draft
+from ..engine.run import Recorder, Run, first_draft
 from ..engine.tasks import Signal, background, first_cause
 from ..engine.writer import StreamWriter
 from ..protocol.chunks import Chunk, Ending
@@ -72,7 +73,7 @@ def _read_turn(messages: Messages, options: Options) -> Turn:
         )
     return Turn(
         messages=history,
-        continues=continues,
+        continues=reopen(continues) if continues and can_continue(continues) else continues,
         chat_id=options.get("chat_id") or new_id(),
         user=options.get("user", LOCAL_USER),
         body=options.get("body", {}),
@@ -89,10 +90,15 @@ async def _run(handler: Handler, writer: StreamWriter, turn: Turn, options: Opti
             hooks=options,
             limits=options.get("limits", DEFAULT_LIMITS),
             resources=resources,
-            keeper=Keeper(),
+            recorder=Recorder(),
         )
-        writer.write(run.start)
-        return await run.execute(new_id())
+        try:
+            writer.write(run.start)
+        except Exception as error:
+            run.stop("failed", error)
+        result = await run.execute(new_id())
+        assert result, "nothing suspends this run"
+        return result
 
 
 class ChunkStream:

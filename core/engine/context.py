@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+from collections import Counter
 from collections.abc import (
     AsyncIterable,
     Awaitable,
@@ -11,7 +12,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVarTuple, cast
+from typing import Any, Self, TypeVarTuple, cast
 
 import anyio
 import anyio.from_thread
@@ -23,10 +24,15 @@ from ..protocol.chunks import Chunk, TextDelta, TextEnd, TextStart
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data
 from ..protocol.errors import UsageError
-from ..protocol.messages import Message, new_id
+from ..protocol.messages import Message, TextPart, new_id
 from ..protocol.raw import RawChunk, freeze, freeze_transient
 from ..protocol.tool_chunks import ToolOutputAvailable
+from .boundaries import Boundaries
+from .identity import checksum
 from .limits import Limits
+from .merging import read_stream
+from .once import run_once
+from .questions import Question, find_question, put_question
 from .resources import Resources
 from .source import Source
 from .tasks import Latch, first_cause
@@ -35,7 +41,6 @@ Args = TypeVarTuple("Args")
 Handler = Callable[["Context"], Awaitable[object]]
 Mergeable = Handler | AsyncIterable[Chunk | RawChunk]
 
-_CHUNKS_PER_TURN = 64
 _THREADS = 40
 
 
@@ -59,65 +64,68 @@ class Paused(BaseException):
     """Ends a handler while a call waits for the client. `except Exception` does not catch it."""
 
 
-class LeftBehind(UsageError):
-    """Ends an agent whose words would go nowhere: its run is over, or what called it has failed."""
+class Orphaned(UsageError):
+    """Ends a stage that outlived its run, or the work that called it."""
 
 
 @attrs.frozen(kw_only=True)
 class Turn:
-    """What a run answers. `continues` is the paused message that it takes up, if any."""
+    """What a run answers. `continues` is the message that it goes on with, if any.
+
+    `is_resumed` says that the run is taken up after a crash or a hand-over.
+    """
 
     messages: Sequence[Message]
     chat_id: str
     user: User = LOCAL_USER
     body: Mapping[str, Json] = attrs.field(factory=JsonObject)
     continues: Message | None = None
+    is_resumed: bool = False
+
+    @property
+    def is_continuation(self) -> bool:
+        """Whether the run follows a pause or Continue. Being resumed does not change that."""
+        if self.continues is None or not self.is_resumed:
+            return self.continues is not None
+        return self.continues.notes.get(notes.PASS, {}).get("isContinuation", False)
 
 
 @attrs.frozen
-class Scene:
+class RunState:
     """What all the contexts of one run share."""
 
     turn: Turn
     limits: Limits
     resources: Resources
     spawn: Callable[[Callable[[], Awaitable[object]]], None]
+    is_durable: bool
+    boundaries: Boundaries = attrs.field(factory=Boundaries)
     thread: int = attrs.field(factory=threading.get_ident)
     loop: anyio.lowlevel.EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
     threads: anyio.CapacityLimiter = attrs.field(factory=lambda: anyio.CapacityLimiter(_THREADS))
     """For sync tools. On the shared limiter, one run's calls would hold up the whole app."""
 
 
-@attrs.define
-class Stages:
-    """What the stages that are called with one context share."""
-
-    at_work: Latch = attrs.field(factory=Latch)
-    places: dict[str, Any] = attrs.field(factory=dict[str, Any])
-    """The `Places` of each name."""
-    has_resumed: bool = False
-    """Whether one that had begun before a pause has finished."""
-
-
 class Context:
     """A `StreamWriter` that also knows the chat and can run more work in the same message.
 
     Its synchronous methods may be called from any thread. Once the run or tool is stopped they do
-    nothing. `scene` and `source` are for those who write a `Stage`.
+    nothing. `run`, `source` and `stages_at_work` belong to the engine.
     """
 
-    def __init__(self, scene: Scene, source: Source, tool_call_id: str | None = None) -> None:
-        self.scene = scene
+    def __init__(self, run: RunState, source: Source, tool_call_id: str | None = None) -> None:
+        self.run = run
         self.source = source
         self.tool_call_id = tool_call_id
         """In a tool, the id of its call."""
-        self.stages = Stages()
+        self.stages_at_work = Latch()
+        self._asked = Counter[int]()
         self._workers = 0
 
     @property
     def messages(self) -> Sequence[Message]:
         """The chat before this answer."""
-        return self.scene.turn.messages
+        return self.run.turn.messages
 
     @property
     def message(self) -> Message:
@@ -127,22 +135,35 @@ class Context:
     @property
     def chat_id(self) -> str:
         """The chat's id."""
-        return self.scene.turn.chat_id
+        return self.run.turn.chat_id
 
     @property
     def user(self) -> User:
         """Who sent the request."""
-        return self.scene.turn.user
+        return self.run.turn.user
 
     @property
     def body(self) -> Mapping[str, Json]:
         """The request's extra body. It comes from the client, so check it before you trust it."""
-        return self.scene.turn.body
+        return self.run.turn.body
 
     @property
     def is_continuation(self) -> bool:
-        """Whether the handler is running again after an approval or a client tool."""
-        return self.scene.turn.continues is not None
+        """Whether the handler is running again after a pause or Continue.
+
+        After a crash it is what it was in the run that was cut off.
+        """
+        return self.run.turn.is_continuation
+
+    @property
+    def limits(self) -> Limits:
+        """The limits in force."""
+        return self.run.limits
+
+    @property
+    def resources(self) -> Resources:
+        """Where a model or a toolset keeps connections that outlive the run."""
+        return self.run.resources
 
     @property
     def stopped(self) -> bool:
@@ -151,7 +172,7 @@ class Context:
 
     def write(self, chunk: Chunk | RawChunk) -> None:
         """Add a chunk to the message. Raises `ChunkError` if it would break the client."""
-        if threading.get_ident() == self.scene.thread:
+        if threading.get_ident() == self.run.thread:
             self.source.write(freeze(chunk))
         else:
             self._on_loop(self.source.write, freeze(chunk))
@@ -177,7 +198,12 @@ class Context:
 
     async def drain(self, source: Mergeable) -> None:
         """Like `merge`, but return when the source is done. Its failure is raised here."""
-        await self._branch_for(source)._consume(source)
+        branch = self._branch_for(source)
+        try:
+            await branch._consume(source)
+        finally:
+            mine, its = self.source.cursor, branch.source.cursor
+            mine.resume_point = max(mine.resume_point, its.resume_point)
 
     def start_soon(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Start a task that the run owns: it waits for it, stops it, and fails if it fails."""
@@ -191,12 +217,56 @@ class Context:
         """Return what this handler last passed to `remember` in this message, or `None`."""
         return self.source.draft.reducer.notes.get(notes.memory(self.source.key))
 
-    def branch(self, label: str, tool_call_id: str | None = None) -> "Context":
+    async def once(
+        self, key: str, function: Callable[[], object], *, idempotent: bool = False
+    ) -> Json:
+        """Run a function once for this answer, and return its result as JSON on every pass.
+
+        A sync function runs in a thread. An exception is not recorded, so the next call tries
+        again. One that a crash or a stop cut off raises `Interrupted`, unless it is `idempotent`.
+        """
+        if not callable(function):
+            raise UsageError(f"once() takes a function, not {type(function).__name__}.")
+        await self.raise_if_stopped(key)
+        run = self.run
+        return await run_once(
+            self.source,
+            key,
+            function,
+            idempotent=idempotent,
+            boundaries=run.boundaries,
+            threads=run.threads,
+        )
+
+    async def ask(self, question: str, schema: Any = str) -> Any:
+        """In a tool, pause the run until the user answers with a value of this type.
+
+        The tool then runs again from its top, and this returns the answer. Raises `ToolError` if
+        the user gives none that fits.
+        """
+        if self.tool_call_id is None:
+            raise UsageError("ask() is for tools. In a handler, use an agent with a client tool.")
+        await self.raise_if_stopped("ask()")
+        asked = Question(question, schema)
+        self._asked[number := checksum(question)] += 1
+        name = f"{number}#{self._asked[number]}"
+        if (call := find_question(self.source, name)) and call.is_settled:
+            return asked.read_answer(call)
+        put_question(self.source, self.tool_call_id, name, asked.call)
+        raise Paused
+
+    async def raise_if_stopped(self, subject: str) -> None:
+        """Keep work from beginning when nothing that it writes would be taken."""
+        if self.stopped:
+            await anyio.lowlevel.checkpoint()  # A task that the run owns ends here, as cancelled.
+            raise Orphaned(f"{subject} was stopped, since its run or its caller had ended.")
+
+    def branch(self, label: str) -> Self:
         """Make a context whose ids, steps and memory are its own. Use it within `working()`."""
-        return Context(self.scene, self.source.child(label), tool_call_id or self.tool_call_id)
+        return type(self)(self.run, self.source.child(label), self.tool_call_id)
 
     @contextmanager
-    def working(self) -> Generator["Context"]:
+    def working(self) -> Generator[Self]:
         """Mark a stretch of work. After the last one, what this context left open is closed."""
         self._workers += 1
         try:
@@ -214,14 +284,14 @@ class Context:
     def _on_loop(self, function: Callable[[*Args], None], *args: *Args) -> None:
         if self.stopped:
             return
-        if threading.get_ident() == self.scene.thread:
+        if threading.get_ident() == self.run.thread:
             function(*args)
         else:
             with suppress(anyio.RunFinishedError):
-                anyio.from_thread.run_sync(function, *args, token=self.scene.loop)
+                anyio.from_thread.run_sync(function, *args, token=self.run.loop)
 
     def _write_whole(self, text: TextDelta) -> None:
-        if not self.source.draft.repeats.excuse(self.source.key, text.delta):
+        if not self.source.checkpoints.take_repeat(self.source.cursor, (TextPart, text.delta)):
             for chunk in (TextStart(text.id), text, TextEnd(text.id)):
                 self.write(chunk)
 
@@ -255,37 +325,17 @@ class Context:
 
     def _spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         async def task() -> None:
-            with suppress(LeftBehind):
+            with suppress(Orphaned):
                 await work()
 
-        self.scene.spawn(task)
+        self.run.spawn(task)
 
     async def _consume(self, source: Mergeable) -> None:
         with self.working():
             if callable(source):
                 await call_handler(source, self)
             else:
-                await self._read(source)
-
-    async def _read(self, source: AsyncIterable[Chunk | RawChunk]) -> None:
-        chunks, count = aiter(source), 0
-        try:
-            async for chunk in chunks:
-                self.write(chunk)
-                count += 1
-                if count % _CHUNKS_PER_TURN == 0:
-                    await anyio.lowlevel.checkpoint()
-        except BaseException as error:
-            # The generator may hold a task group across its yield. It has to see the real
-            # exception, in this task, to unwind it.
-            if throw := getattr(chunks, "athrow", None):
-                with suppress(StopAsyncIteration):
-                    await throw(error)
-            raise
-        finally:
-            if close := getattr(chunks, "aclose", None):
-                with anyio.move_on_after(self.scene.limits.stop_grace, shield=True):
-                    await close()
+                await read_stream(source, self.write, self.limits.stop_grace)
 
 
 async def call_handler(handler: Handler, ctx: Context) -> None:

@@ -4,6 +4,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Literal
 
+from attrs import evolve
+
+from ..protocol import notes
 from ..protocol.chunks import (
     Abort,
     Chunk,
@@ -18,6 +21,7 @@ from ..protocol.chunks import (
 )
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message, StepStartPart, ToolPart
+from ..protocol.raw import parse_chunk
 from ..protocol.records import UNSET
 from ..protocol.reducer import OpenPart, Reducer
 from ..protocol.tool_chunks import (
@@ -31,6 +35,8 @@ from ..protocol.tool_chunks import (
 Outcome = Literal["completed", "paused", "stopped", "failed", "interrupted"]
 
 CALL_INTERRUPTED = "The call was interrupted before it gave a result."
+CALL_IN_FLIGHT = f"{CALL_INTERRUPTED} It may have taken effect."
+ON_HOLD = "This call has no result yet, because the run paused for the user's answer."
 RUN_INTERRUPTED = "The answer was interrupted because the server stopped."
 
 
@@ -54,17 +60,39 @@ def close_call(call: ToolPart, reason: str = CALL_INTERRUPTED) -> Chunk:
     return ToolOutputError(call_id, reason, dynamic=dynamic, provider_executed=True)
 
 
+def settle_call(reducer: Reducer, call: ToolPart) -> Chunk:
+    """Return the chunk that ends a call which was cut off, with its result if that is on record."""
+    call_id = call.tool_call_id
+    if result := reducer.notes.get(notes.unshown(call_id)):
+        return parse_chunk(result | ({"dynamic": True} if call.dynamic else {}))
+    if (text := reducer.input_text(call_id)) is not None:
+        return close_call(evolve(call, raw_input=text))
+    is_running = call.state != "input-streaming" and (call.provider_executed or call.preliminary)
+    in_flight = is_running or notes.started(call_id) in reducer.notes
+    return close_call(call, CALL_IN_FLIGHT if in_flight else CALL_INTERRUPTED)
+
+
 def closing_chunks(reducer: Reducer, *, paused: bool) -> Iterator[Chunk]:
-    """Return the chunks that leave nothing open, apart from the calls that a pause waits for."""
-    message, in_step = reducer.message, reducer.in_step
-    yield from [close_text(part) for part in reducer.open if part[0] is not ToolInputDelta]
+    """Yield the chunks that leave nothing open, apart from the calls that a pause waits for.
+
+    Apply each to the reducer before taking the next.
+    """
+    in_step = reducer.in_step
+    for kind, part_id in list(reducer.open):
+        call = reducer.call(part_id) if kind is ToolInputDelta else None
+        yield settle_call(reducer, call) if call else close_text((kind, part_id))
+    message = reducer.message
     for call in message.tool_calls:
+        is_on_hold = notes.on_hold(call.tool_call_id) in message.notes
         # During a pause, a decision that is in waits for the others.
-        if not call.is_settled and not (paused and _waits(call)):
-            yield close_call(call)
+        if not call.is_settled and not (paused and (_waits(call) or is_on_hold)):
+            yield settle_call(reducer, call)
     last_calls = last_step_calls(message)
     for call in last_calls if paused else ():
-        if call.state == "output-denied" and not call.provider_executed:
+        if notes.on_hold(call.tool_call_id) in message.notes:
+            # An open call in the last step would keep the client from sending its answers.
+            yield close_call(call, ON_HOLD)
+        elif call.state == "output-denied" and not call.provider_executed:
             yield from _set_aside(call)
     if in_step:
         yield FinishStep()

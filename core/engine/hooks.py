@@ -1,19 +1,24 @@
 """The callbacks of a run, and what they are told."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
+import anyio
 import attrs
+from anyio.abc import TaskGroup
 
+from ..protocol import codec, notes
 from ..protocol.chunks import Chunk
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import UsageError
-from ..protocol.messages import Message
-from ..protocol.reducer import Reducer
+from ..protocol.messages import Message, Part, ToolPart
 from ..protocol.tool_chunks import ToolApprovalResponse, ToolOutputAvailable
+from ..protocol.tool_states import after
 from .context import User
 from .endings import Outcome
-from .tasks import MaybeAwaitable
+from .log import report
+from .tasks import Latch, MaybeAwaitable, resolve
 
 
 @attrs.frozen(kw_only=True)
@@ -31,22 +36,29 @@ class RunResult:
     def answer(self, **answers: Json) -> list[Message]:
         """Play the client of a paused run, and return the messages that continue it.
 
-        Each keyword is a tool's name. Its value is `True` or `False` for an approval, and the
-        output for a client tool.
+        Each keyword is a tool's name. For an approval its value is `True`, `False`, or the changed
+        input to approve. For a client tool it is the output, and for `ask_user` the answer.
         """
-        waiting = [call for call in self.message.tool_calls if call.is_waiting]
-        if unknown := answers.keys() - {call.tool_name for call in waiting}:
+        waiting = {call.tool_name for call in self.message.tool_calls if call.is_waiting}
+        if unknown := answers.keys() - waiting:
             raise UsageError(f"No call of {min(unknown)} is waiting for an answer.")
-        reducer = Reducer(self.message)
-        for call in (call for call in waiting if call.tool_name in answers):
-            answer = answers[call.tool_name]
-            chunk = (
-                ToolApprovalResponse(call.approval.id, answer)
-                if call.approval
-                else ToolOutputAvailable(call.tool_call_id, answer)
-            )
-            reducer.apply(chunk.frozen())
-        return [*self.messages[:-1], reducer.message]
+        parts: list[Part] = [
+            self._answered(part, answers[part.tool_name])
+            if isinstance(part, ToolPart) and part.is_waiting and part.tool_name in answers
+            else part
+            for part in self.message.parts
+        ]
+        return [*self.messages[:-1], attrs.evolve(self.message, parts=parts)]
+
+    def _answered(self, call: ToolPart, answer: Json) -> ToolPart:
+        if call.approval is None:
+            return after(call, ToolOutputAvailable(call.tool_call_id, answer).frozen())
+        approval_id = call.approval.id
+        if answer.__class__ is dict:
+            if not self.message.notes.get(notes.editable(call.tool_call_id)):
+                raise UsageError(f"The input of {call.tool_name} is not editable.")
+            call, answer = attrs.evolve(call, input=codec.plain(answer)), True
+        return after(call, ToolApprovalResponse(approval_id, answer).frozen())
 
 
 class Hooks(TypedDict, total=False):
@@ -66,3 +78,41 @@ class Hooks(TypedDict, total=False):
     """Called once however the run ends: after the message is saved and before the ending."""
     on_error: Callable[[BaseException], MaybeAwaitable[str | None]]
     """Called once, with the first failure. Text that it returns is what the client sees."""
+
+
+class HookCaller:
+    """Calls a run's `on_` hooks, each within its timeout. Whatever they raise is only logged."""
+
+    def __init__(self, hooks: Hooks, timeout: float) -> None:
+        self._hooks = hooks
+        self._timeout = timeout
+        self._steps: deque[Message] = deque()
+        self._telling = Latch()
+
+    async def call(self, name: str, argument: object) -> Any:
+        """Return what a hook returns, or `None` if it is not set or fails."""
+        if (hook := self._hooks.get(name)) is None:
+            return None
+        try:
+            with anyio.fail_after(self._timeout, shield=True):
+                return await resolve(hook(argument))
+        except BaseException as error:
+            # Behind the shield, a cancellation can only be that of a task which the hook awaited.
+            report(f"{name} failed", error)
+            return None
+
+    def queue_step(self, message: Message, tasks: TaskGroup) -> None:
+        """Have `on_step_finish` called in a task of this group, after the earlier steps' calls."""
+        self._steps.append(message)
+        if self._telling.is_empty:
+            self._telling.enter()
+            tasks.start_soon(self._tell_steps)
+
+    async def until_steps_told(self) -> None:
+        """Wait until `on_step_finish` has had every step."""
+        await self._telling.until_empty()
+
+    async def _tell_steps(self) -> None:
+        while self._steps:
+            await self.call("on_step_finish", self._steps.popleft())
+        self._telling.leave()

@@ -16,6 +16,7 @@ class Limits:
     request_parts: int = 10_000
     nesting: int = 100
     answer_size: int = 64 * MIB
+    answer_parts: int = 100_000
     chat_size: int = 256 * MIB
     step_calls: int = 256
     viewer_backlog: int = 16 * MIB

@@ -4,8 +4,7 @@ Each source picks its ids as if it were alone. They are mapped here to ids that 
 chat, and its `start` and ending are absorbed, so any number of whole streams make one message.
 """
 
-import itertools
-from collections.abc import Callable
+from collections import Counter
 
 import anyio
 from attrs import evolve
@@ -29,47 +28,38 @@ from ..protocol.chunks import (
     TextEnd,
     TextStart,
 )
-from ..protocol.codec import JsonObject
 from ..protocol.content import Content, Data
 from ..protocol.errors import ChunkError
 from ..protocol.reducer import OpenPart
-from ..protocol.tool_chunks import (
-    CallChunk,
-    ToolApprovalRequest,
-    ToolApprovalResponse,
-    ToolInput,
-    ToolInputDelta,
-    ToolInputStart,
-    ToolOutputDenied,
-)
+from ..protocol.tool_chunks import ToolApprovalResponse
+from .call_ids import CallIds, ToolChunk
+from .checkpoints import Checkpoints, content_of
 from .draft import Draft
-from .endings import close_call, close_text
+from .echo import Echo
+from .endings import close_text, settle_call
 
 
 class Source:
     """Writes to a draft. `key` names it, and is the same when the handler runs again."""
 
     def __init__(
-        self,
-        draft: Draft,
-        on_ending: Callable[[Abort | Error], None],
-        key: str = "",
-        parent: "Source | None" = None,
+        self, draft: Draft, checkpoints: Checkpoints, key: str = "", parent: "Source | None" = None
     ) -> None:
         self.key = key
         self.draft = draft
-        self.step = draft.steps_before.get(key, 0)
-        """How many steps this source has begun."""
+        self.checkpoints = checkpoints
+        self.cursor = checkpoints.cursor(key, parent.cursor if parent else None)
         self.scope: anyio.CancelScope | None = None
         """Around its work, which may be in a task that the run does not own."""
-        self._on_ending = on_ending
         self._parent = parent
         self._muted = parent is not None and parent._muted
-        self._in_step = False
+        self._is_stage = notes.task(key) in draft.notes
+        self._in_step = self._step_deferred = False
         self._open: dict[OpenPart, str] = {}
-        self._calls: dict[str, str] = {}
-        self._approvals: dict[str, str] = {}
-        self._children: dict[str, list[Source]] = {}
+        self._echoes: dict[OpenPart, Echo] = {}
+        self._calls = CallIds(draft, checkpoints, self.cursor, parent._calls if parent else None)
+        self._children: list[Source] = []
+        self._labels = Counter[str]()
 
     @property
     def muted(self) -> bool:
@@ -78,41 +68,42 @@ class Source:
 
     def child(self, label: str) -> "Source":
         """Make a source under this one."""
-        namesakes = self._children.setdefault(label, [])
-        key = f"{self.key}/{label}#{len(namesakes) + 1}"
-        namesakes.append(child := Source(self.draft, self._on_ending, key, self))
+        self._labels[label] += 1
+        return self.child_with_key(f"{self.key}/{label}#{self._labels[label]}")
+
+    def child_with_key(self, key: str) -> "Source":
+        """Make a source under this one, for a key that `Checkpoints` chose."""
+        self._children.append(child := Source(self.draft, self.checkpoints, key, self))
         return child
 
     def cancel_work(self) -> None:
         """Cancel the scopes of this source and those under it."""
-        for child in itertools.chain(*self._children.values()):
+        for child in self._children:
             child.cancel_work()
         if self.scope:
             self.scope.cancel()
 
     def forget_children(self) -> None:
         """Drop the links to the sources under this one, once nothing more will be written."""
-        for child in itertools.chain(*self._children.values()):
-            child.forget_children()
-        self._children.clear()
+        while self._children:
+            self._children.pop().forget_children()
 
     def write(self, chunk: Chunk) -> None:
         """Take a frozen chunk, or raise `ChunkError` if it is out of order."""
         draft = self.draft
         if self._muted or draft.halted:
             return
-        if isinstance(chunk, Delta):
-            kind = type(chunk)
-            if self._open.get((kind, chunk.id)) != chunk.id:
-                _, part_id = self._owner((kind, chunk.id), chunk)
-                chunk = kind(part_id, chunk.delta, chunk.provider_metadata).frozen()
+        if not isinstance(chunk, Delta):
+            self._route(chunk)
+            draft.release_markers()
+        elif self._open.get((type(chunk), chunk.id)) == chunk.id:
             draft.write(chunk)
-            return
-        position = len(draft.reducer)
-        self._route(chunk)
-        if len(draft.reducer) > position:
-            draft.credit(position, [self.key, self.step])
-        draft.release_markers()
+        else:
+            self._write_mapped(chunk)
+
+    def keep_step(self) -> None:
+        """Record that what this source has written is whole, so that a crash does not drop it."""
+        self.draft.drop_note(notes.streaming(self.key))
 
     def close(self, *, failed: bool = False) -> None:
         """End what this source left open.
@@ -122,133 +113,170 @@ class Source:
         if self.muted:
             return
         if failed:
-            for child in itertools.chain(*self._children.values()):
+            for child in self._children:
                 child.close(failed=True)
             if self.scope:
                 self.scope.cancel()
-        self._muted = failed
-        streaming, self._open = self._open, {}
-        calls = list(self._calls.values()) if failed else []
-        for (kind, _), part_id in streaming.items():
-            if kind is ToolInputDelta:
-                calls.append(part_id)
-            else:
-                self.draft.emit(close_text((kind, part_id)))
-                self.draft.note(notes.left_open(self.key), True)
-        for call_id in calls:
-            if (call := self.draft.reducer.call(call_id, with_input=True)) and not call.is_settled:
-                self.draft.emit(close_call(call))
+        draft, self._muted = self.draft, failed
+        for part, echo in list(self._echoes.items()):
+            if not echo.take_repeat():
+                self._release(part)
+        self._echoes.clear()
+        while self._open:
+            (kind, _), part_id = self._open.popitem()
+            if kind in (TextDelta, ReasoningDelta):
+                draft.emit(close_text((kind, part_id)))
+                draft.note(notes.left_open(self.key), True)
+        for call in self._calls.unsettled():
+            if failed or call.state == "input-streaming":
+                draft.emit(settle_call(draft.reducer, call))
         self._finish_step(FinishStep())
-        self.draft.release_markers()
+        draft.release_markers()
 
     def _route(self, chunk: Chunk) -> None:
+        draft = self.draft
         match chunk:
             case TextStart():
-                self._begin(TextDelta, chunk)
+                self._begin((TextDelta, chunk.id), chunk)
             case ReasoningStart():
-                self._begin(ReasoningDelta, chunk)
+                self._begin((ReasoningDelta, chunk.id), chunk)
             case TextEnd():
-                self._end(TextDelta, chunk)
+                self._end((TextDelta, chunk.id), chunk)
             case ReasoningEnd():
-                self._end(ReasoningDelta, chunk)
-            case CallChunk() | ToolApprovalRequest() | ToolOutputDenied():
-                self._write_call(chunk)
-            case ToolApprovalResponse(approval_id):
-                approval_id = self._approvals.get(approval_id, approval_id)
-                self.draft.write(_changed(chunk, approval_id=approval_id))
+                self._end((ReasoningDelta, chunk.id), chunk)
+            case _ if isinstance(chunk, ToolChunk | ToolApprovalResponse):
+                self._calls.write(chunk, self._add_part)
             case Data(transient=True):
-                self.draft.write_transient(chunk)
-            case Data() if (index := self.draft.reducer.position(chunk)) is not None:
-                self.draft.replace(index, chunk, [self.key, self.step])
+                draft.write_transient(chunk)
             case Content():
-                if not self.draft.repeats.excuse(self.key, chunk.json):
-                    self.draft.write(chunk)
+                is_repeat = self.checkpoints.take_repeat(self.cursor, content_of(chunk))
+                index = draft.reducer.position(chunk) if isinstance(chunk, Data) else None
+                if isinstance(chunk, Data) and index is not None:
+                    self.checkpoints.replace_data(self.cursor, index, chunk)
+                elif not is_repeat:
+                    self._add_part(chunk)
             case StartStep():
                 self._finish_step(FinishStep())
-                self._in_step = True
-                self.step += 1
-                self.draft.start_step()
+                self.cursor.step += 1
+                self._step_deferred = True
+                # A step that holds only repeats must leave no marker.
+                if not any(self.checkpoints.unrepeated(self.cursor)):
+                    self._start_step()
             case FinishStep():
                 self._finish_step(chunk)
             case ResetStep():
-                self.draft.reset_step([self.key, self.step])
-                self._open.clear()
+                self._reset_step()
             case Start() | Finish() | MessageMetadata():
-                self.draft.add_metadata(chunk.message_metadata)
+                draft.add_metadata(chunk.message_metadata)
                 if isinstance(chunk, Finish) and chunk.finish_reason:
-                    self.draft.finish_reason = chunk.finish_reason
+                    draft.add_facts({"finishReason": chunk.finish_reason})
             case Abort() | Error():
-                self._on_ending(chunk)
+                draft.listener.on_ending(chunk)
             case _:
                 raise ChunkError(f"{type(chunk).__name__} is not a chunk of the protocol")
 
+    def _add_part(self, chunk: Chunk) -> None:
+        """Write a chunk that begins a part, and record who wrote the part."""
+        draft = self.draft
+        if self._step_deferred:
+            self._start_step()
+            draft.release_markers()
+        if not draft.halted:
+            index = len(draft.reducer)
+            draft.note(notes.origin(index), [self.key, self.cursor.step])
+            try:
+                draft.write(chunk)
+            finally:
+                if len(draft.reducer) > index:
+                    self.cursor.positions.append(index)
+                else:
+                    draft.drop_note(notes.origin(index))
+
+    def _start_step(self) -> None:
+        draft, self._step_deferred = self.draft, False
+        if not draft.markers.open_steps:
+            draft.listener.on_step_start()
+        if not draft.halted:
+            self._in_step = True
+            draft.note(notes.streaming(self.key), self.cursor.step)
+            draft.markers.start()
+
     def _finish_step(self, chunk: FinishStep) -> None:
+        self._step_deferred = False
         if self._in_step:
             self._in_step = False
-            self.draft.finish_step(chunk)
+            self.keep_step()
+            self.draft.markers.finish(chunk)
+            self.draft.listener.on_step_finish()
 
-    def _owner(self, part: OpenPart, chunk: Chunk) -> "tuple[Source, str]":
-        """Find who has the part open, this source or one above it, and under which id."""
-        if part in self._open:
-            return self, self._open[part]
+    def _reset_step(self) -> None:
+        draft, own = self.draft, [self.key, self.cursor.step]
+        origins = [notes.origin(index) for index in draft.reducer.current_step]
+        if any(draft.notes.get(origin) != own for origin in origins):
+            raise ChunkError("reset-step: it would erase parts of another source or step")
+        draft.write(ResetStep())
+        for origin in origins:
+            draft.drop_note(origin)
+        self.cursor.positions = [i for i in self.cursor.positions if i < len(draft.reducer)]
+        self._open.clear()
+        self._echoes.clear()
+
+    def _owner(self, part: OpenPart, chunk: Chunk) -> "Source":
+        """Find who has the part open: this source, or one above it."""
+        if part in self._open or part in self._echoes:
+            return self
         if self._parent is None:
             raise ChunkError(f"{chunk.TYPE}: no such part is open with id {part[1]!r}")
         return self._parent._owner(part, chunk)
 
-    def _begin(self, kind: type[Delta], chunk: TextStart | ReasoningStart) -> None:
-        if (kind, chunk.id) in self._open:
-            raise ChunkError(f"{chunk.TYPE}: a part with id {chunk.id!r} is already open")
-        part_id = self.draft.claim_id(chunk.id)
+    def _write_mapped(self, delta: Delta) -> None:
+        """Write a delta whose part has another id, belongs to a parent or is held back."""
+        kind = type(delta)
+        if kind not in (TextDelta, ReasoningDelta):
+            return self._calls.write_input(delta)
+        owner = self._owner(part := (kind, delta.id), delta)
+        if echo := owner._echoes.get(part):
+            if echo.absorb(delta):
+                return None
+            owner._release(part)
+        return self.draft.write(
+            kind(owner._open[part], delta.delta, delta.provider_metadata).frozen()
+        )
+
+    def _begin(self, part: OpenPart, start: TextStart | ReasoningStart) -> None:
+        if part in self._open or part in self._echoes:
+            raise ChunkError(f"{start.TYPE}: a part with id {start.id!r} is already open")
+        if not self._is_stage:
+            was_cut = notes.left_open(self.key) in self.draft.notes
+            echo = Echo(self.checkpoints, self.cursor, start, was_cut=was_cut)
+            if echo.texts:
+                self._echoes[part] = echo
+                return
+        self._open_part(part, start)
+
+    def _open_part(self, part: OpenPart, start: TextStart | ReasoningStart) -> None:
+        part_id = self.draft.claim_id(start.id)
         self.draft.mark_first_token()
-        if isinstance(start := _changed(chunk, id=part_id), TextStart):
-            self.draft.begin_text(start, [self.key, self.step])
-        else:
-            self.draft.write(start)
-        self._open[kind, chunk.id] = part_id
+        self._add_part(_with_id(start, part_id))
+        self._open[part] = part_id
 
-    def _end(self, kind: type[Delta], chunk: TextEnd | ReasoningEnd) -> None:
-        owner, part_id = self._owner((kind, chunk.id), chunk)
-        self.draft.write(_changed(chunk, id=part_id))
-        del owner._open[kind, chunk.id]
+    def _release(self, part: OpenPart) -> None:
+        """Write what was held back of a text that has proved new."""
+        echo = self._echoes.pop(part)
+        self._open_part(part, echo.start)
+        for delta in echo.deltas:
+            self._write_mapped(delta)
 
-    def _call_id(self, local_id: str) -> str:
-        if local_id in self._calls or self._parent is None:
-            return self._calls.get(local_id, local_id)
-        return self._parent._call_id(local_id)
-
-    def _takes_input(self, local_id: str) -> bool:
-        """Whether input under this id goes to a call that it has begun, and not to a new one."""
-        call = self.draft.reducer.call(self._calls.get(local_id, ""))
-        if call is None:
-            return False
-        return call.state == "input-streaming" or (call.is_waiting and not call.approval)
-
-    def _write_call(self, chunk: CallChunk | ToolApprovalRequest | ToolOutputDenied) -> None:
-        local_id = chunk.tool_call_id
-        streaming = (ToolInputDelta, local_id)
-        if isinstance(chunk, ToolInputStart) and streaming in self._open:
-            raise ChunkError(f"{chunk.TYPE}: the input of {local_id!r} is already open")
-        if isinstance(chunk, ToolInput) and not self._takes_input(local_id):
-            self._calls[local_id] = self.draft.claim_id(local_id)
-            self.draft.mark_first_token()
-        changes: JsonObject = {"tool_call_id": self._call_id(local_id)}
-        call = self.draft.reducer.call(changes["tool_call_id"])
-        if call and isinstance(chunk, ToolApprovalRequest):
-            if call.state != "input-available":
-                raise ChunkError(f"{chunk.TYPE}: the call is {call.state}, not input-available")
-            changes["approval_id"] = self.draft.claim_id(chunk.approval_id)
-            self._approvals[chunk.approval_id] = changes["approval_id"]
-        if call and isinstance(chunk, CallChunk):
-            # ai 5 loses a call whose chunks disagree on this.
-            changes["dynamic"] = call.dynamic or None
-        self.draft.write(_changed(chunk, **changes))
-        if isinstance(chunk, ToolInputStart):
-            self._open[streaming] = changes["tool_call_id"]
-        else:
-            self._open.pop(streaming, None)
+    def _end(self, part: OpenPart, end: TextEnd | ReasoningEnd) -> None:
+        owner = self._owner(part, end)
+        if echo := owner._echoes.get(part):
+            if echo.take_repeat():
+                del owner._echoes[part]
+                return
+            owner._release(part)
+        self.draft.write(_with_id(end, owner._open[part]))
+        del owner._open[part]
 
 
-def _changed(chunk: Chunk, **fields: object) -> Chunk:
-    if all(getattr(chunk, name) == value for name, value in fields.items()):
-        return chunk
-    return evolve(chunk, **fields).frozen()
+def _with_id(chunk: TextStart | TextEnd | ReasoningStart | ReasoningEnd, part_id: str) -> Chunk:
+    return chunk if chunk.id == part_id else evolve(chunk, id=part_id).frozen()

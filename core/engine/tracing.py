@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from .log import report
 from .tasks import first_cause
 
 Attributes = dict[str, Any]
@@ -14,28 +15,45 @@ Attributes = dict[str, Any]
 def span(
     operation: str, subject: str, attributes: Attributes
 ) -> Generator[Callable[[Attributes], None]]:
-    """Trace a block, and return a function that adds attributes. `error.type` marks a failure."""
+    """Trace a block, and yield a function that adds attributes. `error.type` marks a failure.
+
+    A tracer that fails is logged, and the block runs all the same.
+    """
     # An app that has set up tracing has imported this module. The others are spared the import.
-    if "opentelemetry.trace" not in sys.modules:
+    if (trace := sys.modules.get("opentelemetry.trace")) is None:
         yield lambda _: None
         return
-    from opentelemetry import trace
+    stack = ExitStack()
+    current: Any = None
 
     def describe(more: Attributes) -> None:
-        current.set_attributes({key: value for key, value in more.items() if value is not None})
-        if more.get("error.type"):
-            current.set_status(trace.StatusCode.ERROR)
+        if current is not None:
+            with _logging_failure():
+                current.set_attributes({k: v for k, v in more.items() if v is not None})
+                if more.get("error.type"):
+                    current.set_status(trace.StatusCode.ERROR)
 
-    # An exception's text may quote a message, so only its type is recorded.
-    with trace.get_tracer("manywire").start_as_current_span(
-        f"{operation} {subject}",
-        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-        record_exception=False,
-        set_status_on_exception=False,
-    ) as current:
+    with _logging_failure():
+        kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
+        tracer = trace.get_tracer("manywire")
+        current = stack.enter_context(
+            tracer.start_as_current_span(f"{operation} {subject}", kind=kind)
+        )
+    try:
         describe({"gen_ai.operation.name": operation, **attributes})
-        try:
-            yield describe
-        except Exception as error:
-            describe({"error.type": type(first_cause(error)).__name__})
-            raise
+        yield describe
+    except Exception as error:
+        # An exception's text may quote a message, so the span is told only its type.
+        describe({"error.type": type(first_cause(error)).__name__})
+        raise
+    finally:
+        with _logging_failure():
+            stack.close()
+
+
+@contextmanager
+def _logging_failure() -> Generator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        report("tracing failed", error)

@@ -19,6 +19,9 @@ class Usage:
             self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(-other.input_tokens, -other.output_tokens)
+
     @property
     def total_tokens(self) -> int:
         """Input and output together."""

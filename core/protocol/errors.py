@@ -7,6 +7,7 @@ ManywireError
 ├── ModelError       a model call failed
 └── PublicError      its text is meant for clients
     ├── ToolError    a tool failed, and the model may know why
+    │   └── Interrupted   a `once` function was cut off, and may have taken effect
     └── Refusal      a request is turned down, with a status and a code
 """
 
@@ -53,6 +54,10 @@ class PublicError(ManywireError):
 
 class ToolError(PublicError):
     """Raise it in a tool to tell the model and the client why the call failed."""
+
+
+class Interrupted(ToolError):
+    """A `ctx.once` function was cut off and may have taken effect, so it is not run again."""
 
 
 class Refusal(PublicError):

@@ -1,10 +1,11 @@
 """Folds chunks into the message that the client of `ai` 7 builds from them.
 
-Every chunk costs constant time. Parts are found through indexes, and deltas are kept as pieces that
-are joined only when the part ends or somebody looks.
+Every chunk costs constant time. Parts are found through indexes, and deltas go into a buffer that
+is read only when the part ends or somebody looks.
 """
 
 from collections.abc import Iterator
+from io import StringIO
 
 from attrs import evolve
 
@@ -54,8 +55,8 @@ class Reducer:
         self.author = base.author
         self.metadata: Json = base.metadata
         self.notes: JsonObject = dict(base.notes)
-        self.open: dict[OpenPart, tuple[int, list[str]]] = {}
-        """For each part that is streaming, its position and its pieces so far."""
+        self.open: dict[OpenPart, tuple[int, StringIO]] = {}
+        """For each part that is streaming, its position and its text so far."""
         self.waiting: set[str] = set()
         """The calls for which the client owes a decision or a result."""
         self.in_step = False
@@ -76,8 +77,8 @@ class Reducer:
         """The message so far. Later chunks do not change it."""
         # In this order, so that a thread may look while the event loop appends.
         streaming, parts, notes = list(self.open.values()), self._parts[:], self.notes.copy()
-        for index, pieces in streaming:
-            parts[index] = _with_text(parts[index], pieces)
+        for index, buffer in streaming:
+            parts[index] = _with_text(parts[index], buffer)
         return Message(self.id, "assistant", parts, self.metadata, author=self.author, notes=notes)
 
     @property
@@ -97,14 +98,17 @@ class Reducer:
         """Return the position of the part that this data would replace, if there is one."""
         return None if data.id is None else self._data.get((data.name, data.id))
 
-    def call(self, tool_call_id: str, *, with_input: bool = False) -> ToolPart | None:
-        """Find a tool call. Input that is still streaming is filled in only `with_input`."""
+    def call(self, tool_call_id: str) -> ToolPart | None:
+        """Find a tool call. One that is streaming lacks its input."""
         index = self._calls.get(tool_call_id)
-        if index is None or not isinstance(part := self._parts[index], ToolPart):
-            return None
-        if with_input and (streaming := self.open.get((ToolInputDelta, tool_call_id))):
-            return with_input_text(part, streaming[1])
-        return part
+        return (
+            part if index is not None and isinstance(part := self._parts[index], ToolPart) else None
+        )
+
+    def input_text(self, tool_call_id: str) -> str | None:
+        """Return a call's input so far, if it is streaming."""
+        streaming = self.open.get((ToolInputDelta, tool_call_id))
+        return _text_in(streaming[1]) if streaming else None
 
     def replay(self) -> Iterator[Chunk]:
         """Return the few chunks that bring a new client to where this reducer is."""
@@ -114,8 +118,10 @@ class Reducer:
     def apply(self, chunk: Chunk) -> None:
         """Fold in one chunk, or raise `ChunkError` and change nothing if it is out of order."""
         if isinstance(chunk, Delta):
-            index, pieces = self.open.get((type(chunk), chunk.id)) or _not_open(chunk, chunk.id)
-            pieces.append(chunk.delta)
+            index, buffer = self.open.get((type(chunk), chunk.id)) or _not_open(chunk, chunk.id)
+            if not buffer.write(chunk.delta) and isinstance(chunk, ToolInputDelta):
+                # The client has raw input from the first delta on, even if that is empty.
+                self._parts[index] = evolve(self._parts[index], raw_input="")
             if chunk.provider_metadata is not None:
                 part = self._parts[index]
                 self._parts[index] = evolve(part, provider_metadata=chunk.provider_metadata)
@@ -170,19 +176,19 @@ class Reducer:
 
     def _begin(self, key: OpenPart, part: Part) -> None:
         self._close(key)
-        self.open[key] = (len(self._parts), [])
+        self.open[key] = (len(self._parts), StringIO())
         self._parts.append(part)
 
     def _close(self, key: OpenPart) -> None:
         if key in self.open:
-            index, pieces = self.open.pop(key)
-            self._parts[index] = _with_text(self._parts[index], pieces)
+            index, buffer = self.open.pop(key)
+            self._parts[index] = _with_text(self._parts[index], buffer)
 
     def _end(self, kind: type[Delta], chunk: TextEnd | ReasoningEnd, **fields: Json) -> None:
-        index, pieces = self.open.pop((kind, chunk.id), None) or _not_open(chunk, chunk.id)
+        index, buffer = self.open.pop((kind, chunk.id), None) or _not_open(chunk, chunk.id)
         if chunk.provider_metadata is not None:
             fields["provider_metadata"] = chunk.provider_metadata
-        text = codec.join_text(pieces)
+        text = _text_in(buffer)
         self._parts[index] = evolve(self._parts[index], text=text, state="done", **fields)
 
     def _asker(self, approval_id: str) -> str:
@@ -207,10 +213,10 @@ class Reducer:
         elif part is None:
             raise ChunkError(f"{chunk.TYPE}: there is no tool call {call_id!r}")
         elif key in self.open:
-            part = with_input_text(part, self.open.pop(key)[1])
+            part = with_input_text(part, _text_in(self.open.pop(key)[1]))
         self._put(index, after(part, chunk))
         if isinstance(chunk, ToolInputStart):
-            self.open[key] = (index, [])
+            self.open[key] = (index, StringIO())
 
     def _acknowledge(self, chunk: FinishStep) -> None:
         for result in chunk.running_tool_results or ():
@@ -246,11 +252,15 @@ def merge_metadata(base: Json, update: Json) -> Json:
     return base | {key: merge_metadata(base.get(key), update[key]) for key in keys}
 
 
-def _with_text(part: Part, pieces: list[str]) -> Part:
+def _text_in(buffer: StringIO) -> str:
+    return codec.join_text([buffer.getvalue()])
+
+
+def _with_text(part: Part, buffer: StringIO) -> Part:
     if isinstance(part, ToolPart):
-        return with_input_text(part, pieces)
-    return evolve(part, text=codec.join_text(pieces))
+        return with_input_text(part, _text_in(buffer))
+    return evolve(part, text=_text_in(buffer))
 
 
-def _not_open(chunk: Chunk, part_id: str) -> tuple[int, list[str]]:
+def _not_open(chunk: Chunk, part_id: str) -> tuple[int, StringIO]:
     raise ChunkError(f"{chunk.TYPE}: no such part is open with id {part_id!r}; start it first")

@@ -2,7 +2,6 @@
 
 from attrs import evolve
 
-from . import codec
 from .chunks import Chunk
 from .codec import JsonObject
 from .messages import Approval, ToolPart
@@ -61,11 +60,10 @@ def after(part: ToolPart, chunk: Chunk) -> ToolPart:
     return evolve(part, state="output-denied")
 
 
-def with_input_text(part: ToolPart, pieces: list[str]) -> ToolPart:
+def with_input_text(part: ToolPart, text: str) -> ToolPart:
     """Fill in a streaming call's input from its deltas so far."""
-    if not pieces:
+    if not text and part.raw_input is UNSET:
         return part
-    text = codec.join_text(pieces)
     value = text if part.input_encoding == "text" else parse_partial(text)
     return evolve(part, input=value, raw_input=text)
 

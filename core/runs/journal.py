@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import anyio
 
 from ..chats.store import JournalEntry, Lease, Store, StoredMessage
-from ..engine.run import Keeper
+from ..engine.run import Recorder
 from ..protocol import codec
 from ..protocol.chunks import Chunk, join_deltas
 from ..protocol.codec import Json
@@ -44,14 +44,17 @@ def fold(reducer: Reducer, line: bytes) -> Chunk | None:
     """Apply a line to a reducer, and give its chunk if it has one."""
     value = codec.loads(line.removeprefix(TRANSIENT))
     if value.__class__ is list:
-        reducer.notes[value[0]] = value[1]
+        if len(value) == 1:
+            reducer.notes.pop(value[0], None)
+        else:
+            reducer.notes[value[0]] = value[1]
         return None
     chunk = parse_chunk(value)
     reducer.apply(chunk)
     return chunk
 
 
-class Journal(Keeper):
+class Journal(Recorder):
     """A `StreamWriter` that only collects. Lines are made in batches, with their deltas joined."""
 
     def __init__(
@@ -86,6 +89,9 @@ class Journal(Keeper):
 
     def note(self, key: str, value: Json) -> None:
         self.write(codec.dumps([key, value]))
+
+    def drop_note(self, key: str) -> None:
+        self.write(codec.dumps([key]))
 
     def cut(self) -> None:
         """Turn what was collected into lines, and publish them."""

@@ -54,7 +54,7 @@ async def handler(ctx):
         case ["body"]:
             ctx.write_text(ctx.body["mood"])
         case ["settings"]:
-            ctx.write_text(f"{os.environ['MANYWIRE_MODEL']} {ctx.scene.limits.runs}")
+            ctx.write_text(f"{os.environ['MANYWIRE_MODEL']} {ctx.limits.runs}")
         case ["crash", *how]:
             print("noise\n" * 20_000 + "last words", file=sys.stderr, flush=True)
             if how and os.fork() == 0:

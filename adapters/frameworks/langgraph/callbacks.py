@@ -8,7 +8,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.config import get_stream_writer
 from pydantic import ValidationError
 
-from ....core.agents.calls import explain_failure
+from ....core.agents.inputs import explain_failure
 from ....core.engine.usage import Usage
 from ....core.protocol.errors import ModelError, explain_invalid
 

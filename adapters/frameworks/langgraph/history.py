@@ -7,19 +7,18 @@ from attrs import evolve
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from ....core.agents.prompt import result_text
-from ....core.protocol import notes
+from ....core.agents.stage_context import annotation, sources_of
 from ....core.protocol.messages import Message, TextPart
 from ...models.attachments import Attachments, Media, TextFile, only_a_link
 from .interrupts import is_interrupt
-from .ledger import rewritten
+from .ledger import REWRITTEN
 
 
 def as_kept(message: Message, aside: Collection[str]) -> Message:
     """Give an answer as its graph kept it: with rewritten text, and nothing of these sources."""
     parts, replaced = list(message.parts), set[str]()
-    for index, part in enumerate(parts):
-        source, _ = message.notes.get(notes.origin(index)) or ("", 0)
-        text = message.notes.get(rewritten(source))
+    for index, source in enumerate(sources_of(message)):
+        part, text = parts[index], annotation(message, source, REWRITTEN)
         # Blank text reaches no model, and leaves the other parts at their positions.
         if source in aside:
             parts[index] = TextPart("")

@@ -13,8 +13,10 @@ from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 
-from ....core.engine.context import Context
-from ....core.protocol import notes
+from ....core.agents.stage_context import StageContext
+
+REWRITTEN = "text"
+"""The annotation whose text stands for all the text that a source wrote."""
 
 
 class Entries(TypedDict):
@@ -27,11 +29,6 @@ class Entries(TypedDict):
     answer: str
 
 
-def rewritten(source: str) -> str:
-    """Give the key of the note whose text stands for all the text that this source wrote."""
-    return notes.memory(f"{source}/text")
-
-
 def no_entries(history: Iterable[BaseMessage]) -> Entries:
     """Give the entries that a turn starts with."""
     seen = [message.id for message in history if message.id]
@@ -41,7 +38,7 @@ def no_entries(history: Iterable[BaseMessage]) -> Entries:
 class Ledger:
     """Knows each AI message of a turn by the source that showed it."""
 
-    def __init__(self, ctx: Context, before: Entries) -> None:
+    def __init__(self, ctx: StageContext, before: Entries) -> None:
         self.seen = set(before["seen"])
         """The ids of the messages that need no showing."""
         self.answer = before["answer"]
@@ -136,7 +133,7 @@ class Ledger:
     def _rewrite(self, source: str, text: str) -> None:
         # At once, so that it holds however the turn ends.
         self._texts[source] = text
-        self._ctx.source.draft.note(rewritten(source), text)
+        self._ctx.annotate(REWRITTEN, text, source)
 
 
 def text_of(message: BaseMessage) -> str:

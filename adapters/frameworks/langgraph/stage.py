@@ -24,9 +24,8 @@ from langgraph.types import Command
 
 from ....core.agents.prompt import as_prompt
 from ....core.agents.stage import AgentResult, Stage
-from ....core.engine.context import Context
+from ....core.agents.stage_context import StageContext
 from ....core.engine.usage import Usage
-from ....core.protocol import notes
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
 from ....core.protocol.messages import Message, ToolPart
@@ -82,11 +81,11 @@ class GraphStage(Stage[str]):
             and not isinstance(graph.channels[key], EphemeralValue | UntrackedValue)
         }
 
-    async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[str] | None:
+    async def perform(self, ctx: StageContext, messages: list[Message]) -> AgentResult[str] | None:
         return await handling_refusals(ctx, messages, partial(self._attempt, ctx, messages))
 
     async def _attempt(
-        self, ctx: Context, messages: list[Message], files: Attachments
+        self, ctx: StageContext, messages: list[Message], files: Attachments
     ) -> AgentResult[str] | None:
         saver = RunSaver(getattr(self._graph.checkpointer, "serde", None))
         watcher = Watcher()
@@ -102,7 +101,7 @@ class GraphStage(Stage[str]):
                 return AgentResult(ledger.answer, ledger.answer, Usage.from_wire(pause["usage"]))
             start: object = Command(resume=answers) if answers else None
         else:
-            history = to_langchain(_conversation(ctx, messages), files)
+            history = to_langchain(ctx.with_own_steps(_conversation(ctx, messages)), files)
             calls, ledger = Calls(ctx, {}), Ledger(ctx, no_entries(history))
             if self._lasting and (earlier := _last_state(ctx)):
                 saver.start_from(ctx.chat_id, self._lasting_in(saver.unpack(earlier)))
@@ -125,15 +124,15 @@ class GraphStage(Stage[str]):
                 calls.close()
             stream.close()
         finally:
-            ctx.source.draft.add_usage(watcher.usage, watcher.model)
+            ctx.add_usage(watcher.usage, watcher.model)
 
         usage = watcher.usage + Usage.from_wire(pause and pause["usage"])
         if questions:
-            ctx.source.draft.finish_reason = "tool-calls"
+            ctx.set_finish_reason("tool-calls")
             pause = {"checkpoints": checkpoints, "questions": questions, "usage": usage}
             ctx.remember({"pause": {**pause, "pending": calls.pending, "ledger": ledger.entries()}})
             return None
-        ctx.source.draft.finish_reason = "length" if watcher.was_cut else "stop"
+        ctx.set_finish_reason("length" if watcher.was_cut else "stop")
         record: JsonObject = {"aside": ledger.aside()}
         if self._lasting and (state := saver.pack(self._lasting_in(values))) != _last_state(ctx):
             record["state"] = state
@@ -194,17 +193,17 @@ async def _in_own_task(work: Coroutine[Any, Any, T]) -> T:
                 await asyncio.wait([task])
 
 
-def _record(ctx: Context, message: Message) -> JsonObject:
+def _record(ctx: StageContext, message: Message) -> JsonObject:
     """Give what this stage remembered beside a message."""
-    return message.notes.get(notes.memory(ctx.source.key)) or {}
+    return ctx.recall_from(message) or {}
 
 
-def _last_state(ctx: Context) -> Json:
+def _last_state(ctx: StageContext) -> Json:
     states = (_record(ctx, message).get("state") for message in reversed(ctx.messages))
     return next(filter(None, states), None)
 
 
-def _conversation(ctx: Context, messages: list[Message]) -> list[Message]:
+def _conversation(ctx: StageContext, messages: list[Message]) -> list[Message]:
     """Give the stage's conversation, with earlier turns as this graph kept them."""
     kept = as_prompt(as_kept(m, _record(ctx, m).get("aside", ())) for m in ctx.messages)
     earlier = {message.id for message in ctx.messages}

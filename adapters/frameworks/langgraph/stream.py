@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 
 from ....core.agents.output import StepWriter
-from ....core.engine.context import Context
+from ....core.agents.stage_context import StageContext
 from ....core.protocol import codec
 from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
@@ -17,13 +17,13 @@ from ....core.protocol.messages import new_id
 from ..calls import Calls
 from .callbacks import Watcher
 from .interrupts import Namespace, inner_key
-from .ledger import Ledger, rewritten
+from .ledger import REWRITTEN, Ledger
 
 
 class _Step:
     """One AI message. Each has a source of its own, since parallel nodes interleave theirs."""
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: StageContext) -> None:
         self.ctx = ctx.branch(new_id()[:8])
         self.writer = StepWriter(self.ctx)
         self.pieces: list[str] = []
@@ -48,7 +48,7 @@ class _Step:
 class GraphStream:
     """Takes the events of `astream`, a method for each stream mode."""
 
-    def __init__(self, ctx: Context, watcher: Watcher, calls: Calls, ledger: Ledger) -> None:
+    def __init__(self, ctx: StageContext, watcher: Watcher, calls: Calls, ledger: Ledger) -> None:
         self.calls = calls
         self.ledger = ledger
         self._ctx = ctx
@@ -81,9 +81,9 @@ class GraphStream:
         for text in self.ledger.reconcile(messages):
             step = _Step(self._ctx)
             # Later turns get this text in the place of the message that it belongs to.
-            self._ctx.source.draft.note(rewritten(step.ctx.source.key), "")
+            step.ctx.annotate(REWRITTEN, "")
             step.writer.text(text)
-            step.ctx.source.close()
+            step.ctx.close()
 
     def on_tool(self, namespace: Namespace, event: Mapping[str, Any]) -> None:
         """Take a tool's start or progress. Its result comes as a message, after any middleware."""
@@ -108,7 +108,7 @@ class GraphStream:
     def close(self) -> None:
         """End the steps that are open, once their calls are settled or waiting."""
         for step in (*(step for step, _ in self._streaming.values()), *self._unanswered):
-            step.ctx.source.close()
+            step.ctx.close()
 
     def _asked(self, namespace: Namespace, call_id: str) -> str | None:
         key = inner_key(namespace, call_id)
@@ -120,7 +120,7 @@ class GraphStream:
             found = self._streaming[id(metadata)] = _Step(self._ctx), metadata
         step = found[0]
         if chunk.id not in self.ledger.seen:
-            self.ledger.name(step.ctx.source.key, chunk)
+            self.ledger.name(step.ctx.key, chunk)
         step.write_content(chunk)
         for piece in chunk.tool_call_chunks:
             key = piece["id"] if piece["index"] is None else piece["index"]
@@ -143,7 +143,7 @@ class GraphStream:
             if not calls and self.ledger.take_as_copy(message):
                 return
             step = _Step(self._ctx)
-            self.ledger.name(step.ctx.source.key, message)
+            self.ledger.name(step.ctx.key, message)
             step.write_content(message)
             invalid = [(call, call.get("args") or "") for call in message.invalid_tool_calls]
             for key, (call, text) in enumerate([*calls, *invalid]):
@@ -171,7 +171,7 @@ class GraphStream:
 
     def _end(self, step: _Step) -> None:
         step.writer.end_part()
-        self.ledger.said(step.ctx.source.key, "".join(step.pieces))
+        self.ledger.said(step.ctx.key, "".join(step.pieces))
         self._finish_if_answered(step)
 
     def _finish_if_answered(self, step: _Step) -> None:

@@ -9,9 +9,9 @@ from pydantic_ai.exceptions import RunCancelled, ToolFailed, UsageLimitExceeded
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.ui.vercel_ai.response_types import BaseChunk
 
-from ....core.agents.calls import explain_failure
+from ....core.agents.inputs import explain_failure
 from ....core.agents.output import StepWriter
-from ....core.engine.context import Context
+from ....core.agents.stage_context import StageContext
 from ....core.protocol.chunks import Chunk, StartStep
 from ....core.protocol.codec import Json
 from ....core.protocol.records import UNSET
@@ -23,7 +23,7 @@ from ..calls import Calls
 class Narrator(AbstractCapability[Any]):
     """The capability that one run is given. `response` is the last that its model gave."""
 
-    def __init__(self, ctx: Context, calls: Calls) -> None:
+    def __init__(self, ctx: StageContext, calls: Calls) -> None:
         self.response: ai.ModelResponse | None = None
         self._ctx = ctx
         self._calls = calls

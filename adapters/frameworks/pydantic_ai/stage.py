@@ -17,6 +17,7 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelRequest, UserPro
 
 from ....core.agents.prompt import result_text
 from ....core.agents.stage import AgentResult, Stage
+from ....core.agents.stage_context import StageContext
 from ....core.engine.context import Context
 from ....core.engine.usage import Usage
 from ....core.protocol.chunks import FinishReason
@@ -73,7 +74,9 @@ class PydanticStage(Stage[Output]):
     def load(self, text: str, recorded: Json) -> Output:
         return cast(Output, _Recorded(recorded))
 
-    async def perform(self, ctx: Context, messages: list[Message]) -> AgentResult[Output] | None:
+    async def perform(
+        self, ctx: StageContext, messages: list[Message]
+    ) -> AgentResult[Output] | None:
         options = await self._run_options(ctx)
         pause: JsonObject = ctx.recall() or {}
         calls = Calls(ctx, pause.get("pending", {}))
@@ -95,7 +98,7 @@ class PydanticStage(Stage[Output]):
         before, options["usage"] = copy(total), copy(total)
 
         async def attempt(files: Attachments) -> AgentRunResult[Output]:
-            chat = {} if pause else _conversation(messages, files)
+            chat = {} if pause else _conversation(ctx.with_own_steps(messages), files)
             return await self._agent.run(**options | chat)
 
         try:
@@ -103,7 +106,7 @@ class PydanticStage(Stage[Output]):
         finally:
             total.incr(used := options["usage"] - before)
             usage = Usage(used.input_tokens, used.output_tokens)
-            ctx.source.draft.add_usage(usage, narrator.response and narrator.response.model_name)
+            ctx.add_usage(usage, narrator.response and narrator.response.model_name)
 
         usage += Usage.from_wire(pause.get("usage"))
         if isinstance(result.output, DeferredToolRequests):
@@ -116,10 +119,10 @@ class PydanticStage(Stage[Output]):
                     "usage": usage,
                 }
             )
-            ctx.source.draft.finish_reason = "tool-calls"
+            ctx.set_finish_reason("tool-calls")
             return None
         calls.close()
-        ctx.source.draft.finish_reason = _CUT_SHORT.get(result.response.finish_reason, "stop")
+        ctx.set_finish_reason(_CUT_SHORT.get(result.response.finish_reason, "stop"))
         return AgentResult(result.response.text or "", result.output, usage)
 
     async def _run_options(self, ctx: Context) -> JsonObject:

@@ -23,7 +23,6 @@ from manywire.core import (
     ModelError,
     ToolError,
     ToolOutputAvailable,
-    UsageError,
     tool,
 )
 from support.runs import play
@@ -303,11 +302,7 @@ async def test_an_agent_that_a_failed_tool_had_merged_ends_alone(is_nested):
     assert (result.outcome, result.message.text) == ("completed", "Done.")
 
 
-async def test_an_agent_cannot_pause_inside_a_tool():
-    asks = Agent(ScriptedModel([]), tools=[tool(repeat, needs_approval=True)])
-    with pytest.raises(UsageError, match="repeat would"):
-        asks.as_tool("helper", "Helps.")
-
+async def test_an_agent_cannot_pause_inside_an_ordinary_tool():
     async def nested(ctx: Context):
         model = ScriptedModel([Call("repeat", {"times": 1})])
         await Agent(model, tools=[tool(repeat, needs_approval=True)])(ctx)

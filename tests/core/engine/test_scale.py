@@ -1,6 +1,7 @@
 """Ten times the job takes about ten times the function calls. Unlike time, that count is steady."""
 
 import cProfile
+import functools
 import pstats
 
 import anyio
@@ -8,6 +9,7 @@ import pytest
 
 from manywire.core import (
     Agent,
+    Limits,
     Message,
     Model,
     ModelResponse,
@@ -71,8 +73,9 @@ def test_work_grows_in_proportion(job):
     def count(size):
         model, history = job(size)
         agent = Agent(model, tools=[save], max_steps=1000, prepare_step=lambda ctx, plan: None)
+        run = functools.partial(run_handler, limits=Limits(step_calls=300))
         with cProfile.Profile() as profile:
-            result = anyio.run(run_handler, agent, RecordingWriter(), history)
+            result = anyio.run(run, agent, RecordingWriter(), history)
         assert result.outcome == "completed"
         return pstats.Stats(profile).total_calls
 

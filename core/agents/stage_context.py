@@ -1,0 +1,178 @@
+"""What a stage may do besides writing: the whole interface between the engine and an adapter."""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+
+from ..engine.context import Context
+from ..engine.endings import last_step_calls
+from ..engine.usage import Usage
+from ..protocol import codec, notes
+from ..protocol.chunks import FinishReason
+from ..protocol.codec import Json
+from ..protocol.messages import Message, ToolPart
+from ..protocol.raw import freeze
+from ..protocol.records import UNSET
+from ..protocol.tool_chunks import ToolInputAvailable, ToolOutput
+from .prompt import GO_ON, as_steps, steps_of
+
+
+class StageContext(Context):
+    """The context of one call of a stage, or of a branch of it. Use it on the event loop only.
+
+    To keep the rule for tools, a stage awaits `start_call` before a tool starts, and shows its
+    result through `finish_call`.
+    """
+
+    is_cut_short = False
+    """Whether a limit ended the stage, so that Continue calls it again."""
+
+    @property
+    def key(self) -> str:
+        """Names this context in the message. It is the same on every pass, and in later turns."""
+        return self.source.key
+
+    def close(self) -> None:
+        """End the parts and the step that this branch has open."""
+        self.source.close()
+
+    def add_usage(self, usage: Usage, model: str | None = None) -> None:
+        """Count tokens in the message's usage."""
+        self.source.draft.add_usage(usage, model)
+
+    def set_finish_reason(self, reason: FinishReason) -> None:
+        """Say why the latest model call ended."""
+        self.is_cut_short = reason == "length"
+        self.source.draft.add_facts({"finishReason": reason})
+
+    # What the stage has written and remembered
+
+    def own_steps(self) -> list[Message]:
+        """Return what this stage and its branches have said, as in a `ModelRequest`."""
+        message = self.message
+        own = steps_of(message.parts, message.notes, lambda key: notes.is_under(key, self.key))
+        return list(as_steps(message, own))
+
+    def with_own_steps(self, messages: Sequence[Message]) -> list[Message]:
+        """Return a conversation from which a model goes on after Continue, repeating no call."""
+        own = self.own_steps()
+        was_cut = own and not own[-1].tool_calls
+        return [*messages, *own, *([Message.user(GO_ON)] if was_cut else [])]
+
+    def has_written(self) -> bool:
+        """Whether any part of the message is from this stage or one of its branches."""
+        return any(notes.is_under(key, self.key) for key in sources_of(self.message))
+
+    def recall_from(self, message: Message) -> Json:
+        """Return what this stage last passed to `remember` in an earlier, finished answer."""
+        return message.notes.get(notes.memory(self.key))
+
+    def annotate(self, name: str, value: Json, key: str | None = None) -> None:
+        """Store JSON for later turns, about this context or the branch with this `key`."""
+        self.source.draft.note(notes.memory(f"{key or self.key}/{name}"), codec.plain(value))
+
+    # Steps
+
+    async def next_step(self) -> None:
+        """Wait here for good if the run is being steered or handed over. Call it between steps."""
+        await self.run.boundaries.cross()
+
+    @contextmanager
+    def finishing_step(self) -> Generator[None]:
+        """Make steering wait for this block: a model call and its tools."""
+        with self.run.boundaries.step.hold():
+            yield
+
+    @contextmanager
+    def uninterrupted(self) -> Generator[None]:
+        """Make a hand-over wait for this block: a model call, or one tool."""
+        with self.run.boundaries.work.hold():
+            yield
+
+    def keep_step(self) -> None:
+        """Record that the step's model call is whole and its calls are shown.
+
+        Until then, or until its `FinishStep`, a crash drops the step.
+        """
+        self.source.keep_step()
+        self.source.draft.count_progress()
+
+    # Tool calls, by their ids in the message
+
+    def call(self, call_id: str) -> ToolPart:
+        """Return a call as it now stands, with the client's answer if there is one."""
+        if (call := self.source.draft.reducer.call(call_id)) is None:
+            raise KeyError(call_id)
+        return call
+
+    def is_free(self, call_id: str) -> bool:
+        """Whether a new call may have this id."""
+        return self.source.draft.is_free(call_id)
+
+    def offer_to_client(self, call_id: str, arguments: Json) -> bool:
+        """Turn a call that was shown as the server's into one that waits for the client.
+
+        Return `False` if it is not in the last step, where alone clients look for its input.
+        """
+        if (call := self.call(call_id)) not in last_step_calls(self.message):
+            return False
+        if not self.stopped:
+            dynamic = call.dynamic or None
+            chunk = ToolInputAvailable(
+                call_id, call.tool_name, arguments, provider_executed=False, dynamic=dynamic
+            )
+            self.source.draft.write(chunk.frozen())
+        return True
+
+    def allow_editing(self, call_id: str) -> None:
+        """Let the approver change a call's input. Read it back from `call` and validate it."""
+        self.source.draft.note(notes.editable(call_id), True)
+
+    def set_seen(self, call_id: str, seen: Json) -> None:
+        """Have later prompts show this in place of the call's output."""
+        self.source.draft.note(notes.seen(call_id), codec.plain(seen))
+
+    async def start_call(self, call_id: str) -> None:
+        """Commit that a call's tool starts. Calls that start together share the commit."""
+        draft = self.source.draft
+        draft.note(notes.started(call_id), True)
+        draft.drop_note(notes.on_hold(call_id))
+        await draft.commit()
+        await self.raise_if_stopped("The call")
+
+    async def finish_call(self, result: ToolOutput, seen: Json = UNSET) -> None:
+        """Commit a call's result, and then show it. Raises `ChunkError` if it cannot be shown."""
+        draft, result = self.source.draft, result.frozen()
+        if self.stopped:
+            return
+        draft.check_room(result)
+        if seen is not UNSET:
+            self.set_seen(result.tool_call_id, seen)
+        draft.note(notes.unshown(result.tool_call_id), result.to_wire())
+        draft.count_progress()
+        await draft.commit()
+        self.show_committed(result.tool_call_id, result)
+
+    def show_committed(self, call_id: str, result: ToolOutput | None = None) -> bool:
+        """Show a result that a crash kept from being shown. Return whether there was one."""
+        draft = self.source.draft
+        if self.stopped or notes.unshown(call_id) not in draft.notes:
+            return False
+        self.write(result or freeze(draft.notes[notes.unshown(call_id)]))
+        for kind in (notes.started, notes.on_hold, notes.unshown):
+            draft.drop_note(kind(call_id))
+        return True
+
+    def was_in_flight(self, call_id: str) -> bool:
+        """Whether a call's tool had started when an earlier run was cut off."""
+        noted = self.source.draft.notes
+        return notes.started(call_id) in noted and notes.on_hold(call_id) not in noted
+
+
+def sources_of(message: Message) -> list[str]:
+    """Return, for each part, the `key` of the context that wrote it."""
+    return [notes.origin_of(message.notes, index)[0] for index in range(len(message.parts))]
+
+
+def annotation(message: Message, key: str, name: str) -> Json:
+    """Return what `StageContext.annotate` stored about the context with this key, or `None`."""
+    return message.notes.get(notes.memory(f"{key}/{name}"))
