@@ -1,84 +1,120 @@
-"""uvicorn's connections, with bounds on what comes before authentication, and with `send_now`."""
+"""uvicorn's connections, with bounds on what a client can make them hold, and with `send_now`."""
 
 import asyncio
 import functools
+from collections.abc import AsyncIterator
 from typing import Any, cast
 
+from uvicorn.protocols.utils import ClientDisconnected
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
 from websockets.protocol import State
 
+from ..core.delivery.encoder import SLICE
 from ..core.engine.limits import Limits
-from ..transports.direct import offer_mark_stranger, offer_send_now
-from ..transports.websocket.connection import largest_message
+from ..transports.extensions import offer_send_now, offer_socket
+from ..transports.quotas.unauthenticated import UnauthenticatedConnections
+from ..transports.websocket.feeder import FrameFeeder
 
 _LARGEST_HEAD = 64 * 1024
+_MOST_PIPELINED = 16
 
 
-class _Strangers:
-    """What the sockets that have not authenticated have sent.
-
-    The stock client's credentials follow the messages in its first frame, so one socket has to be
-    allowed a whole frame. What is bounded is their sum: past it, the largest sender is cut off.
-    """
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._sizes: dict[asyncio.Transport, int] = {}
-        self._total = 0
-
-    def mark(self, transport: asyncio.Transport, is_stranger: bool) -> None:
-        self._total -= self._sizes.pop(transport, 0)
-        if is_stranger and not transport.is_closing():
-            self._sizes[transport] = 0
-
-    def count(self, transport: asyncio.Transport, size: int) -> None:
-        if transport in self._sizes:
-            self._sizes[transport] += size
-            self._total += size
-            while self._total > self._limit:
-                largest = max(self._sizes, key=self._sizes.__getitem__)
-                self.mark(largest, False)
-                largest.abort()
-
-
-def websocket_protocol(limits: Limits) -> type[asyncio.Protocol]:
-    """Give the WebSocket protocol class, for one server."""
-    strangers = _Strangers(2 * largest_message(limits))
+def websocket_protocol(unauthenticated: UnauthenticatedConnections) -> type[asyncio.Protocol]:
+    """Return the WebSocket protocol class, for one server."""
 
     class BoundedProtocol(WebSocketsSansIOProtocol):
+        """It is also the `ServerSocket` extension, which an app's other routes do not use."""
+
+        _is_adopted = False
+        _is_in_pieces = False
+
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            super().connection_made(transport)
+            self._feeder = FrameFeeder(self.transport, super().data_received, self._is_app_behind)
+            self._fragments = bytearray()
+
         async def run_asgi(self) -> None:
             scope = cast(Any, self.scope)
             offer_send_now(scope, self.send, self._send_now)
-            offer_mark_stranger(scope, functools.partial(strangers.mark, self.transport))
+            offer_socket(scope, self)
             await super().run_asgi()
 
+        def adopt(self) -> None:
+            self._is_adopted = True
+            if not self.disconnected:
+                unauthenticated.add(self.transport)
+
+        def mark_authenticated(self) -> None:
+            unauthenticated.discard(self.transport)
+
         def data_received(self, data: bytes) -> None:
-            strangers.count(self.transport, len(data))
-            if not self.transport.is_closing():
+            if self.handshake_initiated:
+                self._feeder.feed(data)
+            else:
                 super().data_received(data)
 
+        async def receive(self) -> Any:
+            event = await super().receive()
+            self._feeder.feed()
+            return event
+
+        def handle_cont(self, event: Frame) -> None:
+            self._fragments += b"".join(self.frames) + event.data
+            self.frames = []
+            is_long = self._is_adopted and len(self._fragments) >= SLICE
+            if not (is_long or event.fin):
+                return
+            data, self._fragments = bytes(self._fragments), bytearray()
+            if not (is_long or self._is_in_pieces):
+                self.frames = [data]
+                self.send_receive_event_to_app()
+            elif not self.close_sent:
+                self._is_in_pieces, self.read_paused = not event.fin, True
+                piece: Any = {"type": "websocket.receive", "bytes": data, "more": not event.fin}
+                self.queue.put_nowait(piece)
+
         def connection_lost(self, exc: Exception | None) -> None:
-            strangers.mark(self.transport, False)
+            unauthenticated.discard(self.transport)
             super().connection_lost(exc)
             # Reference cycles would keep the last message until the next full collection.
-            self.frames.clear()
-            self.conn.reader.buffer.clear()
+            self._feeder.close()
+            self._fragments.clear()
             self.conn.parser.close()
 
+        async def send_slices(self, slices: AsyncIterator[bytes]) -> None:
+            send_fragment = self.conn.send_text
+            async for piece in slices:
+                if not self._is_open():
+                    raise ClientDisconnected
+                send_fragment(piece, fin=False)
+                self.transport.write(b"".join(self.conn.data_to_send()))
+                await self.writable.wait()
+                send_fragment = self.conn.send_continuation
+            if not self._is_open():
+                raise ClientDisconnected
+            send_fragment(b"", fin=True)
+            self.transport.write(b"".join(self.conn.data_to_send()))
+
         def _send_now(self, messages: list[bytes]) -> bool:
-            conn, transport = self.conn, self.transport
-            if conn.state is not State.OPEN or transport.is_closing() or not self.writable.is_set():
+            if not self._is_open() or not self.writable.is_set() or self.conn.extensions:
                 return False
-            if conn.extensions:
-                return False
-            transport.write(b"".join(map(_text_frame, messages)))
+            self.transport.write(b"".join(map(_text_frame, messages)))
             return True
+
+        def _is_open(self) -> bool:
+            return self.conn.state is State.OPEN and not self.transport.is_closing()
+
+        def _is_app_behind(self) -> bool:
+            return not self.queue.empty() and not self.close_sent
 
     return BoundedProtocol
 
 
-def http_protocol(limits: Limits) -> type[asyncio.Protocol]:
-    """Give the HTTP protocol class. It needs httptools."""
+def http_protocol(
+    limits: Limits, unauthenticated: UnauthenticatedConnections
+) -> type[asyncio.Protocol]:
+    """Return the HTTP protocol class. It needs httptools."""
     from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
     class BoundedProtocol(HttpToolsProtocol):
@@ -89,6 +125,7 @@ def http_protocol(limits: Limits) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:
             super().connection_made(transport)
+            unauthenticated.admit(transport)
             self._await_head()
 
         def data_received(self, data: bytes) -> None:
@@ -111,12 +148,22 @@ def http_protocol(limits: Limits) -> type[asyncio.Protocol]:
 
         def on_headers_complete(self) -> None:
             self._stop_waiting()
+            if len(self.pipeline) >= _MOST_PIPELINED:
+                # This stops the parser. uvicorn answers 400 and closes the connection.
+                raise ValueError("too many pipelined requests")
+            unauthenticated.discard(self.transport)
             super().on_headers_complete()
             if self.cycle and self.cycle.scope is self.scope:
                 send_now = functools.partial(_send_body_now, self.cycle)
                 offer_send_now(cast(Any, self.scope), self.cycle.send, send_now)
 
+        def on_response_complete(self) -> None:
+            if not self.pipeline and self in self.connections:
+                unauthenticated.add(self.transport)
+            super().on_response_complete()
+
         def connection_lost(self, exc: Exception | None) -> None:
+            unauthenticated.discard(self.transport)
             self._stop_waiting()
             super().connection_lost(exc)
 
@@ -152,7 +199,6 @@ def _text_frame(message: bytes) -> bytes:
 def _send_body_now(cycle: Any, pieces: list[bytes]) -> bool:
     if not cycle.chunked_encoding or cycle.flow.write_paused or cycle.transport.is_closing():
         return False
-    if len(pieces) > 1:  # Each slice of a long delta is owed a send deadline of its own.
-        return False
-    cycle.transport.write(b"%x\r\n%b\r\n" % (len(pieces[0]), pieces[0]))
+    body = b"".join(pieces)
+    cycle.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
     return True

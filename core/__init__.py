@@ -12,7 +12,9 @@ from .chats.admission import SendRequest
 from .chats.bus import Bus
 from .chats.store import Store
 from .delivery.drive import run_handler, stream
-from .delivery.outbox import Viewer, open_outbox
+from .delivery.encoder import Encoder
+from .delivery.outbox import open_outbox
+from .delivery.viewer import Viewer
 from .engine.context import Context, Handler, User
 from .engine.hooks import RunResult
 from .engine.limits import Limits
@@ -96,6 +98,7 @@ __all__ = [
     "Custom",
     "Data",
     "Deleted",
+    "Encoder",
     "Ending",
     "Error",
     "File",

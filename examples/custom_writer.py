@@ -33,17 +33,14 @@ LONGEST_LINE = 65536
 GONE = (anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError, TimeoutError)
 
 
-class LineWriter(Viewer):
-    """Says how chunks are framed. `Viewer` adds both write methods and a bounded backlog."""
+class LineEncoder:
+    """An `Encoder`: it says how chunks are framed. `Viewer` adds the writing and the backlog."""
 
-    def encode(self, items: list[Chunk | bytes]) -> list[bytes]:
-        return [item if isinstance(item, bytes) else item.json + b"\n" for item in items]
+    def encode(self, chunk: Chunk) -> list[bytes]:
+        return [chunk.json + b"\n"]
 
-    def on_ending(self) -> None:
-        self.end()
-
-    def refuse(self, refusal: Refusal) -> None:
-        self.end(Error(str(refusal)).json + b"\n")
+    def encode_refusal(self, refusal: Refusal) -> list[bytes]:
+        return self.encode(Error(str(refusal)))
 
 
 async def handler(ctx: Context) -> None:
@@ -54,7 +51,7 @@ async def handler(ctx: Context) -> None:
 runtime = Runtime(handler, store="memory")
 
 
-async def answer(chat_id: str, text: str, writer: LineWriter) -> None:
+async def answer(chat_id: str, text: str, writer: Viewer) -> None:
     request = SendRequest(chat_id, [Message.user(text).to_wire()])
     try:
         with runtime.chats.send(request, User("guest"), writer) as send:
@@ -75,7 +72,8 @@ async def serve(socket: SocketStream) -> None:
                 token = await lines.receive_until(b"\n", LONGEST_LINE)
             while secrets.compare_digest(token.strip(), TOKEN.encode()):
                 line = await lines.receive_until(b"\n", LONGEST_LINE)
-                await answer(chat_id, line.decode(errors="replace").strip(), LineWriter(box))
+                text = line.decode(errors="replace").strip()
+                await answer(chat_id, text, Viewer(box, LineEncoder()))
 
 
 async def main(port: int = 7000) -> None:

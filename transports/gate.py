@@ -3,7 +3,7 @@
 import functools
 import ipaddress
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import attrs
@@ -12,6 +12,9 @@ from ..core.chats.access import Authenticate, Credentials, identify
 from ..core.chats.orchestrator import Orchestrator
 from ..core.engine.context import User
 from ..core.protocol.errors import Forbidden, UsageError
+
+if TYPE_CHECKING:
+    from .quotas import Quotas
 
 
 def _read_origins(origins: Collection[str]) -> frozenset[str]:
@@ -53,6 +56,13 @@ class Gate:
     origins: frozenset[str] = attrs.field(default=frozenset[str](), converter=_read_origins)
     hosts: frozenset[str] | None = attrs.field(default=None, converter=_read_hosts)
 
+    @functools.cached_property
+    def quotas(self) -> "Quotas":
+        """What each user of this server has open, and has on the way in and out."""
+        from .quotas import Quotas  # It loads pydantic, which a sidecar's start does without.
+
+        return Quotas(self.chats().limits)
+
     def check(self, headers: Mapping[str, str]) -> None:
         """Raise `Forbidden` for a foreign `Host` or `Origin`."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
@@ -65,12 +75,12 @@ class Gate:
             raise Forbidden("This Origin is not allowed. List it in origins, or with --origin.")
 
     async def identify(self, credentials: Credentials) -> User:
-        """Give the user, or raise a `Refusal`."""
+        """Return the user, or raise a `Refusal`."""
         return await identify(self.auth, credentials, self.chats().limits)
 
 
 def read_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Give headers by lower-case name, with repeated ones joined."""
+    """Return headers by lower-case name, with repeated ones joined."""
     headers: dict[str, str] = {}
     for name, value in pairs:
         name = name.lower()
@@ -80,7 +90,7 @@ def read_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def asgi_credentials(scope: Mapping[str, Any]) -> Credentials:
-    """Give the credentials of an ASGI request or handshake."""
+    """Return the credentials of an ASGI request or handshake."""
     pairs = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"])
     return Credentials(read_headers(pairs), scope)
 

@@ -29,7 +29,7 @@ class AppOptions:
 
 
 def load_runtime(options: AppOptions) -> Runtime:
-    """Give the named app's runtime, or the demo's. Options win over what the app has set."""
+    """Return the named app's runtime, or the demo's. Options win over what the app has set."""
     if options.model:
         # An app picks this up by calling load_model() with no name.
         os.environ["MANYWIRE_MODEL"] = options.model

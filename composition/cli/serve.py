@@ -20,7 +20,7 @@ _CLOSE_TIMEOUT = 3
 
 
 def token_auth(token: str) -> Authenticate:
-    """Give an `auth` hook for which all who hold this bearer token are one user."""
+    """Return an `auth` hook for which all who hold this bearer token are one user."""
     if not token or not token.isascii() or not token.isprintable():
         raise UsageError("A token is printable ASCII, since it travels in a header.")
 

@@ -19,7 +19,7 @@ from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message, new_id
-from .outbox import Backlog, too_slow
+from .backlog import Backlog, Item, too_slow
 
 Messages = str | Sequence[Message | JsonObject]
 
@@ -110,7 +110,7 @@ class ChunkStream:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._backlog = Backlog()
-        self._taken: list[Chunk | bytes] = []
+        self._taken: list[Item] = []
         self._signal = Signal()
         self._dropped = self._ended = False
 

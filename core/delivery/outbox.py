@@ -1,192 +1,123 @@
-"""The way from a synchronous `write` to a connection that may be slow.
+"""Sends for all the streams on one connection, with heartbeats and a deadline."""
 
-A `Viewer` keeps one stream's chunks until its connection's `Outbox` can send them. A reader that
-keeps up gets each chunk at once, with no timer. One that does not gets its deltas joined.
-"""
-
-import abc
 import math
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
+from typing import Protocol
 
 import anyio
 import anyio.lowlevel
 
 from ..engine.limits import DEFAULT_LIMITS, Limits
 from ..engine.tasks import Signal, background
-from ..protocol.chunks import Chunk, Delta, Ending, join_deltas
-from ..protocol.content import Data
-from ..protocol.errors import Refusal, TooSlow
-from ..protocol.raw import RawChunk, freeze, freeze_transient
+from .encoder import SLICE, Payload, slices
 
-Send = Callable[[list[bytes]], Awaitable[object]]
+SendPayloads = Callable[[list[bytes]], Awaitable[object]]
 """Puts payloads on a connection, in order. It waits while the reader is behind."""
 
 SendNow = Callable[[list[bytes]], bool]
-"""Does the same without waiting, or does nothing and gives False. It never raises."""
+"""Does the same without waiting, or does nothing and returns False. It never raises."""
 
-SLICE = 256 * 1024
-"""How much has to leave within the send deadline, unless one payload is larger."""
+SendSlices = Callable[[AsyncGenerator[bytes]], Awaitable[object]]
+"""Puts one long payload on a connection, a slice at a time."""
 
-_OVERHEAD = 64
 _BURST = 0.002
 """Deltas that come closer together than this many seconds are cheaper to send in batches."""
-_PATIENCE = 1
+_BEHIND_AFTER = 1
 """For how many seconds a connection may be busy before its reader counts as behind."""
 
 
-class Backlog:
-    """Chunks and finished payloads that a reader has not taken yet."""
+class Stream(Protocol):
+    """What an outbox needs of a `Viewer`."""
 
-    __slots__ = ("items", "size")
+    def drain(self) -> Iterable[Payload]: ...
 
-    def __init__(self) -> None:
-        self.items: list[Chunk | bytes] = []
-        self.size = 0
-
-    def add(self, item: Chunk | bytes, limit: int) -> bool:
-        """Append an item. False if the backlog is past the limit even with its deltas joined.
-
-        The first item is not weighed. A reader that keeps up never has a second, and a long history
-        is no sign of a slow reader.
-        """
-        if self.items:
-            if self.size > limit:
-                self.items = self.take()
-                self.size = sum(map(_weigh, self.items))
-                if self.size > limit * 0.9:
-                    return False
-            self.size += _weigh(item)
-        self.items.append(item)
-        return True
-
-    def take(self) -> list[Chunk | bytes]:
-        """Empty the backlog, with adjacent deltas joined."""
-        items, self.items, self.size = self.items, [], 0
-        return items if len(items) == 1 else list(join_deltas(items))
-
-
-def _weigh(item: Chunk | bytes) -> int:
-    body = item.delta if isinstance(item, Delta) else item
-    return len(body.json if isinstance(body, Chunk) else body) + _OVERHEAD
-
-
-def too_slow(limits: Limits) -> TooSlow:
-    """Give the refusal for a reader whose backlog is full."""
-    return TooSlow(f"This reader is past {limits.describe('viewer_backlog')}. Resume to go on.")
-
-
-class Viewer(abc.ABC):
-    """A `StreamWriter` on an `Outbox`. A transport subclasses it to say how chunks are framed."""
-
-    def __init__(self, outbox: "Outbox") -> None:
-        self.ended = False
-        """Whether it takes no more chunks."""
-        self.done = anyio.Event()
-        """Set once it has ended and all of it was sent."""
-        self._outbox = outbox
-        self._backlog = Backlog()
-
-    def write(self, chunk: Chunk | RawChunk) -> None:
-        """Queue a chunk. Raises `ChunkError` if it is malformed, and for no other reason."""
-        chunk = freeze(chunk)
-        if isinstance(chunk, Delta) and not self.ended and (send_now := self._outbox.claim()):
-            if not send_now(payloads := self.encode([chunk])):
-                self._backlog.items += payloads
-                self._outbox.wake(self)
-            return
-        self.put(chunk)
-        if isinstance(chunk, Ending):
-            self.on_ending()
-
-    def write_transient(self, data: Data) -> None:
-        """Queue data that the client shows once and does not keep."""
-        self.put(freeze_transient(data))
-
-    def put(self, item: Chunk | bytes) -> None:
-        """Queue a fixed chunk, or a payload that goes out as it is."""
-        outbox, backlog = self._outbox, self._backlog
-        if self.ended or outbox.broken:
-            return
-        if not backlog.items:
-            backlog.items.append(item)
-            outbox.wake(self)
-        elif not backlog.add(item, outbox.allowance(backlog.size)):
-            backlog.take()
-            self.refuse(too_slow(outbox.limits))
-
-    def end(self, last: bytes | None = None) -> None:
-        """Take nothing more. What is queued still goes out, and then `last`."""
-        if not self.ended:
-            self.ended = True
-            self._outbox.wake(self)
-            if last is not None:
-                self._backlog.items.append(last)
-
-    def drain(self) -> list[bytes]:
-        """Give the payloads for all that is queued."""
-        return self.encode(self._backlog.take())
-
-    @property
-    def is_drained(self) -> bool:
-        """Whether nothing is queued."""
-        return not self._backlog.items
-
-    @abc.abstractmethod
-    def encode(self, items: list[Chunk | bytes]) -> list[bytes]:
-        """Frame the chunks, and keep the payloads as they are."""
-
-    @abc.abstractmethod
-    def on_ending(self) -> None:
-        """Follow an ending chunk, usually with `end`."""
-
-    @abc.abstractmethod
-    def refuse(self, refusal: Refusal) -> None:
-        """End the stream early, and tell the reader why."""
+    def on_sent(self) -> None: ...
 
 
 class Outbox:
-    """Sends for all the viewers on one connection. `open_outbox` makes one and serves it."""
+    """One connection's sending side. `open_outbox` makes one and serves it."""
 
-    def __init__(self, send: Send, send_now: SendNow | None, limits: Limits) -> None:
+    def __init__(
+        self,
+        send: SendPayloads,
+        send_now: SendNow | None,
+        limits: Limits,
+        send_slices: SendSlices | None = None,
+    ) -> None:
         self.limits = limits
         self.broken = False
-        """Whether the reader has left or missed the send deadline."""
+        """Whether the reader has left, missed the send deadline or been dropped."""
+        self.is_last_send = False
+        """Whether the outbox is closed, and nothing follows the `send` in progress."""
+        self.unsent = 0
+        """Roughly how many bytes wait in its streams."""
+        self.on_unsent: Callable[[int], None] = lambda _: None
+        """Called with each change of `unsent`."""
         self._send = send
         self._send_now = send_now
-        self._ready: dict[Viewer, None] = {}
-        self._signal = Signal()
+        self._send_slices = send_slices
+        self._ready: dict[Stream, None] = {}
+        self._has_work = Signal()
+        self._has_sent = Signal()
+        self._serving: anyio.CancelScope | None = None
         self._closing = False
         self._heartbeat: list[bytes] = []
         self._busy_since: float | None = None
-        self._since = time.monotonic()
+        self._progress_at = time.monotonic()
 
-    def allowance(self, size: int) -> int:
-        """Give the limit for a backlog of this size. A burst gets its chance to be read."""
+    @property
+    def blocked_for(self) -> float:
+        """For how many seconds the connection has not taken the slice that it was offered."""
+        return 0 if self._busy_since is None else time.monotonic() - self._progress_at
+
+    def backlog_limit(self) -> int:
+        """Return the limit on each stream's backlog. A burst gets its chance to be read."""
         limit, since = self.limits.viewer_backlog, self._busy_since
-        if size <= limit or (since is not None and time.monotonic() - since > _PATIENCE):
-            return limit
-        return limit + self.limits.answer_size
+        is_behind = since is not None and time.monotonic() - since > _BEHIND_AFTER
+        return limit if is_behind else limit + self.limits.answer_size
+
+    def count_unsent(self, change: int) -> None:
+        """Note that a stream's backlog has grown or shrunk."""
+        self.unsent += change
+        self.on_unsent(change)
+        if self.has_room:
+            self._has_sent.fire()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether its streams together are within `viewer_backlog`."""
+        return self.unsent <= self.limits.viewer_backlog
+
+    async def until_room(self) -> None:
+        """Wait for `has_room`."""
+        while not self.has_room:
+            await self._has_sent.next().wait()
 
     def claim(self) -> SendNow | None:
-        """Give the way to send without the pump, if there is one and it would overtake nothing."""
+        """Return the way to send at once, if there is one and it would overtake nothing."""
         if self._ready or self._busy_since is not None or self._send_now is None or self.broken:
             return None
-        if (now := time.monotonic()) - self._since < _BURST:
+        if (now := time.monotonic()) - self._progress_at < _BURST:
             return None
-        self._since = now
+        self._progress_at = now
         return self._send_now
 
-    def wake(self, viewer: Viewer) -> None:
-        """Have the viewer's backlog sent."""
-        self._ready[viewer] = None
-        self._signal.fire()
+    def wake(self, stream: Stream) -> None:
+        """Have the stream's backlog sent."""
+        self._ready[stream] = None
+        self._has_work.fire()
 
     def close(self) -> None:
         """Let `serve` return once everything is sent."""
         self._closing = True
-        self._signal.fire()
+        self._has_work.fire()
+
+    def abort(self) -> None:
+        """Give up on the reader, as if it had missed the send deadline."""
+        if self._serving:
+            self._serving.cancel()
 
     async def serve(
         self,
@@ -201,37 +132,57 @@ class Outbox:
         async def watch() -> None:
             await self._watch(heartbeat, until_gone)
             if not is_flushed:
-                tasks.cancel_scope.cancel()
+                self.abort()
 
         is_flushed = False
         async with anyio.create_task_group() as tasks:
+            self._serving = tasks.cancel_scope
             watching = tasks.start_soon(watch)
             with suppress(Exception):
-                await self._pump()
+                await self._send_until_closed()
                 is_flushed = True
-            # A reader that has it all counts as gone, which is cheaper than a cancellation.
+            # `until_gone` returns once a response is complete, which costs less than cancelling it.
             await anyio.lowlevel.checkpoint()
             watching.cancel()
-        self.broken = not is_flushed
+        self.broken, self._serving = not is_flushed, None
+        self._ready.clear()  # Streams refer to their outbox, so they would wait for the collector.
 
-    async def _pump(self) -> None:
+    async def _send_until_closed(self) -> None:
         while self._ready or not self._closing:
             if not self._ready and not self._heartbeat:
-                await self._signal.next().wait()
+                await self._has_work.next().wait()
             ready, self._ready = self._ready, {}
-            payloads, self._heartbeat = self._heartbeat, []
-            for viewer in ready:
-                payloads += viewer.drain()
-            self._busy_since = self._since = time.monotonic()
-            if len(payloads) == 1:
-                await self._send(payloads)
-            else:
-                await self._send_in_slices(payloads)
-            self._busy_since = None
-            del payloads  # Or an idle connection would keep what it sent last.
-            for viewer in ready:
-                if viewer.ended and viewer.is_drained:
-                    viewer.done.set()
+            batch, self._heartbeat, size = self._heartbeat, [], 0
+            self._busy_since = self._progress_at = time.monotonic()
+            for stream in ready:
+                for payload in stream.drain():
+                    if size >= SLICE or (batch and not isinstance(payload, bytes)):
+                        await self._send(batch)
+                        await self._note_progress()
+                        batch, size = [], 0
+                    if isinstance(payload, bytes):
+                        batch.append(payload)
+                        size += len(payload)
+                    elif self._send_slices:
+                        await self._send_slices(self._paced(slices(payload)))
+                    else:
+                        await self._send([b"".join(payload)])
+            if batch:
+                self.is_last_send = self._closing and not self._ready
+                await self._send(batch)
+            self._busy_since = batch = payload = None  # An idle connection keeps no payload.
+            for stream in ready:
+                stream.on_sent()
+
+    async def _paced(self, pieces: Iterator[bytes]) -> AsyncGenerator[bytes]:
+        for piece in pieces:
+            yield piece
+            await self._note_progress()
+
+    async def _note_progress(self) -> None:
+        """Restart the send deadline, and yield, since a send to a fast reader never does."""
+        self._progress_at = time.monotonic()
+        await anyio.lowlevel.checkpoint()
 
     async def _watch(
         self, heartbeat: bytes | None, until_gone: Callable[[], Awaitable[object]]
@@ -244,36 +195,28 @@ class Outbox:
         interval = self.limits.heartbeat if heartbeat else math.inf
         while True:
             is_busy = self._busy_since is not None
-            left = (timeout if is_busy else interval) - (time.monotonic() - self._since)
+            left = (timeout if is_busy else interval) - (time.monotonic() - self._progress_at)
             if left > 0:
                 with anyio.move_on_after(min(left, timeout, interval)):
                     await until_gone()
-                    if self._closing and not self._ready and self._busy_since is not None:
-                        # It may be gone because it has it all, while the last send cleans up.
+                    if self.is_last_send and self._busy_since is not None:
+                        # The reader has the whole response, and a middleware is finishing its send.
                         await anyio.sleep_forever()
                     return
             elif is_busy or not heartbeat:
                 return
             else:
-                self._heartbeat, self._since = [heartbeat], time.monotonic()
-                self._signal.fire()
-
-    async def _send_in_slices(self, payloads: list[bytes]) -> None:
-        start = size = 0
-        for end, payload in enumerate(payloads, 1):
-            size += len(payload)
-            if size >= SLICE or end == len(payloads):
-                self._since = time.monotonic()
-                await self._send(payloads[start:end])
-                start, size = end, 0
+                self._heartbeat, self._progress_at = [heartbeat], time.monotonic()
+                self._has_work.fire()
 
 
 @asynccontextmanager
 async def open_outbox(
-    send: Send,
+    send: SendPayloads,
     limits: Limits = DEFAULT_LIMITS,
     *,
     send_now: SendNow | None = None,
+    send_slices: SendSlices | None = None,
     heartbeat: bytes | None = None,
     on_broken: Callable[[], object] = lambda: None,
 ) -> AsyncGenerator[Outbox]:
@@ -281,9 +224,10 @@ async def open_outbox(
 
     If `send` raises or misses `Limits.send_timeout`, the reader counts as gone: `on_broken` is
     called, later writes are dropped, and the block goes on. With `send_now`, a delta for an idle
-    connection is sent within its `write`, which spares it the waking of a task.
+    connection is sent within its `write`, which spares it the waking of a task. With
+    `send_slices`, a long payload is never copied whole.
     """
-    outbox = Outbox(send, send_now, limits)
+    outbox = Outbox(send, send_now, limits, send_slices)
 
     async def serve() -> None:
         await outbox.serve(heartbeat)

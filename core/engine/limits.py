@@ -22,6 +22,13 @@ class Limits:
     viewer_backlog: int = 16 * MIB
     queued_sends: int = 16
     socket_requests: int = 256
+    unauthenticated_connections: int = 5000
+    user_connections: int = 2048
+    user_request_rate: int = 6000
+    request_memory: int = 256 * MIB
+    user_request_memory: int = 32 * MIB
+    unsent_memory: int = 256 * MIB
+    user_unsent_memory: int = 64 * MIB
     runs: int = 4096
     user_runs: int = 1024
     user_run_memory: int = 512 * MIB

@@ -65,6 +65,8 @@ class Refusal(PublicError):
 
     status: ClassVar[int] = 500
     code: ClassVar[str] = "internal"
+    retry_after: int = 1
+    """The seconds in the `Retry-After` header of a 429 or a 503."""
 
 
 class BadRequest(Refusal):

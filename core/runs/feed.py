@@ -6,7 +6,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from ..chats.store import RunInfo
-from ..delivery.outbox import Viewer
+from ..delivery.viewer import Viewer
 from ..engine.endings import ending_for
 from ..engine.log import report
 from ..engine.writer import StreamWriter

@@ -255,7 +255,7 @@ async def test_sockets_that_have_not_authenticated_share_one_allowance(puppet):
         known = await stack.enter_async_context(ann.socket())
         for chat in "abcdef":
             await (await known.send(chat, "x" * 900_000)).rest()
-        strangers = [await stack.enter_async_context(ann.as_user(None).socket()) for _ in range(6)]
+        unknown = [await stack.enter_async_context(ann.as_user(None).socket()) for _ in range(6)]
         async with anyio.create_task_group() as tasks:
 
             async def hold(frames):
@@ -264,7 +264,7 @@ async def test_sockets_that_have_not_authenticated_share_one_allowance(puppet):
                 codes.append(frames.socket.close_code)
 
             codes = []
-            for frames in strangers:
+            for frames in unknown:
                 tasks.start_soon(frames.send_raw, unfinished())
                 tasks.start_soon(hold, frames)
             await eventually(lambda: len(codes) >= 4)
@@ -272,6 +272,6 @@ async def test_sockets_that_have_not_authenticated_share_one_allowance(puppet):
             async with ann.socket() as new:
                 assert (await (await new.send("c", "x" * 900_000)).rest())[-1]["type"] == "finish"
             assert await result(known, "ping") is None
-            for frames in strangers:
+            for frames in unknown:
                 frames.socket.transport.abort()
             tasks.cancel_scope.cancel()

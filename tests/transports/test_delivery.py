@@ -13,7 +13,8 @@ from starlette.middleware.gzip import GZipMiddleware
 from manywire.adapters.models.scripted import Call, ScriptedModel
 from manywire.composition import Runtime
 from manywire.core import Agent, Data, Limits, TextDelta, TextEnd, TextStart, open_outbox
-from manywire.transports.frames.session import Session
+from manywire.transports.frames.dispatcher import Dispatcher
+from manywire.transports.quotas import Quotas
 from manywire.transports.sse import SSEWriter
 from manywire.transports.websocket import RoomWriter
 from support.puppets import begun, eventually, joined, refusal, shown_history, site, texts
@@ -118,6 +119,12 @@ async def test_a_burst_is_excused_only_while_the_connection_has_not_been_stuck_f
 
 async def test_bad_frames_are_answered_again_after_their_answers_overflowed(puppet):
     sent, limits = [], Limits(viewer_backlog=500, answer_size=500)
+    quotas = Quotas(limits)
+
+    async def receive(frame):
+        upload = quotas.upload(quotas.unauthenticated)
+        await upload.add(frame.encode())
+        await dispatcher.receive(upload)
 
     async def send(payloads):
         sent.extend(payloads)
@@ -127,11 +134,11 @@ async def test_bad_frames_are_answered_again_after_their_answers_overflowed(pupp
         open_outbox(send, limits) as outbox,
         anyio.create_task_group() as tasks,
     ):
-        session = Session(runtime.chats, outbox, tasks, RoomWriter, identify=None)
+        dispatcher = Dispatcher(runtime.chats, quotas, outbox, tasks, RoomWriter, identify=None)
         for number in range(20):
-            await session.receive(f'{{"requestId": "{number}"}}')
+            await receive(f'{{"requestId": "{number}"}}')
         await anyio.wait_all_tasks_blocked()
-        await session.receive('{"requestId": "last"}')
+        await receive('{"requestId": "last"}')
     assert b"too-slow" in sent[0] and b'"requestId":"last"' in sent[-1]
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -11,9 +12,9 @@ from structlog.testing import capture_logs
 
 from manywire.adapters.models.scripted import Call, ScriptedModel
 from manywire.core import Agent, Limits, Refusal, client_tool, tool
+from manywire.transports.decoding import decode_request
 from manywire.transports.dialects.ai_sdk.requests import read_send
 from manywire.transports.ipc.lines import Lines
-from manywire.transports.requests import read_object
 from support.puppets import begun, result
 from support.servers import live
 from support.wire import Events, Request, text_of, user
@@ -25,6 +26,70 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(MARKS, inner, max_size=4),
     max_leaves=12,
 )
+
+SLICE_SIZES = st.sampled_from([48, 49, 50, 51, 64, 1000])
+
+
+def read_object(raw, limits, slice_size=1000):
+    raw = raw.encode(errors="surrogatepass") if isinstance(raw, str) else raw
+    steps = decode_request(raw, limits, slice_size)
+    try:
+        while True:
+            next(steps)
+    except StopIteration as finished:
+        return finished.value
+
+
+@seeded
+@given(
+    VALUES,
+    st.text('a"\\\n界😀\ud800', max_size=200),
+    st.booleans(),
+    st.sampled_from([None, 0, 30]),
+    SLICE_SIZES,
+)
+def test_a_request_decodes_the_same_in_slices(value, text, ascii_only, indent, slice_size):
+    request = {"a": [value, [[[[[[[[value]]]]]]]]], text: text, "z": {}}
+    raw = json.dumps(request, ensure_ascii=ascii_only, indent=indent)
+    assert read_object(raw, Limits(), slice_size) == json.loads(raw)
+
+
+def test_damaged_json_is_refused_in_slices_just_when_it_is_refused_whole():
+    def outcome(raw, slice_size):
+        try:
+            return read_object(raw, Limits(), slice_size)
+        except Refusal as refusal:
+            return refusal.status
+
+    rng, outcomes = random.Random(0), set()
+    request = {"a": [1, -2.5, None, [], {}, 'é"\n😀' * 5], "b": {"c": [[[[[[[[True]]]]]]]]}}
+    for _ in range(3000):
+        raw = bytearray(json.dumps(request, ensure_ascii=rng.random() < 0.5).encode())
+        at = rng.randrange(len(raw))
+        raw[at : at + rng.randint(0, 2)] = bytes(rng.choices(b'[]{},:"\\ 1u', k=rng.randint(0, 2)))
+        whole = outcome(raw, 1000)
+        assert outcome(raw, rng.randint(16, 40)) == whole, raw
+        outcomes.add(whole == 400)
+    assert outcomes == {True, False}
+
+
+def test_decoding_stops_at_the_limit_on_values():
+    raw = b'{"x":[' + b"{}," * 3_000_000 + b"0]}"
+    tracemalloc.start()
+    try:
+        with pytest.raises(Refusal, match="request_values"):
+            read_object(raw, Limits(request_values=10_000))
+        assert tracemalloc.get_traced_memory()[1] < len(raw)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("slice_size", [16, 1000])
+def test_nesting_is_limited_exactly(slice_size):
+    raw = '{"a":' + "[" * 19 + "]" * 19 + "}"
+    assert read_object(raw, Limits(nesting=20), slice_size)
+    with pytest.raises(Refusal, match="nesting"):
+        read_object(raw, Limits(nesting=19), slice_size)
 
 
 @seeded
@@ -44,12 +109,12 @@ def weight(value):
 
 
 @seeded
-@given(VALUES, st.booleans())
-def test_values_are_counted_whatever_their_strings_hold(value, ascii_only):
+@given(VALUES, st.booleans(), SLICE_SIZES)
+def test_values_are_counted_whatever_their_strings_hold(value, ascii_only, slice_size):
     raw = json.dumps(request := {"a": 0, "b": value}, ensure_ascii=ascii_only)
-    assert read_object(raw, Limits(request_values=weight(request))) == request
+    assert read_object(raw, Limits(request_values=weight(request)), slice_size) == request
     with pytest.raises(Refusal, match="request_values"):
-        read_object(raw, Limits(request_values=weight(request) - 1))
+        read_object(raw, Limits(request_values=weight(request) - 1), slice_size)
 
 
 @seeded

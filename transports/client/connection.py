@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup, TaskStatus
 
-from ...core.delivery.outbox import Backlog
+from ...core.delivery.backlog import Backlog
 from ...core.engine.limits import MIB
 from ...core.engine.tasks import Signal, background
 from ...core.protocol import codec, errors
@@ -47,7 +47,7 @@ class Inbox:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._backlog = Backlog()
-        self._taken: list[Chunk | bytes] = []
+        self._taken: list[Any] = []
         self._failure: ManywireError | None = None
         self._changed = Signal()
 

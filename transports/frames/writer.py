@@ -1,69 +1,35 @@
-"""The frames that answer one request."""
+"""Writes the frames that answer one request."""
 
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ...core.delivery.outbox import Outbox, Viewer
-from ...core.protocol import codec
-from ...core.protocol.chunks import Chunk
-from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.errors import Refusal
+from ...core.delivery.outbox import Outbox
+from ...core.delivery.viewer import Viewer
+from ...core.protocol.codec import JsonObject
+from .encoder import FrameEncoder
 
 
 class FrameWriter(Viewer):
-    """Numbers each chunk and wraps it in a frame. The chunk's own JSON is made once for all."""
+    """A buffered writer with a `FrameEncoder`. It can also watch a chat, for a `join`."""
 
     TERMINATOR: ClassVar[bytes]
 
     def __init__(self, outbox: Outbox, request_id: str = "") -> None:
-        super().__init__(outbox)
-        self.stays = False
-        """Whether it goes on after an ending, as a `join` does."""
-        self._request_id = request_id
-        self._sequence = 0
-        self._head = b'{"type":"chunk","requestId":%b,"sequence":' % codec.dumps(request_id)
-
-    @classmethod
-    def frame(cls, kind: str, request_id: str, /, **fields: Json) -> bytes:
-        """Encode a frame that is not a chunk."""
-        return codec.dumps({"type": kind, "requestId": request_id, **fields}) + cls.TERMINATOR
-
-    @classmethod
-    def error_frame(cls, request_id: str, refusal: Refusal) -> bytes:
-        """Encode a refusal."""
-        fields = {"errorText": str(refusal), "code": refusal.code, "status": refusal.status}
-        return cls.frame("error", request_id, **fields)
-
-    def encode(self, items: list[Chunk | bytes]) -> list[bytes]:
-        frames: list[bytes] = []
-        for item in items:
-            if not isinstance(item, bytes):
-                item = b'%b%d,"chunk":%b}%b' % (
-                    self._head,
-                    self._sequence,
-                    item.json,
-                    self.TERMINATOR,
-                )
-                self._sequence += 1
-            frames.append(item)
-        return frames
+        self.frames = FrameEncoder(request_id, self.TERMINATOR)
+        super().__init__(outbox, self.frames)
 
     def on_ending(self) -> None:
-        if not self.stays:
-            self.end_with("end")
+        if not self.frames.is_join:
+            self.end()
 
-    def end_with(self, kind: str, **fields: Json) -> None:
-        """End the request with this frame."""
-        self.end(self.frame(kind, self._request_id, **fields))
-
-    def refuse(self, refusal: Refusal) -> None:
-        self.end(self.error_frame(self._request_id, refusal))
+    def end_with_result(self, data: bytes) -> None:
+        """End the request with a `result` frame around this JSON."""
+        self.end(self.frames.result(data))
 
     def show_history(self, start: int, bodies: Sequence[bytes]) -> None:
         """Write a `history` frame."""
-        fields = {"from": start, "messages": [codec.Encoded(body) for body in bodies]}
-        self.put(self.frame("history", self._request_id, **fields))
+        self.put(self.frames.history(start, bodies))
 
     def show_presence(self, joined: Sequence[JsonObject], left: Sequence[str], own: str) -> None:
         """Write a `presence` frame."""
-        self.put(self.frame("presence", self._request_id, joined=joined, left=left, self=own))
+        self.put(self.frames.frame("presence", joined=joined, left=left, self=own))

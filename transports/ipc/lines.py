@@ -12,7 +12,7 @@ class Lines:
         self._skipping = False
 
     def feed(self, data: bytes) -> Iterator[bytearray]:
-        """Give the lines that these bytes complete, without blank ones. No bytes mean the end."""
+        """Return the lines that these bytes complete, without blank ones. No bytes mean the end."""
         pieces = (data or b"\n").split(b"\n")
         for number, piece in enumerate(pieces, 1):
             is_whole = number < len(pieces)

@@ -49,7 +49,7 @@ class Pipes:
         return pieces
 
     async def read(self) -> bytes:
-        """Give the next bytes, or none at the end."""
+        """Return the next bytes, or none at the end."""
         return await anyio.to_thread.run_sync(
             self._pieces.get, abandon_on_cancel=True, limiter=self._limiter
         )

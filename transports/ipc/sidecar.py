@@ -11,19 +11,22 @@ from ...core.chats.orchestrator import Orchestrator
 from ...core.delivery.outbox import open_outbox
 from ...core.engine.context import LOCAL_USER, User
 from ...core.engine.tasks import background
+from ..frames.encoder import FrameEncoder
 from .lines import Lines
 from .pipes import Pipes
 from .writer import IPCWriter
 
 PROTOCOL_VERSION = 1
+_READY = FrameEncoder("", IPCWriter.TERMINATOR).frame("ready", protocol=PROTOCOL_VERSION)
 _LAST_CALL = 0.4
 
 
 async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | None = None) -> None:
     """Answer frames until input ends, output breaks or `stop` is set; then save and return."""
-    await pipes.write(IPCWriter.frame("ready", "", protocol=PROTOCOL_VERSION))
+    await pipes.write(_READY)
     # This loads pydantic, which the host need not wait for.
-    from ..frames.session import Session
+    from ..frames.dispatcher import Dispatcher
+    from ..quotas import Quotas
 
     async def identify(_: Mapping[str, str]) -> User:
         return LOCAL_USER
@@ -32,13 +35,17 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
         lines, data = Lines(chats.limits.request_size), b"?"
         while data:
             for line in lines.feed(data := await pipes.read()):
-                await session.receive(line)
+                upload = quotas.upload(quotas.account(LOCAL_USER))
+                await upload.add(line)
+                del line
+                await dispatcher.receive(upload)
                 await anyio.lowlevel.checkpoint()
         over.set()
 
     over = stop or anyio.Event()
     # A host that is suspended or in a debugger has not gone. It says so by closing the pipe.
     limits = attrs.evolve(chats.limits, send_timeout=math.inf)
+    quotas = Quotas(limits)
     sending = open_outbox(
         lambda frames: pipes.write(_joined(frames)),
         limits,
@@ -46,11 +53,11 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
         on_broken=over.set,
     )
     async with background() as tasks, sending as outbox:
-        session = Session(chats, outbox, tasks, IPCWriter, identify)
+        dispatcher = Dispatcher(chats, quotas, outbox, tasks, IPCWriter, identify)
         tasks.start_soon(read)
         await over.wait()
         with anyio.move_on_after(_LAST_CALL):
-            await session.until_answered()
+            await dispatcher.until_answered()
         await chats.shut_down(grace=0)
         tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL
 

@@ -1,65 +1,79 @@
-"""An ASGI response that streams."""
+"""An ASGI response that is sent through an outbox: a stream of events, or a long result."""
 
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from typing import Any
 
+import anyio
 from starlette.types import Receive, Scope, Send
 
+from ...core.delivery.encoder import Payload, concatenate
 from ...core.delivery.outbox import Outbox
 from ...core.engine.limits import Limits
-from ..direct import find_send_now
-from .writer import DONE, HEADERS, HEARTBEAT, SSEWriter
-
-_RAW_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
+from ..extensions import find_send_now
+from .writer import HEADERS, HEARTBEAT, SSEWriter
 
 
-class EventStream:
-    """Sends nothing before `stream`, so a refusal until then can have its own status."""
+def _encode_headers(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+_STREAM_HEADERS = _encode_headers(HEADERS)
+
+
+class BufferedResponse:
+    """Sends nothing before `send`, so a refusal until then can have its own status."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits) -> None:
-        self._body = _Body(send)
-        self._receive = receive
-        self._outbox = Outbox(self._body.send, find_send_now(scope, send), limits)
-        self.writer = _OnlyWriter(self._outbox)
-
-    @property
-    def has_started(self) -> bool:
+        self.has_started = False
         """Whether the headers have gone out."""
-        return self._body.has_started
+        self.outbox = Outbox(self._send_body, find_send_now(scope, send), limits, self._send_slices)
+        self.writer = _ResponseWriter(self.outbox)
+        self._receive = receive
+        self._send = send
+        self._headers = _STREAM_HEADERS
 
-    async def stream(self) -> None:
+    def set_result(self, body: bytes, headers: Mapping[str, str]) -> None:
+        """Make this the whole response, in place of a stream."""
+        self._headers = _encode_headers({**headers, "content-length": str(len(body))})
+        self.writer.end(concatenate(body))
+
+    async def send(self) -> None:
         """Start the response, even with nothing to say yet, and send until the writer has ended.
 
         A stalled reader's body is left unfinished, so that it is not taken for a whole one.
         """
+        outbox = self.outbox
         if self.writer.is_drained:
             self.writer.put(HEARTBEAT)
-        await self._outbox.serve(HEARTBEAT, self._until_gone)
+        await outbox.serve(HEARTBEAT, self._until_gone)
+        if not outbox.broken and not outbox.is_last_send:
+            outbox.is_last_send = True
+            with anyio.move_on_after(outbox.limits.send_timeout):
+                await self._send_body([])
 
     async def _until_gone(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-
-class _OnlyWriter(SSEWriter):
-    """A response has one stream, and ends with it."""
-
-    def on_ending(self) -> None:
-        super().on_ending()
-        self._outbox.close()
-
-
-class _Body:
-    def __init__(self, send: Send) -> None:
-        self.has_started = False
-        self._send = send
-
-    def send(self, payloads: list[bytes]) -> Awaitable[None]:
-        more = payloads[-1] is not DONE
+    def _send_body(self, payloads: list[bytes]) -> Awaitable[None]:
+        more = not self.outbox.is_last_send
         body = {"type": "http.response.body", "body": b"".join(payloads), "more_body": more}
         return self._send(body) if self.has_started else self._start_with(body)
 
+    async def _send_slices(self, slices: AsyncIterator[bytes]) -> None:
+        async for piece in slices:
+            await self._send_body([piece])
+
     async def _start_with(self, body: dict[str, Any]) -> None:
         self.has_started = True
-        await self._send({"type": "http.response.start", "status": 200, "headers": [*_RAW_HEADERS]})
+        start = {"type": "http.response.start", "status": 200, "headers": [*self._headers]}
+        await self._send(start)
         await self._send(body)
+
+
+class _ResponseWriter(SSEWriter):
+    """A response has one stream, and ends with it."""
+
+    def end(self, last: Payload | None = None) -> None:
+        super().end(last)
+        self._outbox.close()

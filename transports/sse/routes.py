@@ -1,6 +1,8 @@
 """The HTTP routes."""
 
+import math
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 import anyio
 from starlette.requests import ClientDisconnect, Request
@@ -8,7 +10,6 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ...core.chats.orchestrator import Orchestrator
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.log import as_refusal
@@ -16,21 +17,17 @@ from ...core.protocol import codec
 from ...core.protocol.errors import BadRequest, Refusal, UsageError
 from ..dialects.ai_sdk.requests import read_send
 from ..gate import Gate, asgi_credentials
-from ..requests import (
-    ChatRequest,
-    ListRequest,
-    read_fields,
-    read_object,
-    too_large,
-)
-from .response import EventStream
+from ..quotas import Upload
+from ..requests import ChatRequest, ListRequest, read_fields, too_large
+from .response import BufferedResponse
 
 _PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_JSON = {**_PRIVATE, "content-type": "application/json"}
 
 
 def routes(gate: Gate) -> list[Route]:
-    """Give the routes of docs/protocol.md."""
-    table: list[tuple[str, str, Callable[[_Exchange], Awaitable[Response | None]]]] = [
+    """Return the routes of docs/protocol.md."""
+    table: list[tuple[str, str, _Act]] = [
         ("POST", "/api/chat", _Exchange.send),
         ("GET", "/api/chat", _Exchange.list_chats),
         ("GET", "/api/chat/{id:path}/stream", _Exchange.resume),
@@ -55,67 +52,99 @@ def routes(gate: Gate) -> list[Route]:
 
 
 class _Exchange:
-    """One request from a known user. A method gives its response, or streams and gives `None`."""
+    """One request from a known user. A method returns its response, or sends it through `out`."""
 
-    def __init__(self, chats: Orchestrator, user: User, request: Request, out: EventStream) -> None:
-        self._chats = chats
+    def __init__(self, gate: Gate, user: User, request: Request, out: BufferedResponse) -> None:
+        self._chats = gate.chats()
+        self._quotas = gate.quotas
         self._user = user
+        self._account = gate.quotas.account(user)
         self._request = request
         self._out = out
 
-    @property
-    def _chat_id(self) -> str:
-        return read_fields(ChatRequest, self._request.path_params).id
+    async def answer(self, act: "_Act") -> Response | None:
+        """Call one of the methods below, within the user's limits."""
+        account = self._account
+        account.count_request()
+        with account.connection(), self._quotas.downloads.track(self._out.outbox, account):
+            # A send reads its body first, since uvicorn drops the body of a client that has left.
+            if act is not _Exchange.send:
+                await account.take_turn()
+            return await act(self)
 
     async def send(self) -> None:
-        limits = self._chats.limits
-        request = read_send(read_object(await _read_body(self._request, limits), limits), limits)
-        with self._chats.send(request, self._user, self._out.writer) as send:
-            del request  # It holds the client's copy of the whole chat.
-            await send.accepted()
-            await self._out.stream()
+        upload = self._quotas.upload(self._account)
+        try:
+            await _read_body(self._request, upload, self._chats.limits)
+            await self._account.take_turn()
+            request = read_send(await upload.decode(), self._chats.limits)
+            with self._chats.send(request, self._user, self._out.writer) as send:
+                del request  # It holds the client's copy of the whole chat.
+                await send.accepted()
+                upload.release()
+                await self._out.send()
+        finally:
+            upload.release()
 
     async def resume(self) -> Response | None:
-        async with self._chats.resume(self._chat_id, self._user, self._out.writer) as found:
-            if found:
-                return await self._out.stream()
+        async with AsyncExitStack() as following:
+            async with self._loading():
+                resuming = self._chats.resume(self._chat_id, self._user, self._out.writer)
+                is_found = await following.enter_async_context(resuming)
+            if is_found:
+                return await self._out.send()
         return Response(status_code=204, headers=_PRIVATE)
 
     async def stop(self) -> Response:
         return _json(codec.dumps({"stopped": await self._chats.stop(self._chat_id, self._user)}))
 
-    async def history(self) -> Response:
-        return _json(await self._chats.history(self._chat_id, self._user))
+    async def history(self) -> None:
+        async with self._loading():
+            self._out.set_result(await self._chats.history(self._chat_id, self._user), _JSON)
+        await self._out.send()
 
-    async def list_chats(self) -> Response:
+    async def list_chats(self) -> None:
         page = read_fields(ListRequest, dict(self._request.query_params))
-        return _json(codec.dumps(await self._chats.list_chats(self._user, page.limit, page.cursor)))
+        found = await self._chats.list_chats(self._user, page.limit, page.cursor)
+        self._out.set_result(codec.dumps(found), _JSON)
+        await self._out.send()
 
     async def delete(self) -> Response:
         await self._chats.delete(self._chat_id, self._user)
         return Response(status_code=204)
 
+    @property
+    def _chat_id(self) -> str:
+        return read_fields(ChatRequest, self._request.path_params).id
+
+    def _loading(self) -> AbstractAsyncContextManager[None]:
+        return self._quotas.downloads.loading(self._out.outbox, self._account)
+
+
+_Act = Callable[[_Exchange], Awaitable[Response | None]]
+
 
 class _Endpoint:
     """A bare ASGI app, since each layer around `send` would cost a call for every token."""
 
-    def __init__(self, gate: Gate, act: Callable[[_Exchange], Awaitable[Response | None]]) -> None:
+    def __init__(self, gate: Gate, act: _Act) -> None:
         self._gate = gate
         self._act = act
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        gate = self._gate
         try:
-            chats = self._gate.chats()
+            limits = gate.chats().limits
         except UsageError as error:
             # Whoever mounts the app sees this first in a browser or a test, and not in a log.
             await PlainTextResponse(str(error), 500)(scope, receive, send)
             raise
         credentials = asgi_credentials(scope)
-        out = EventStream(scope, receive, send, chats.limits)
+        out = BufferedResponse(scope, receive, send, limits)
         try:
-            self._gate.check(credentials.headers)
-            user = await self._gate.identify(credentials)
-            response = await self._act(_Exchange(chats, user, Request(scope, receive), out))
+            gate.check(credentials.headers)
+            user = await gate.identify(credentials)
+            response = await _Exchange(gate, user, Request(scope, receive), out).answer(self._act)
         except ClientDisconnect:
             return
         except Exception as error:
@@ -127,26 +156,30 @@ class _Endpoint:
 
 
 def refusal_response(refusal: Refusal) -> Response:
-    """Give the status and the plain text of a refusal."""
-    extra = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(refusal.status, {})
-    text = str(refusal).encode(errors="replace")
-    return PlainTextResponse(text, refusal.status, _PRIVATE | extra)
+    """Return the status and the plain text of a refusal."""
+    headers = dict(_PRIVATE)
+    if refusal.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    elif refusal.status in (429, 503):
+        headers["retry-after"] = str(refusal.retry_after)
+    return PlainTextResponse(str(refusal).encode(errors="replace"), refusal.status, headers)
 
 
 def _json(body: bytes, status: int = 200) -> Response:
-    return Response(body, status, _PRIVATE, "application/json")
+    return Response(body, status, _JSON)
 
 
-async def _read_body(request: Request, limits: Limits) -> bytearray:
+async def _read_body(request: Request, upload: Upload, limits: Limits) -> None:
+    """Read the body into the upload, up to its end or the upload's refusal."""
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limits.request_size:
         raise too_large(limits)
-    body = bytearray()
-    with anyio.move_on_after(limits.receive_timeout) as patience:
+    with anyio.move_on_after(limits.receive_timeout) as silence:
         async for piece in request.stream():
-            body += piece
-            if len(body) > limits.request_size:
-                raise too_large(limits)
-            patience.deadline = anyio.current_time() + limits.receive_timeout
-        return body
+            silence.deadline = math.inf  # Waiting for room is not the client's delay.
+            await upload.add(piece)
+            if upload.refusal:
+                break
+            silence.deadline = anyio.current_time() + limits.receive_timeout
+        return
     raise BadRequest(f"The body stalled for longer than {limits.describe('receive_timeout')}.")

@@ -1,15 +1,14 @@
 """WebSockets that an ASGI server accepts."""
 
 from contextlib import suppress
-from typing import Self
 
 import anyio
 from starlette.types import Receive, Scope, Send
 
 from ...core.protocol.errors import Forbidden
-from ..direct import find_send_now
+from ..extensions import find_send_now, find_socket
 from ..gate import Gate, asgi_credentials
-from .connection import CLOSE_TIMEOUT, serve_connection
+from .connection import CLOSE_TIMEOUT, Piece, Socket, serve_connection
 
 
 class WebSocketEndpoint:
@@ -20,6 +19,8 @@ class WebSocketEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         credentials = asgi_credentials(scope)
+        if extension := find_socket(scope):
+            extension.adopt()
         await receive()
         try:
             self._gate.check(credentials.headers)
@@ -30,28 +31,27 @@ class WebSocketEndpoint:
         await send({"type": "websocket.accept"})
         send_now = find_send_now(scope, send)
 
+        async def receive_piece() -> Piece | None:
+            event = await receive()
+            if event["type"] != "websocket.receive":
+                return None
+            data = event.get("bytes") or (event.get("text") or "").encode(errors="surrogatepass")
+            return data, event.get("more", False)
+
         async def send_frames(frames: list[bytes]) -> None:
             if not (send_now and send_now(frames)):
                 for frame in frames:
                     await send({"type": "websocket.send", "text": frame.decode()})
 
-        if closing := await serve_connection(
-            self._gate, credentials, _Messages(receive), send_frames, send_now
-        ):
+        socket = Socket(
+            credentials=credentials,
+            receive=receive_piece,
+            send=send_frames,
+            send_now=send_now,
+            send_slices=extension.send_slices if extension and send_now else None,
+            on_authenticated=extension.mark_authenticated if extension else lambda: None,
+        )
+        if closing := await serve_connection(self._gate, socket):
             code, reason = closing
             with suppress(OSError, RuntimeError), anyio.move_on_after(CLOSE_TIMEOUT):
                 await send({"type": "websocket.close", "code": code, "reason": reason})
-
-
-class _Messages:
-    def __init__(self, receive: Receive) -> None:
-        self._receive = receive
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> str | bytes:
-        event = await self._receive()
-        if event["type"] != "websocket.receive":
-            raise StopAsyncIteration
-        return event.get("text") or event.get("bytes") or ""

@@ -1,75 +1,138 @@
 """One WebSocket, whichever server accepted it."""
 
-from collections.abc import AsyncIterable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack, suppress
 
 import anyio
 import anyio.lowlevel
+import attrs
+from anyio.abc import TaskGroup
 
 from ...core.chats.access import Credentials
-from ...core.delivery.outbox import Send, SendNow, open_outbox
+from ...core.delivery.outbox import Outbox, SendNow, SendPayloads, SendSlices, open_outbox
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.tasks import background
 from ...core.protocol.errors import Refusal
-from ..direct import mark_stranger
-from ..frames.session import Session
+from ..frames.dispatcher import Dispatcher
 from ..gate import Gate
 from .writer import RoomWriter
 
 CLOSE_TIMEOUT = 1
 _POLICY_VIOLATION = 1008
+_TRY_AGAIN_LATER = 1013
+
+Piece = tuple[bytes, bool]
+"""Some bytes of a message, and whether more of it follows."""
+
+
+@attrs.frozen(kw_only=True)
+class Socket:
+    """What a server provides of an accepted socket. `receive` returns `None` once it is closed."""
+
+    credentials: Credentials
+    receive: Callable[[], Awaitable[Piece | None]]
+    send: SendPayloads
+    send_now: SendNow | None
+    send_slices: SendSlices | None
+    on_authenticated: Callable[[], object]
 
 
 def largest_message(limits: Limits) -> int:
-    """Give the size at which the server itself should close a socket.
+    """Return the size at which the server itself should close a socket.
 
     It is above the request limit, so that a frame past that gets an answer and the socket lives.
     """
     return 2 * limits.request_size
 
 
-async def serve_connection(
-    gate: Gate,
-    credentials: Credentials,
-    messages: AsyncIterable[str | bytes],
-    send: Send,
-    send_now: SendNow | None,
-) -> tuple[int, str] | None:
-    """Answer frames until the client leaves. If the server ends it, give the code and reason."""
-    chats = gate.chats()
-    reason: str | None = None
-    is_known = False
-    mark_stranger(credentials.scope, True)
+async def serve_connection(gate: Gate, socket: Socket) -> tuple[int, str] | None:
+    """Answer frames until the client leaves. If the server ends it, return the code and reason."""
+    async with background() as tasks:
+        connection = _Connection(gate, socket, tasks)
+        await connection.serve()
+    return connection.closing  # pyright: ignore[reportPossiblyUnboundVariable]
 
-    async def identify(headers: Mapping[str, str]) -> User:
-        nonlocal is_known
-        user = await gate.identify(credentials.with_frame(headers))
-        is_known = True
-        mark_stranger(credentials.scope, False)
+
+class _Connection:
+    """A socket counts against the first user who is identified on it."""
+
+    def __init__(self, gate: Gate, socket: Socket, tasks: TaskGroup) -> None:
+        self.closing: tuple[int, str] | None = None
+        self._gate = gate
+        self._socket = socket
+        self._tasks = tasks
+        self._chats = gate.chats()
+        self._quotas = gate.quotas
+        self._account = gate.quotas.unauthenticated
+        self._charges = ExitStack()
+        self._outbox: Outbox
+
+    async def serve(self) -> None:
+        socket, limits, quotas = self._socket, self._chats.limits, self._quotas
+        stalled = f"Not read within {limits.describe('send_timeout')}, or while memory was short."
+        async with open_outbox(
+            socket.send,
+            limits,
+            send_now=socket.send_now,
+            send_slices=socket.send_slices,
+            on_broken=lambda: self._close(_POLICY_VIOLATION, stalled),
+        ) as self._outbox:
+            dispatcher = Dispatcher(
+                self._chats, quotas, self._outbox, self._tasks, RoomWriter, self._identify
+            )
+            self._tasks.start_soon(self._close_unless_authenticated)
+            with self._charges:
+                self._charges.enter_context(quotas.downloads.track(self._outbox, self._account))
+                while await self._receive_message(dispatcher):
+                    await self._account.take_turn()
+            self._tasks.cancel_scope.cancel()
+
+    async def _receive_message(self, dispatcher: Dispatcher) -> bool:
+        """Read and dispatch one message. Return False instead if the client has left."""
+        upload = None
+        try:
+            while piece := await self._socket.receive():
+                upload = upload or self._quotas.upload(self._account, self._cut_off)
+                await upload.add(piece[0])
+                has_more, piece = piece[1], None
+                if not has_more:
+                    whole, upload = upload, None
+                    await dispatcher.receive(whole)
+                await anyio.lowlevel.checkpoint()
+                if not has_more:
+                    return True
+            return False
+        finally:
+            if upload:
+                upload.release()
+
+    async def _identify(self, headers: Mapping[str, str]) -> User:
+        user = await self._gate.identify(self._socket.credentials.with_frame(headers))
+        if self._account is self._quotas.unauthenticated:
+            account = self._quotas.account(user)
+            with ExitStack() as charges:
+                charges.enter_context(account.connection())
+                self._charges.close()
+                charges.enter_context(self._quotas.downloads.track(self._outbox, account))
+                self._charges.enter_context(charges.pop_all())
+            self._account = account
+            self._socket.on_authenticated()
         return user
 
-    def close(why: str) -> None:
-        nonlocal reason
-        reason = why
-        tasks.cancel_scope.cancel()
-
-    async def close_if_unknown() -> None:
-        await anyio.sleep(chats.limits.auth_timeout)
-        if not is_known:
+    async def _close_unless_authenticated(self) -> None:
+        limits = self._chats.limits
+        await anyio.sleep(limits.auth_timeout)
+        if self._account is self._quotas.unauthenticated:
             with suppress(Refusal):
-                await identify({})
-                return
-            close(f"Not authenticated within {chats.limits.describe('auth_timeout')}.")
+                await self._identify({})
+        if self._account is self._quotas.unauthenticated:
+            reason = f"Not authenticated within {limits.describe('auth_timeout')}."
+            self._close(_POLICY_VIOLATION, reason)
 
-    stalled = f"Not read within {chats.limits.describe('send_timeout')}."
-    sending = open_outbox(send, chats.limits, send_now=send_now, on_broken=lambda: close(stalled))
-    async with background() as tasks, sending as outbox:
-        session = Session(chats, outbox, tasks, RoomWriter, identify)
-        tasks.start_soon(close_if_unknown)
-        async for message in messages:
-            await session.receive(message)
-            del message
-            await anyio.lowlevel.checkpoint()
-        tasks.cancel_scope.cancel()
-    return (_POLICY_VIOLATION, reason) if reason else None
+    def _cut_off(self) -> None:
+        self._close(_TRY_AGAIN_LATER, "Too much is arriving on unauthenticated sockets.")
+
+    def _close(self, code: int, reason: str) -> None:
+        self.closing = code, reason
+        self._tasks.cancel_scope.cancel()

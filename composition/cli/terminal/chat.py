@@ -46,7 +46,7 @@ class _Leave(Exception):
 
 
 def as_url(target: str | None) -> str | None:
-    """Give the URL that the argument is, or `None` if it names a module."""
+    """Return the URL that the argument is, or `None` if it names a module."""
     target = (target or "").strip()
     if "://" in target:
         return target

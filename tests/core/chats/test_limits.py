@@ -2,14 +2,12 @@
 
 import json
 import re
-import tracemalloc
 
 import anyio
 import attrs
 import pytest
 
-from manywire.core import Limits, Refusal
-from manywire.transports.requests import read_object
+from manywire.core import Limits
 from support.puppets import SlowSaves, begun, joined, refusal, result, texts
 from support.servers import ROOT, live
 from support.wire import Request, text_of, user
@@ -57,17 +55,6 @@ async def test_resent_history_does_not_count_as_parts(puppet):
             await ann.ask("c", *await ann.history("c"), f"{number}")
         assert len(await ann.history("c")) == 8
         assert (await refusal(await ann.send("new", *await ann.history("c"), "hi")))[0] == 413
-
-
-def test_tiny_values_are_refused_before_they_are_decoded():
-    raw = b'{"x":[' + b"{}," * 3_000_000 + b"0]}"
-    tracemalloc.start()
-    try:
-        with pytest.raises(Refusal, match="request_values"):
-            read_object(raw, Limits())
-        assert tracemalloc.get_traced_memory()[1] < 3 * len(raw)
-    finally:
-        tracemalloc.stop()
 
 
 async def test_a_body_is_refused_before_it_has_all_come(puppet):

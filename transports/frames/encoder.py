@@ -1,0 +1,55 @@
+"""The frames that answer one request, as bytes."""
+
+from collections.abc import Sequence
+
+from ...core.delivery.encoder import SLICE, Payload, concatenate
+from ...core.protocol import codec
+from ...core.protocol.chunks import Chunk, Delta, Ending
+from ...core.protocol.codec import Json
+from ...core.protocol.errors import Refusal
+
+
+class FrameEncoder:
+    """Numbers each chunk and wraps it in a frame. The chunk's own JSON is made once for all."""
+
+    def __init__(self, request_id: str, terminator: bytes) -> None:
+        self.is_join = False
+        """Whether the request goes on after a run's ending."""
+        self._request_id = request_id
+        self._tail = b"}" + terminator
+        self._sequence = 0
+        self._chunk_head = b'{"type":"chunk","requestId":%b,"sequence":' % codec.dumps(request_id)
+
+    def encode(self, chunk: Chunk) -> Sequence[Payload]:
+        json, head, number = chunk.json, self._chunk_head, self._sequence
+        self._sequence += 1
+        if len(json) <= SLICE:
+            frame = b'%b%d,"chunk":%b%b' % (head, number, json, self._tail)
+        else:
+            frame = (b'%b%d,"chunk":' % (head, number), json, self._tail)
+        if isinstance(chunk, Delta) or self.is_join or not isinstance(chunk, Ending):
+            return (frame,)
+        return (frame, self.frame("end"))
+
+    def encode_refusal(self, refusal: Refusal) -> Sequence[bytes]:
+        fields = {"errorText": str(refusal), "code": refusal.code, "status": refusal.status}
+        return [self.frame("error", **fields)]
+
+    def frame(self, kind: str, /, **fields: Json) -> bytes:
+        """Encode a frame that is not a chunk."""
+        return self._open(kind, **fields) + self._tail
+
+    def result(self, data: bytes) -> Payload:
+        """Encode a `result` frame around JSON."""
+        return concatenate(self._open("result"), b',"data":', data, self._tail)
+
+    def history(self, start: int, bodies: Sequence[bytes]) -> Payload:
+        """Encode a `history` frame around the JSON of messages."""
+        listed = [b","] * (2 * len(bodies) - 1)
+        listed[::2] = bodies
+        head = self._open("history", **{"from": start})
+        return concatenate(head, b',"messages":[', *listed, b"]", self._tail)
+
+    def _open(self, kind: str, /, **fields: Json) -> bytes:
+        """Encode a frame without its closing brace."""
+        return codec.dumps({"type": kind, "requestId": self._request_id, **fields})[:-1]

@@ -1,0 +1,168 @@
+"""Bounds the requests that are on their way in, from their first byte until they are accepted.
+
+Bytes count as they arrive, so a slow sender holds only what it has sent. Past a limit, senders
+wait. The oldest upload never waits, or they could all be waiting for each other. So each limit can
+be passed by one request.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import anyio
+import anyio.lowlevel
+
+from ...core.engine.limits import Limits
+from ...core.protocol.codec import JsonObject
+from ...core.protocol.errors import Refusal, Unavailable
+from ..decoding import SLICE, decode_request
+from ..requests import too_large
+from .accounts import Account
+
+HEAD_SIZE = 1024
+_LONGEST_STEP = 0.002
+
+
+class UploadPool:
+    """The uploads of all authenticated users. Those within one slice are not counted."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._total = 0
+        self._sizes: dict[Upload, int] = {}
+        """Oldest first, as are each user's."""
+        self._uploads_by_user: dict[Account, dict[Upload, None]] = {}
+        self._size_by_user: dict[Account, int] = {}
+        self._waiting: dict[Upload, tuple[int, anyio.Event]] = {}
+
+    async def grow(self, upload: "Upload", size: int) -> None:
+        """Wait until the upload may be this large. Raises `Unavailable` after a deadline."""
+        self._sizes.setdefault(upload, 0)
+        self._uploads_by_user.setdefault(upload.account, {})[upload] = None
+        if (limit := self._limit_in_the_way(upload, size)) is None:
+            return self._resize(upload, size)
+        self._waiting[upload] = size, (granted := anyio.Event())
+        with anyio.move_on_after(self._limits.receive_timeout):
+            return await granted.wait()
+        raise Unavailable(f"Other requests fill {self._limits.describe(limit)}. Try again soon.")
+
+    def release(self, upload: "Upload") -> None:
+        """Stop counting an upload, and let others go on in its place."""
+        if upload not in self._sizes:
+            return
+        self._resize(upload, 0)
+        self._waiting.pop(upload, None)
+        del self._sizes[upload], self._uploads_by_user[upload.account][upload]
+        if not self._uploads_by_user[upload.account]:
+            del self._uploads_by_user[upload.account], self._size_by_user[upload.account]
+        for other, (size, granted) in list(self._waiting.items()):
+            if self._limit_in_the_way(other, size) is None:
+                self._resize(other, size)
+                del self._waiting[other]
+                granted.set()
+
+    def _limit_in_the_way(self, upload: "Upload", size: int) -> str | None:
+        account, limits, growth = upload.account, self._limits, size - self._sizes[upload]
+        is_over = self._size_by_user.get(account, 0) + growth > limits.user_request_memory
+        is_oldest = upload is next(iter(self._uploads_by_user[account]))
+        if is_over and not is_oldest and not account.is_sole_user:
+            return "user_request_memory"
+        if self._total + growth > limits.request_memory and upload is not next(iter(self._sizes)):
+            return "request_memory"
+        return None
+
+    def _resize(self, upload: "Upload", size: int) -> None:
+        growth, self._sizes[upload] = size - self._sizes[upload], size
+        self._total += growth
+        self._size_by_user[upload.account] = self._size_by_user.get(upload.account, 0) + growth
+
+
+class UnauthenticatedPool:
+    """The first frames of sockets whose user is unknown.
+
+    The stock client's credentials follow the messages in its first frame, so each socket has to be
+    allowed a whole one. Waiting would let anyone hold up everyone's first frames. Instead, past a
+    limit on their sum, the largest sender is cut off.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self._limit = 4 * limits.request_size
+        self._total = 0
+        self._sizes: dict[Upload, int] = {}
+
+    async def grow(self, upload: "Upload", size: int) -> None:
+        """Count the upload as this large."""
+        self._total += size - self._sizes.get(upload, 0)
+        self._sizes[upload] = size
+        while self._total > self._limit:
+            largest = max(self._sizes, key=self._sizes.__getitem__)
+            largest.release()
+            largest.cut_off()
+
+    def release(self, upload: "Upload") -> None:
+        """Stop counting an upload."""
+        self._total -= self._sizes.pop(upload, 0)
+
+
+class Upload:
+    """One request's bytes. Call `release` when nothing holds them, or what they decode to."""
+
+    def __init__(
+        self,
+        pool: UploadPool | UnauthenticatedPool,
+        account: Account,
+        limits: Limits,
+        cut_off: Callable[[], object],
+    ) -> None:
+        self.account = account
+        self.cut_off = cut_off
+        self.head = b""
+        """The first bytes, which outlast a refusal."""
+        self.refusal: Refusal | None = None
+        """Why the rest is being discarded. `decode` raises it."""
+        self._pool = pool
+        self._limits = limits
+        self._data: bytes | bytearray = b""
+        self._size = 0
+
+    async def add(self, piece: bytes | bytearray) -> None:
+        """Take the next bytes, once there is room for them."""
+        self._size += len(piece)
+        self.head += piece[: HEAD_SIZE - len(self.head)]
+        if self.refusal is None and self._size > self._limits.request_size:
+            self._refuse(too_large(self._limits))
+        # An unknown sender answers for its discarded bytes too, or it could send without end.
+        if self._size > SLICE and not (self.refusal and isinstance(self._pool, UploadPool)):
+            try:
+                await self._pool.grow(self, self._size)
+            except Unavailable as refusal:
+                self._refuse(refusal.with_traceback(None))
+        if self.refusal is None and self._data:
+            self._data = bytearray(self._data) if isinstance(self._data, bytes) else self._data
+            self._data += piece
+        elif self.refusal is None:
+            self._data = piece
+
+    async def decode(self) -> JsonObject:
+        """Return the request, or raise a `Refusal`. Other tasks run while a long one is decoded."""
+        if self.refusal:
+            raise self.refusal
+        steps, self._data = decode_request(self._data, self._limits), b""
+        async with self.account.decoding if self._size > SLICE else nullcontext():
+            try:
+                while True:
+                    pause_at = time.monotonic() + _LONGEST_STEP
+                    while time.monotonic() < pause_at:
+                        next(steps)
+                    await anyio.lowlevel.checkpoint()
+            except StopIteration as finished:
+                return finished.value
+
+    def release(self) -> None:
+        """Give the room back. Calling it again does nothing."""
+        self._data = b""
+        self._pool.release(self)
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+        self.release()
