@@ -1,19 +1,20 @@
-"""One handler, with its chats, offered over any transport."""
+"""An app's agents, with their chats, offered over any transport."""
 
 import sys
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ..core.chats.access import Authenticate
 from ..core.chats.bus import Bus
-from ..core.chats.node import ChatOptions, check_options
-from ..core.chats.orchestrator import Orchestrator, open_orchestrator
 from ..core.engine.context import Handler
 from ..core.engine.limits import DEFAULT_LIMITS, Limits
 from ..core.protocol.content import Data
 from ..core.protocol.errors import UsageError
+from ..core.runs.node import DEFAULT_AGENT, ChatOptions, check_options
+from ..core.runs.orchestrator import Orchestrator
+from ..core.runs.supervisor import Supervisor, open_supervisor
 from ..transports.gate import Gate
 from .storage import StoreSpec, app_store_path, load_bus, load_store
 
@@ -23,33 +24,32 @@ if TYPE_CHECKING:
 
 
 class Runtime:
-    """Owns a handler's runs, store and connections, from entering it to leaving it.
+    """Owns an app's runs, store and connections, from entering it to leaving it.
+
+    `handler` is one handler, or several by name. A new chat gets the one that its request names, or
+    else the one named `default`, or else the first.
 
     `store` is `memory`, a SQLite file, a `postgresql://` URL or a `Store`. The default is a SQLite
     file in the user's data folder, separate for each app. `bus` is a `redis://` URL or a `Bus`.
-    Leaving gives live runs `Limits.shutdown_grace` to finish, then saves them as interrupted.
+    Leaving hands durable runs over. The others are interrupted after `Limits.shutdown_grace`.
     """
 
     def __init__(
         self,
-        handler: Handler,
+        handler: Handler | Mapping[str, Handler],
         *,
         store: StoreSpec | None = None,
         bus: Bus | str | None = None,
         **options: Unpack[ChatOptions],
     ) -> None:
-        if not callable(handler):
-            raise UsageError(
-                f"A handler is an async callable, not {type(handler).__name__}. For another "
-                "framework's agent, use from_pydantic_ai or from_langgraph."
-            )
+        self._agents = _named(handler)
         check_options(options)
         self.handler = handler
         self.store = store
         self.bus = bus
         self.options = options
         self._module = sys._getframe(1).f_globals  # pyright: ignore[reportPrivateUsage]
-        self._session: AbstractAsyncContextManager[Orchestrator] | None = None
+        self._session: AbstractAsyncContextManager[Supervisor] | None = None
         self._chats: Orchestrator | None = None
 
     async def __aenter__(self) -> Self:
@@ -59,8 +59,8 @@ class Runtime:
         if store is None:
             store = app_store_path(self._module, self.handler, self)
         bus = load_bus(self.bus) if self.bus else None
-        session = open_orchestrator(self.handler, load_store(store), bus, self.options)
-        self._chats, self._session = await session.__aenter__(), session
+        session = open_supervisor(self._agents, load_store(store), bus, self.options)
+        self._chats, self._session = Orchestrator(await session.__aenter__()), session
         return self
 
     async def __aexit__(
@@ -88,7 +88,7 @@ class Runtime:
 
     @property
     def chats(self) -> Orchestrator:
-        """What a transport of your own calls to send, resume, join, stop and read."""
+        """Starts runs from the server, and is what a transport of your own calls."""
         if self._chats is None:
             raise UsageError(
                 "The Runtime has not been entered. Use `async with runtime`. A mounted app gets no "
@@ -111,7 +111,7 @@ class Runtime:
         hosts: Collection[str] | None = None,
         page: bool = False,
     ) -> "ASGIApp":
-        """Give the app with the HTTP routes and the WebSocket, and with `page` the chat page.
+        """Return the app with the HTTP routes and the WebSocket, and with `page` the chat page.
 
         Pages on other origins need to be in `origins`. With `hosts`, other `Host` names are
         refused. Served by itself, the app enters the runtime in its own lifespan.
@@ -130,7 +130,7 @@ class Runtime:
         hosts: Collection[str] | None = None,
         **options: Any,
     ) -> "AbstractAsyncContextManager[Server]":
-        """Give a plain `websockets` server to enter with `async with`. It answers on any path.
+        """Return a plain `websockets` server to enter with `async with`. It answers on any path.
 
         `origins` and `hosts` are as for `asgi`. The `options` go to `websockets`.
         """
@@ -151,3 +151,19 @@ class Runtime:
 
     def _ensure_entered(self, app: object) -> AbstractAsyncContextManager[None]:
         return nullcontext() if self._session else self.lifespan()
+
+
+def _named(handlers: Handler | Mapping[str, Handler]) -> dict[str, Handler]:
+    given: Any = handlers
+    named: dict[Any, Any] = {**given} if isinstance(handlers, Mapping) else {DEFAULT_AGENT: given}
+    if not named:
+        raise UsageError("A Runtime needs at least one handler.")
+    for name, handler in named.items():
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise UsageError(f"An agent's name is printable text, not {name!r}.")
+        if not callable(handler):
+            raise UsageError(
+                f"A handler is an async callable, not {type(handler).__name__}. For another "
+                "framework's agent, use from_pydantic_ai or from_langgraph."
+            )
+    return named

@@ -8,8 +8,8 @@ from .agents.stage_context import StageContext
 from .agents.steps import StepPlan, has_tool_call
 from .agents.tools import Tool, Toolset
 from .chats.access import ChatInfo, Credentials
-from .chats.admission import SendRequest
 from .chats.bus import Bus
+from .chats.commands import SendRequest
 from .chats.store import Store
 from .delivery.drive import run_handler, stream
 from .delivery.encoder import Encoder
@@ -60,6 +60,7 @@ from .protocol.errors import (
     ModelError,
     PublicError,
     Refusal,
+    Restarted,
     TooLarge,
     ToolError,
     TooMany,
@@ -127,6 +128,7 @@ __all__ = [
     "Reducer",
     "Refusal",
     "ResetStep",
+    "Restarted",
     "RunResult",
     "SendRequest",
     "SourceDocument",

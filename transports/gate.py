@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import attrs
 
 from ..core.chats.access import Authenticate, Credentials, identify
-from ..core.chats.orchestrator import Orchestrator
 from ..core.engine.context import User
 from ..core.protocol.errors import Forbidden, UsageError
+from ..core.runs.orchestrator import Orchestrator
 
 if TYPE_CHECKING:
     from .quotas import Quotas

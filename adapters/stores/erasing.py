@@ -26,7 +26,8 @@ _LOCK_TIMEOUT = 0.2
 _REST_PER_SECOND = 20
 _SIZE = """SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
-_LIVE_RUN = "SELECT 1 FROM manywire_runs WHERE ended_at IS NULL AND expires_at > ? LIMIT 1"
+_LIVE_RUN = """SELECT 1 FROM manywire_runs
+    WHERE ended_at IS NULL AND state = 'running' AND renewed_at + 10000 > ? LIMIT 1"""
 
 
 class Eraser:

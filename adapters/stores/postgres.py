@@ -97,7 +97,7 @@ class PostgresStore(SqlStore):
 
     def _give_up_leases(self, db: Session) -> None:
         db.count(
-            """UPDATE {p}runs SET expires_at = 0 WHERE id IN (
+            """UPDATE {p}runs SET node = '' WHERE id IN (
                 SELECT id FROM {p}runs WHERE node = ? AND ended_at IS NULL {skip_locked})""",
             [self.node],
         )

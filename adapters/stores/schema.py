@@ -45,6 +45,54 @@ MIGRATIONS = [
             lines {blob} NOT NULL,
             PRIMARY KEY (run_id, line_count))""",
     ],
+    [
+        "ALTER TABLE {p}chats ADD COLUMN agent {text}",
+        "ALTER TABLE {p}messages ADD COLUMN request_body {blob}",
+        "CREATE TABLE {p}old_runs AS SELECT * FROM {p}runs WHERE ended_at IS NULL",
+        """CREATE TABLE {p}old_journal AS
+            SELECT j.*, r.fence FROM {p}journal j JOIN {p}old_runs r ON r.id = j.run_id""",
+        "DROP TABLE {p}journal",
+        "DROP TABLE {p}runs",
+        """CREATE TABLE {p}runs (
+            id {text} PRIMARY KEY,
+            chat_id {text} NOT NULL,
+            position BIGINT NOT NULL,
+            state {text} NOT NULL,
+            agent {text} NOT NULL,
+            user_id {text} NOT NULL,
+            user_name {blob},
+            user_has_data INTEGER NOT NULL,
+            request_key {text} NOT NULL,
+            is_answer INTEGER NOT NULL,
+            due_at BIGINT NOT NULL,
+            message_id {text},
+            node {text} NOT NULL,
+            fence BIGINT NOT NULL,
+            renewed_at BIGINT NOT NULL,
+            inbox {text},
+            ended_at BIGINT,
+            command {blob},
+            body {blob})""",
+        "CREATE INDEX {p}runs_by_chat ON {p}runs (chat_id)",
+        "CREATE INDEX {p}open_runs ON {p}runs (state, due_at) WHERE ended_at IS NULL",
+        """CREATE TABLE {p}journal (
+            run_id {text} NOT NULL REFERENCES {p}runs (id) ON DELETE CASCADE,
+            is_notes INTEGER NOT NULL,
+            fence BIGINT NOT NULL,
+            line_count BIGINT NOT NULL,
+            lines {blob} NOT NULL,
+            PRIMARY KEY (run_id, is_notes, fence, line_count))""",
+        # Version 1 did not commit a tool call before it ran, so its runs must not go on. With a
+        # lease that was last renewed in 1970, they end as interrupted.
+        """INSERT INTO {p}runs (id, chat_id, position, state, agent, user_id, user_has_data,
+            request_key, is_answer, due_at, message_id, node, fence, renewed_at)
+            SELECT id, chat_id, 0, 'running', '', user_id, 0,
+            request_key, 0, 0, message_id, '', fence, 0 FROM {p}old_runs""",
+        """INSERT INTO {p}journal (run_id, is_notes, fence, line_count, lines)
+            SELECT run_id, 0, fence, line_count, lines FROM {p}old_journal""",
+        "DROP TABLE {p}old_journal",
+        "DROP TABLE {p}old_runs",
+    ],
 ]
 
 

@@ -1,16 +1,16 @@
 """The store's logic, once for every SQL database.
 
-Each call is a synchronous transaction, which a `Lane` runs off the event loop. Statements take `?`
-parameters, and the marks in braces that `Dialect` lists.
+Each call is a synchronous transaction, which a `Lane` runs off the event loop. Most statements are
+in `chat_rows` and `run_rows`. They take `?` parameters, and the marks in braces of `Dialect`.
 
-No two writers wait in a circle: a chat's row is locked before its runs' rows, a checkpoint locks
-runs alone and in the order of their ids, and a sweep waits for nobody.
+No two writers wait in a circle: a chat's row is locked before its runs' rows, a writer that
+locks runs alone does so in the order of their ids, and a sweep waits for nobody.
 """
 
 import abc
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import anyio.to_thread
 import attrs
@@ -20,21 +20,20 @@ from ...core.chats.store import (
     Change,
     Chat,
     ChatSummary,
-    JournalEntry,
-    Lease,
-    RunInfo,
-    RunState,
+    Finished,
     Store,
     StoredMessage,
+    Verdict,
 )
 from ...core.engine.tasks import background
 from ...core.protocol.messages import new_id
+from ...core.runs.record import InboxEntry, JournalEntry, Lease, RunRecord
+from . import chat_rows, run_rows
 from .lane import Lane
-from .session import Row, Session, in_batches, insert, marks, select_in
+from .session import Session, select_in
 
 T = TypeVar("T")
 LEASE_MS = 10_000
-_RENEW_BELOW_MS = 9_000
 _SWEPT_AT_ONCE = 200
 
 
@@ -85,136 +84,76 @@ class SqlStore(Store):
         """Run `work` in a transaction. It may be run again after a rollback."""
         return await self._lanes.writes.run(work)
 
-    def is_alive(self, node: str, lease_left: int) -> bool:
-        """Say whether a run's owner is still there, given the milliseconds left of its lease."""
-        return lease_left > 0
+    def is_alive(self, node: str, idle_ms: int) -> bool:
+        """Whether a node still holds a lease that it renewed this many milliseconds ago."""
+        return idle_ms < LEASE_MS
+
+    async def check(self) -> None:
+        await self.write(lambda db: db.count("UPDATE {p}schema SET version = version"))
 
     async def load(self, chat_id: str, *, messages: bool = True) -> Chat:
-        def work(db: Session) -> Chat:
-            found = db.rows(
-                """SELECT c.version, c.owner, c.deleted,
-                    r.id, r.message_id, r.user_id, r.request_key,
-                    r.node, r.expires_at - {now}, {now} - r.ended_at
-                FROM {p}chats c LEFT JOIN {p}runs r ON r.id = c.run_id WHERE c.id = ?""",
-                [chat_id],
-            )
-            if not found:
-                return Chat(chat_id)
-            version, owner, deleted, *run = found[0]
-            shown, hidden = _messages(db, chat_id) if messages else ((), ())
-            return Chat(chat_id, version, owner, bool(deleted), self._state(run), shown, hidden)
-
-        return await self.read(work)
+        return await self.read(lambda db: chat_rows.load(db, chat_id, self.is_alive, messages))
 
     async def versions(self, chat_ids: Collection[str]) -> Mapping[str, int]:
         query = "SELECT id, version FROM {p}chats WHERE id IN {list}"
         return await self.read(lambda db: dict(select_in(db, query, list(chat_ids), values=2)))
 
     async def commit(self, change: Change) -> bool:
-        chat_id, run = change.chat_id, change.run
-
         def work(db: Session) -> bool:
-            if (length := _advance_chat(db, change)) is None:
+            if not chat_rows.apply(db, change):
                 return False
-            if change.hide_from is not None:
-                db.count(
-                    """UPDATE {p}messages SET hidden = 1 WHERE chat_id = ? AND hidden = 0
-                    AND position >= (SELECT position FROM {p}messages
-                        WHERE chat_id = ? AND id = ? AND hidden = 0)""",
-                    [chat_id, chat_id, change.hide_from],
-                )
-            if change.revised:
-                _revise(db, chat_id, change.revised)
-            rows = [
-                (chat_id, position, m.id, m.role, m.author, m.body, m.notes)
-                for position, m in enumerate(change.added, length - len(change.added))
-            ]
-            insert(db, "{p}messages (chat_id, position, id, role, author, body, notes)", rows)
-            if run:
-                owner = (self.node, change.version + 1, LEASE_MS)
-                db.count(
-                    """INSERT INTO {p}runs
-                    (id, chat_id, message_id, user_id, request_key, node, fence, expires_at)
-                    VALUES (?, ?, ?, ?, ?, ?, ?, {now} + ?)""",
-                    [run.id, chat_id, run.message_id, run.user, run.key, *owner],
-                )
+            if change.unblocks:
+                run_rows.unblock(db, change.chat_id)
+            run_rows.post(db, change.inbox)
+            run_rows.save(db, change.run, change.version, self.node)
+            run_rows.append(db, change.journal)
             return True
 
         return await self.write(work)
 
     async def checkpoint(
         self, leases: Sequence[Lease], entries: Sequence[JournalEntry]
-    ) -> Mapping[str, Literal["stop", "lost"]]:
-        def work(db: Session) -> dict[str, Literal["stop", "lost"]]:
-            query = """SELECT id, fence, stop_requested, expires_at - {now} FROM {p}runs
-                WHERE id IN {list} AND ended_at IS NULL ORDER BY id {lock}"""
-            fences = {lease.run_id: lease.fence for lease in leases}
-            found = select_in(db, query, sorted(fences), values=4)
-            held = {run: (stop, left) for run, fence, stop, left in found if fences[run] == fence}
-            due = [run for run, (_, left) in held.items() if left < _RENEW_BELOW_MS]
-            for batch in in_batches(due):
-                renew = "UPDATE {p}runs SET expires_at = {now} + ? WHERE id IN "
-                db.count(renew + marks(batch), [LEASE_MS, *batch])
-            _append(db, [entry for entry in entries if entry.run_id in held])
-            return {
-                run: "stop" if run in held else "lost"
-                for run in fences
-                if run not in held or held[run][0]
-            }
+    ) -> Mapping[str, Verdict]:
+        def work(db: Session) -> dict[str, Verdict]:
+            inboxes = run_rows.renew(db, leases)
+            run_rows.append(db, [entry for entry in entries if entry.run_id in inboxes])
+            verdicts: dict[str, Verdict] = {run: entry for run, entry in inboxes.items() if entry}
+            verdicts.update(
+                (lease.run_id, "lost") for lease in leases if lease.run_id not in inboxes
+            )
+            return verdicts
 
         return await self._lanes.checkpoints.run(work)
 
     async def finish(
-        self, lease: Lease, message: StoredMessage, entries: Sequence[JournalEntry]
-    ) -> bool:
-        def work(db: Session) -> bool:
+        self, lease: Lease, message: StoredMessage, entries: Sequence[JournalEntry], pauses: bool
+    ) -> Finished:
+        def work(db: Session) -> Finished:
             db.lock("SELECT 1 FROM {p}chats WHERE id = ? {lock}", [lease.chat_id])
-            if not db.count(
-                """UPDATE {p}runs SET ended_at = {now}
-                WHERE id = ? AND fence = ? AND ended_at IS NULL""",
-                [lease.run_id, lease.fence],
-            ):
-                query = "SELECT 1 FROM {p}runs WHERE id = ? AND fence = ?"
-                return bool(db.rows(query, [lease.run_id, lease.fence]))
-            db.count(
-                """UPDATE {p}chats SET version = version + 1, is_busy = 0, updated_at = {now}
-                WHERE id = ?""",
-                [lease.chat_id],
-            )
-            _revise(db, lease.chat_id, message)
-            _append(db, entries)
-            return True
+            if run_rows.end(db, lease, entries, pauses):
+                chat_rows.save_answer(db, lease.chat_id, message)
+            elif not run_rows.has_fence(db, lease):
+                return "lost"
+            return "queued" if run_rows.has_queue(db, lease.chat_id) else "idle"
 
         return await self.write(work)
 
-    async def take_over(self, chat_id: str, run_id: str) -> Lease | None:
-        def work(db: Session) -> Lease | None:
-            for node, left, fence in db.rows(
-                """SELECT node, expires_at - {now}, fence FROM {p}runs
-                WHERE id = ? AND ended_at IS NULL {lock}""",
-                [run_id],
-            ):
-                if not self.is_alive(node, left):
-                    db.count(
-                        """UPDATE {p}runs SET node = ?, fence = ?, expires_at = {now} + ?
-                        WHERE id = ?""",
-                        [self.node, fence + 1, LEASE_MS, run_id],
-                    )
-                    return Lease(chat_id, run_id, fence + 1)
-            return None
+    async def release(self, leases: Sequence[Lease]) -> None:
+        await self.write(lambda db: run_rows.release(db, leases))
 
-        return await self.write(work)
+    async def take_over(self, run: RunRecord) -> Lease | None:
+        return await self.write(lambda db: run_rows.take_over(db, run, self.node, self.is_alive))
 
-    async def journal(self, run_id: str, position: int = 0) -> list[bytes]:
-        query = """SELECT line_count, lines FROM {p}journal
-            WHERE run_id = ? AND line_count > ? ORDER BY line_count"""
-        rows = await self.read(lambda db: db.many(query, [run_id, position], values=1, blobs=1))
-        lines = [line for _, text in rows for line in text.split(b"\n")]
-        return lines[position - rows[-1][0] :] if rows else []
+    async def available_runs(self, agents: Collection[str], limit: int) -> list[RunRecord]:
+        return await self.read(lambda db: run_rows.available(db, agents, limit, self.is_alive))
 
-    async def request_stop(self, run_id: str) -> None:
-        query = "UPDATE {p}runs SET stop_requested = 1 WHERE id = ?"
-        await self.write(lambda db: db.count(query, [run_id]))
+    async def journal(
+        self, run_id: str, after: tuple[int, int] = (0, 0), *, private: bool = False
+    ) -> list[JournalEntry] | None:
+        return await self.read(lambda db: run_rows.journal(db, run_id, after, private))
+
+    async def post(self, entries: Mapping[str, InboxEntry]) -> None:
+        await self.write(lambda db: run_rows.post(db, entries))
 
     async def list_chats(
         self, owner: str, limit: int, after: tuple[int, str] | None = None
@@ -227,16 +166,7 @@ class SqlStore(Store):
         return [ChatSummary(*row) for row in rows]
 
     async def delete(self, chat_id: str) -> None:
-        def work(db: Session) -> None:
-            if db.count(
-                """UPDATE {p}chats SET deleted = 1, title = '', run_id = NULL, is_busy = 0,
-                version = version + 1 WHERE id = ?""",
-                [chat_id],
-            ):
-                db.count("DELETE FROM {p}messages WHERE chat_id = ?", [chat_id])
-                db.count("DELETE FROM {p}runs WHERE chat_id = ?", [chat_id])
-
-        await self.write(work)
+        await self.write(lambda db: chat_rows.delete(db, chat_id))
 
     async def sweep(self) -> None:
         query = """DELETE FROM {p}runs WHERE id IN (
@@ -244,60 +174,3 @@ class SqlStore(Store):
         parameters = [JOURNAL_KEPT * 1000, _SWEPT_AT_ONCE]
         while await self.write(lambda db: db.count(query, parameters)) == _SWEPT_AT_ONCE:
             pass
-
-    def _state(self, row: Row) -> RunState | None:
-        run_id, message_id, user, key, node, lease_left, since_end = row
-        if run_id is None:
-            return None
-        info = RunInfo(run_id, message_id, user, key)
-        if since_end is not None:
-            return RunState(info, "ended", since_end / 1000)
-        return RunState(info, "live" if self.is_alive(node, lease_left) else "orphaned")
-
-
-def _advance_chat(db: Session, change: Change) -> int | None:
-    """Claim the chat's next version. Gives how many message positions are then taken."""
-    run_id, added = change.run and change.run.id, len(change.added)
-    if change.version == 0:
-        created = db.count(
-            """INSERT INTO {p}chats
-            (id, owner, title, version, length, run_id, is_busy, created_at, updated_at)
-            VALUES (?, ?, ?, 1, ?, ?, ?, {now}, {now}) ON CONFLICT DO NOTHING""",
-            [change.chat_id, change.owner, change.title, added, run_id, int(bool(run_id))],
-        )
-        return added if created else None
-    updated = db.count(
-        """UPDATE {p}chats SET version = version + 1, length = length + ?, is_busy = ?,
-        run_id = COALESCE(?, run_id), updated_at = {now}
-        WHERE id = ? AND version = ? AND is_busy = 0 AND deleted = 0""",
-        [added, int(bool(run_id)), run_id, change.chat_id, change.version],
-    )
-    query = "SELECT length FROM {p}chats WHERE id = ?"
-    return db.rows(query, [change.chat_id])[0][0] if updated else None
-
-
-def _messages(db: Session, chat_id: str) -> tuple[list[StoredMessage], set[str]]:
-    rows = db.many(
-        """SELECT hidden, id, role, author,
-            CASE WHEN hidden = 0 THEN body ELSE '' END, CASE WHEN hidden = 0 THEN notes ELSE '' END
-        FROM {p}messages WHERE chat_id = ? ORDER BY position""",
-        [chat_id],
-        values=4,
-        blobs=2,
-    )
-    shown = [StoredMessage(*row[1:]) for row in rows if not row[0]]
-    return shown, {row[1] for row in rows if row[0]}
-
-
-def _revise(db: Session, chat_id: str, message: StoredMessage) -> None:
-    db.count(
-        """UPDATE {p}messages SET body = ?, notes = ? WHERE chat_id = ? AND position = (
-            SELECT position FROM {p}messages WHERE chat_id = ? AND id = ? AND hidden = 0
-            ORDER BY position DESC LIMIT 1)""",
-        [message.body, message.notes, chat_id, chat_id, message.id],
-    )
-
-
-def _append(db: Session, entries: Sequence[JournalEntry]) -> None:
-    rows = [(entry.run_id, entry.end, b"\n".join(entry.lines)) for entry in entries]
-    insert(db, "{p}journal (run_id, line_count, lines)", rows)

@@ -43,14 +43,13 @@ class _NoRoom(StoreFailed):
 class MemoryStore(SqlStore):
     """Keeps chats until it is closed. It is SQLite with no file, so it behaves the same."""
 
+    is_persistent = False
+
     def connect(self, stack: ExitStack, create: bool) -> Lanes:
         connection = _open_connection(":memory:", stack)
         _migrate(connection, create)
         lane = _lane(connection, "BEGIN")
         return Lanes(reads=lane, writes=lane, checkpoints=lane)
-
-    def is_alive(self, node: str, lease_left: int) -> bool:
-        return node == self.node
 
 
 class SQLiteStore(SqlStore):
@@ -87,8 +86,10 @@ class SQLiteStore(SqlStore):
         writes = _lane(writer, "BEGIN IMMEDIATE")
         return Lanes(reads=reads, writes=writes, checkpoints=writes)
 
-    def is_alive(self, node: str, lease_left: int) -> bool:
-        return node == self.node or is_locked(self._locks / node)
+    def is_alive(self, node: str, idle_ms: int) -> bool:
+        if node == self.node:
+            return super().is_alive(node, idle_ms)
+        return is_locked(self._locks / node)
 
     async def delete(self, chat_id: str) -> None:
         with anyio.CancelScope(shield=True):  # A cancelled write is still done.

@@ -10,10 +10,11 @@ from .sql import SqlStore
 
 Outcome = Literal["copied", "same", "differs"]
 
-_CHAT = "id, owner, title, version, length, run_id, is_busy, deleted, created_at, updated_at"
-_MESSAGE = "chat_id, position, id, role, author, hidden, notes, body"
-_RUN = "id, chat_id, message_id, user_id, request_key, fence"
-_ENTRY = "run_id, line_count, lines"
+_CHAT = "id, owner, agent, title, version, length, run_id, is_busy, deleted, created_at, updated_at"
+_MESSAGE = "chat_id, position, id, role, author, hidden, notes, body, request_body"
+_RUN = """id, chat_id, position, state, agent, user_id, user_name, user_has_data, request_key,
+    is_answer, due_at, message_id, fence, renewed_at, inbox, command, body"""
+_ENTRY = "run_id, is_notes, fence, line_count, lines"
 _PAGE_CHATS = 100
 _PAGE_BYTES = 1024 * 1024
 
@@ -29,14 +30,14 @@ class _Rows:
 
     @property
     def size(self) -> int:
-        blobs = [blob for row in self.messages for blob in row[-2:]]
-        return sum(map(len, blobs + [row[-1] for row in self.journal]))
+        rows = self.messages + self.runs + self.journal
+        return sum(len(value) for row in rows for value in row if isinstance(value, bytes))
 
 
 async def copy_chats(source: SqlStore, target: SqlStore) -> AsyncGenerator[tuple[str, Outcome]]:
     """Copy each chat that the target lacks, whole or not at all, and yield its id and outcome.
 
-    A chat that the target has is never changed. A run that has not ended arrives orphaned. Both
+    A chat that the target has is never changed. Runs arrive with no node to own them. Both
     stores must be open. Memory holds about a megabyte of chats, or the largest chat.
     """
     page: list[_Rows] = []
@@ -59,8 +60,8 @@ def _next_page(db: Session, before: list[_Rows]) -> list[_Rows]:
 
 def _read(db: Session, chat: Any) -> _Rows:
     messages = f"SELECT {_MESSAGE} FROM {{p}}messages WHERE chat_id = ? ORDER BY position"
-    live = f"SELECT {_RUN} FROM {{p}}runs WHERE chat_id = ? AND ended_at IS NULL"
-    entries = f"SELECT {_ENTRY} FROM {{p}}journal WHERE run_id = ? ORDER BY line_count"
+    live = f"SELECT {_RUN} FROM {{p}}runs WHERE chat_id = ? AND ended_at IS NULL ORDER BY id"
+    entries = f"SELECT {_ENTRY} FROM {{p}}journal WHERE run_id = ? ORDER BY 2, 3, 4"
     runs = db.rows(live, chat[:1])
     journal = [entry for run in runs for entry in db.rows(entries, run[:1])]
     return _Rows(chat, db.rows(messages, chat[:1]), runs, journal)
@@ -71,6 +72,6 @@ def _add(db: Session, rows: _Rows) -> Outcome:
         [chat] = db.rows(f"SELECT {_CHAT} FROM {{p}}chats WHERE id = ?", rows.chat[:1])
         return "same" if _read(db, chat) == rows else "differs"
     insert(db, f"{{p}}messages ({_MESSAGE})", rows.messages)
-    insert(db, f"{{p}}runs ({_RUN}, node, expires_at)", [(*run, "copy", 0) for run in rows.runs])
+    insert(db, f"{{p}}runs ({_RUN}, node)", [(*run, "") for run in rows.runs])
     insert(db, f"{{p}}journal ({_ENTRY})", rows.journal)
     return "copied"

@@ -44,7 +44,7 @@ class Credentials:
         return cookie_parser(self.headers.get("cookie", ""))
 
     def with_frame(self, headers: Mapping[str, str]) -> "Credentials":
-        """Give the credentials of a frame on the connection that has these."""
+        """Return the credentials of a frame on the connection that has these."""
         own = {name.lower(): value for name, value in headers.items()}
         renewed = {name: own[name] for name in own.keys() & {"authorization"}}
         return Credentials({**self.headers, **renewed}, self.scope, own)
@@ -59,10 +59,13 @@ class ChatInfo:
 
 
 Authenticate = Callable[[Credentials], MaybeAwaitable[User | None]]
-"""Gives the user behind a request or frame, or `None` to refuse it with 401."""
+"""Returns the user behind a request or frame, or `None` to refuse it with 401."""
 
 Authorize = Callable[[User, Action, ChatInfo], MaybeAwaitable[bool]]
 """Says whether a user may do this to a chat. If not, they get 403."""
+
+LoadUser = Callable[[str], MaybeAwaitable[User | None]]
+"""Returns the user who has this id, or `None` to refuse to run anything for them."""
 
 
 def owner_only(user: User, action: Action, chat: ChatInfo) -> bool:
@@ -71,14 +74,17 @@ def owner_only(user: User, action: Action, chat: ChatInfo) -> bool:
 
 
 async def identify(hook: Authenticate, credentials: Credentials, limits: Limits) -> User:
-    """Give the user, or raise a `Refusal`."""
-    user: object = await _ask("auth", lambda: hook(credentials), limits)
-    if not user:
-        raise Unauthenticated("The credentials are missing or wrong.")
-    if not isinstance(user, User):  # pyright: ignore[reportUnnecessaryIsInstance]
-        wrong = UsageError(f"auth must give a User or None, not {type(user).__name__}.")
-        raise Refusal(report("auth failed", wrong))
-    return user
+    """Return the user behind a request, or raise a `Refusal`."""
+    if user := await _ask_for_user("auth", lambda: hook(credentials), limits):
+        return user
+    raise Unauthenticated("The credentials are missing or wrong.")
+
+
+async def load_user(hook: LoadUser, user_id: str, limits: Limits) -> User:
+    """Return the user of a stored run, or raise a `Refusal`."""
+    if user := await _ask_for_user("load_user", lambda: hook(user_id), limits):
+        return user
+    raise Forbidden("This user may no longer run anything.")
 
 
 async def require(
@@ -87,6 +93,15 @@ async def require(
     """Return if the user may do this, and otherwise raise a `Refusal`."""
     if not await _ask("authorize", lambda: hook(user, action, chat), limits):
         raise Forbidden(f"You may not {action} this chat.")
+
+
+async def _ask_for_user(name: str, hook: Callable[[], object], limits: Limits) -> User | None:
+    if not (user := await _ask(name, hook, limits)):
+        return None
+    if not isinstance(user, User):
+        wrong = UsageError(f"{name} must return a User or None, not {type(user).__name__}.")
+        raise Refusal(report(f"{name} failed", wrong))
+    return user
 
 
 async def _ask(name: str, hook: Callable[[], MaybeAwaitable[T]], limits: Limits) -> T:
@@ -100,7 +115,7 @@ async def _ask(name: str, hook: Callable[[], MaybeAwaitable[T]], limits: Limits)
         raise
     except Exception as error:
         # Its text may hold the token, as a `KeyError` from a look-up does.
-        veiled = UsageError(f"{name} raised {type(error).__name__}")
+        without_text = UsageError(f"{name} raised {type(error).__name__}")
         raise Refusal(
-            report(f"{name} failed", veiled.with_traceback(error.__traceback__))
+            report(f"{name} failed", without_text.with_traceback(error.__traceback__))
         ) from None

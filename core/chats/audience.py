@@ -5,7 +5,6 @@ from typing import Protocol
 
 import anyio
 import attrs
-from anyio.abc import TaskGroup
 
 from ..engine.context import User
 from ..engine.writer import StreamWriter
@@ -13,7 +12,7 @@ from ..protocol.codec import JsonObject
 from ..protocol.content import Data
 from ..protocol.errors import Refusal
 from ..protocol.messages import new_id
-from .presence import Elsewhere
+from .presence import RemotePresence
 from .store import StoredMessage
 
 _PRESENCE_PAUSE = 0.1
@@ -46,7 +45,7 @@ class Member:
     shown: Sequence[int] | None = None
 
     def to_wire(self) -> JsonObject:
-        """Give what the others are told of it."""
+        """Return what the others are told of it."""
         return {"connection": self.connection, "user": self.user.id, "name": self.name}
 
 
@@ -55,43 +54,43 @@ class Audience:
 
     def __init__(
         self,
-        tasks: TaskGroup,
+        spawn: Callable[[Callable[[], Awaitable[None]]], None],
         on_change: Callable[[], None],
         on_leave: Callable[[Watcher], None],
     ) -> None:
         self.members: dict[str, Member] = {}
-        self._tasks = tasks
+        self._spawn = spawn
         self._on_change = on_change
         self._on_leave = on_leave
-        self._elsewhere = Elsewhere()
+        self._remote = RemotePresence()
         self._present: dict[str, JsonObject] = {}
         self._announcing = False
 
     @property
     def is_watched_elsewhere(self) -> bool:
         """Whether another node has a member or a viewer."""
-        return self._elsewhere.is_watched
+        return self._remote.is_watched
 
     def add(self, member: Member) -> None:
-        """Seat a member, and tell it who is there."""
+        """Add a member, and tell it who is there."""
         self.members[member.connection] = member
         everyone = [*self._present.values(), member.to_wire()]
         member.watcher.show_presence(everyone, [], member.connection)
         self._announce_soon()
 
     def remove(self, member: Member) -> None:
-        """Unseat a member."""
+        """Remove a member."""
         if self.members.pop(member.connection, None):
             self._announce_soon()
-        self._on_leave(member.watcher)
+            self._on_leave(member.watcher)
 
     def dismiss(self, members: Sequence[Member], refusal: Refusal) -> None:
-        """Unseat members, and tell them why."""
+        """Remove members, and tell them why."""
         for member in members:
             self.remove(member)
             member.watcher.refuse(refusal)
 
-    async def screen(self, require: Callable[[User], Awaitable[None]]) -> None:
+    async def check_access(self, require: Callable[[User], Awaitable[None]]) -> None:
         """Dismiss the members for whose user `require` raises a `Refusal`."""
 
         async def check(user: User, members: list[Member]) -> None:
@@ -113,14 +112,14 @@ class Audience:
         for member in self.members.values():
             member.watcher.write_transient(data)
 
-    def hear(self, room: str, members: list[JsonObject], is_watched: bool) -> None:
+    def hear(self, sender: str, members: list[JsonObject], is_watched: bool) -> None:
         """Take another node's report."""
-        if self._elsewhere.hear(room, members, is_watched):
+        if self._remote.hear(sender, members, is_watched):
             self._announce_soon()
 
     def forget_silent_nodes(self) -> None:
         """Drop the members of nodes that have stopped reporting."""
-        if self._elsewhere.forget_silent():
+        if self._remote.forget_silent():
             self._announce_soon()
 
     def show(self, messages: Sequence[StoredMessage], members: Sequence[Member]) -> None:
@@ -139,7 +138,7 @@ class Audience:
     def _announce_soon(self) -> None:
         if not self._announcing:
             self._announcing = True
-            self._tasks.start_soon(self._announce)
+            self._spawn(self._announce)
 
     async def _announce(self) -> None:
         """Tell everyone what changed, then pause, so that a rush costs each a few frames."""
@@ -154,7 +153,7 @@ class Audience:
         self._announcing = False
 
     def _changes(self) -> tuple[list[JsonObject], list[str]] | None:
-        present = {m["connection"]: m for m in self._elsewhere.members()}
+        present = {m["connection"]: m for m in self._remote.members()}
         present |= {connection: member.to_wire() for connection, member in self.members.items()}
         joined = [member for key, member in present.items() if key not in self._present]
         left = [key for key in self._present if key not in present]

@@ -1,67 +1,116 @@
-"""Turns an admitted request into the run's input and the store's change."""
+"""Turns an admitted command into what its run answers and what the store has to change."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import anyio.lowlevel
+import attrs
 
 from ..engine.context import Turn, User
-from ..engine.draft import now
 from ..engine.hooks import Hooks
+from ..engine.limits import MIB
+from ..engine.recovery import seal
 from ..engine.run import first_draft
+from ..protocol import codec
+from ..protocol.codec import Json
 from ..protocol.errors import UsageError
-from ..protocol.messages import Message, new_id
-from .admission import Continuation, NewTurn, SendRequest
-from .store import Change, Chat, RunInfo, StoredMessage
+from ..protocol.messages import Message
+from ..runs.record import RunRecord
+from .admission import Continuation, NewTurn
+from .answers import expire
+from .store import Change, Chat, StoredMessage
 
 _TITLE_LENGTH = 80
+_DECODED_AT_ONCE = MIB // 2
 
 
-def prepare(
-    chat: Chat, plan: NewTurn | Continuation, request: SendRequest, user: User, hooks: Hooks
-) -> tuple[Turn, Message, Change]:
-    """Give what the run answers, the message that it starts from, and what to commit first."""
-    continues = plan.message if isinstance(plan, Continuation) else None
+@attrs.frozen
+class Start:
+    """A run that is ready to start, once `change` is committed."""
+
+    change: Change
+    turn: Turn
+    base: Message
+    """The answer as the run finds it."""
+    messages: Sequence[StoredMessage]
+    """The chat after the change, with that answer last."""
+
+    @property
+    def size(self) -> int:
+        """How many bytes the chat takes after the change."""
+        return sum(message.size for message in self.messages)
+
+
+async def prepare_start(
+    chat: Chat,
+    plan: NewTurn | Continuation,
+    run: RunRecord,
+    user: User,
+    body: Mapping[str, Json],
+    hooks: Hooks,
+) -> Start:
+    """Work out how a run begins on an idle chat."""
+    messages, last = list(chat.messages), chat.messages[-1] if chat.messages else None
     if isinstance(plan, Continuation):
-        plan = NewTurn(keep=len(chat.messages) - 1)
-    history = [message.decode() for message in chat.messages[: plan.keep]]
-    if plan.revised:
-        history[-1] = plan.revised
-    history += plan.added
-    turn = Turn(
-        messages=history, chat_id=chat.id, user=user, body=request.body, continues=continues
-    )
-    base = first_draft(turn, hooks)
-    if any(message.id == base.id for message in history):
-        raise UsageError(f"generate_id gave {base.id!r}, which the chat already has.")
-    revised = base if continues else plan.revised
-    hides = not continues and plan.keep < len(chat.messages)
+        history = await decode_messages(messages := messages[:-1])
+        body = merged_body(chat.messages[-1], body)
+        turn = Turn(messages=history, chat_id=chat.id, user=user, body=body, continues=plan.message)
+        base = first_draft(turn, hooks)
+        messages.append(revised := StoredMessage.of(base, codec.dumps(body)))
+        hide_from, added = None, []
+    else:
+        if revised := last and _ended_for_good(last):
+            messages[-1] = revised
+        hide_from = messages[plan.keep].id if plan.keep < len(messages) else None
+        del messages[plan.keep :]
+        history = [*await decode_messages(messages), *plan.added]
+        turn = Turn(messages=history, chat_id=chat.id, user=user, body=body)
+        base = first_draft(turn, hooks)
+        base = attrs.evolve(base, metadata=base.metadata | plan.metadata)
+        if any(message.id == base.id for message in history):
+            raise UsageError(f"generate_id gave {base.id!r}, which the chat already has.")
+        added = [*map(StoredMessage.of, plan.added), StoredMessage.of(base, codec.dumps(body))]
+        messages += added
     change = Change(
         chat_id=chat.id,
         version=chat.version,
-        owner=user.id,
-        title="" if chat.version else _title(history),
-        hide_from=chat.messages[plan.keep].id if hides else None,
-        revised=revised and StoredMessage.of(revised),
-        added=[] if continues else [StoredMessage.of(m) for m in (*plan.added, base)],
-        run=RunInfo(_new_run_id(), base.id, user.id, plan.key),
+        run=attrs.evolve(run, state="running", message_id=base.id, command=b"", body=b""),
+        title="" if chat.version else title_of(history),
+        revised=revised,
+        hide_from=hide_from,
+        added=added,
+        unblocks=revised is not None,
     )
-    return turn, base, change
+    return Start(change, turn, base, messages)
 
 
-def history_after(chat: Chat, change: Change) -> list[StoredMessage]:
-    """Give the messages that precede the answer of the change's run."""
-    messages = list(chat.messages)
-    if change.hide_from:
-        del messages[[message.id for message in messages].index(change.hide_from) :]
-    if change.revised:
-        messages[-1] = change.revised
-    return [*messages, *change.added][:-1]
+def merged_body(answer: StoredMessage, update: Mapping[str, Json]) -> dict[str, Json]:
+    """Return the body of the request that began an answer, updated by a later request's."""
+    return {**codec.loads(answer.request_body or b"{}"), **update}
 
 
-def _new_run_id() -> str:
-    """Ids in the order of time keep live runs together in an index, so a commit has few pages."""
-    return f"{now():011x}{new_id()}"
+async def decode_messages(stored: Sequence[StoredMessage]) -> list[Message]:
+    """Decode a chat's messages. Other tasks get their turns while a large chat is decoded."""
+    messages: list[Message] = []
+    size = 0
+    for message in stored:
+        if size > _DECODED_AT_ONCE:
+            await anyio.lowlevel.checkpoint()
+            size = 0
+        messages.append(message.decode())
+        size += message.size
+    return messages
 
 
-def _title(history: Sequence[Message]) -> str:
-    text = next((message.text for message in history if message.role == "user"), "")
+def title_of(messages: Sequence[Message]) -> str:
+    """Return the title of a chat that begins with these messages."""
+    text = next((message.text for message in messages if message.role == "user"), "")
     words = "".join(c if c.isprintable() else " " for c in text[: 4 * _TITLE_LENGTH]).split()
     return " ".join(words)[:_TITLE_LENGTH]
+
+
+def _ended_for_good(last: StoredMessage) -> StoredMessage | None:
+    """Return the last message without what it kept for going on, or `None` if it kept nothing."""
+    if last.role != "assistant":
+        return None
+    ended = seal(expire(message := last.decode()))
+    return StoredMessage.of(ended) if ended is not message or last.request_body else None

@@ -8,14 +8,15 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import anyio
-import attrs
 import pytest
 
 from ..protocol.messages import Message, TextPart
-from .store import Change, Chat, JournalEntry, Lease, RunInfo, Store, StoredMessage
+from ..runs.record import JournalEntry, Lease, RunRecord, new_run_id
+from .store import Change, Chat, Store, StoredMessage
 
 NewStore = Callable[[], Store]
 _ORPHANED_WITHIN = 12
+_FAR_FUTURE = 2**42
 
 
 def _message(message_id: str, text: str = "") -> StoredMessage:
@@ -26,22 +27,49 @@ def _ids(chat: Chat) -> list[str]:
     return [message.id for message in chat.messages]
 
 
+def _run(run_id: str, chat_id: str = "c", **fields: Any) -> RunRecord:
+    defaults: dict[str, Any] = {"user_id": "ann", "agent": "a"}
+    return RunRecord(id=run_id, chat_id=chat_id, **defaults | fields)
+
+
+def _entry(end: int, *lines: bytes, fence: int = 1, is_private: bool = False) -> JournalEntry:
+    return JournalEntry("r", fence, end, list(lines), is_private)
+
+
 def _change(version: int = 0, chat_id: str = "c", owner: str = "ann", **fields: Any) -> Change:
-    return Change(chat_id=chat_id, version=version, owner=owner, **fields)
+    """Return a change whose run ends at once."""
+    run = _run(new_run_id(), chat_id, user_id=owner, state="ended")
+    return Change(chat_id=chat_id, version=version, run=run, **fields)
 
 
-async def _begin(store: Store, run_id: str = "r", chat_id: str = "c") -> Lease:
+async def _commit(store: Store, run: RunRecord, **fields: Any) -> bool:
+    version = (await store.load(run.chat_id, messages=False)).version
+    return await store.commit(Change(chat_id=run.chat_id, version=version, run=run, **fields))
+
+
+async def _begin(store: Store, run_id: str = "r", chat_id: str = "c", **fields: Any) -> Lease:
     """Add a question and an empty answer, which has the run's id."""
-    version = (await store.load(chat_id)).version
+    run = _run(run_id, chat_id, state="running", message_id=run_id)
     added = [_message(f"{run_id}?"), _message(run_id)]
-    run = RunInfo(run_id, run_id, "ann", "key")
-    assert await store.commit(_change(version, chat_id, title="Title", added=added, run=run))
-    return Lease(chat_id, run_id, version + 1)
+    assert await _commit(store, run, title="Title", added=added, **fields)
+    return Lease(chat_id, run_id, 1)
 
 
-async def _status(store: Store) -> str | None:
+async def _finish(store: Store, lease: Lease, text: str = "", *, pauses: bool = False) -> str:
+    return await store.finish(lease, _message(lease.run_id, text), [], pauses)
+
+
+async def _state(store: Store) -> str | None:
     run = (await store.load("c", messages=False)).run
-    return run and run.status
+    return run and run.state
+
+
+async def _queue(store: Store) -> list[tuple[str, str]]:
+    return [(run.id, run.state) for run in (await store.load("c", messages=False)).queue]
+
+
+async def _available(store: Store) -> set[str]:
+    return {run.id for run in await store.available_runs(["a"], 99)}
 
 
 @pytest.mark.anyio
@@ -50,7 +78,7 @@ class StoreContract:
 
     @pytest.fixture
     def new_store(self) -> NewStore:
-        """Give a function that makes unopened stores, all on the same empty storage."""
+        """Return a function that makes unopened stores, all on the same empty storage."""
         raise NotImplementedError("A StoreContract needs a new_store fixture.")
 
     @pytest.fixture
@@ -60,21 +88,22 @@ class StoreContract:
             yield store
 
     async def test_an_unknown_chat_is_empty(self, store: Store) -> None:
+        await store.check()
         await store.delete("c")
-        await store.request_stop("r")
-        assert await store.load("c") == Chat("c")
+        await store.post({"r": "stop"})
+        assert await store.load("c") == Chat(id="c")
         assert await store.versions(["c"]) == await store.versions([]) == {}
-        assert await store.journal("r") == []
-        assert await store.take_over("c", "r") is None
+        assert await store.journal("r") is None
+        assert await store.take_over(_run("r")) is None
 
     async def test_messages_come_back_unchanged_and_in_order(self, store: Store) -> None:
         odd = "'\"\\%s?{p}; 雪🙂"
         texts = ["", odd, "\0\ud800\n", "x" * 2_000_000, *map(str, range(1200)), "é" * 20_000]
         added = [_message(f"{odd}{-index}", text) for index, text in enumerate(texts)]
-        added.append(StoredMessage.of(Message("a", "assistant", notes={"seen": [odd]})))
+        added.append(StoredMessage.of(Message("a", "assistant", notes={"seen": [odd]}), b"{}"))
         assert await store.commit(_change(0, odd, owner=odd, title=odd, added=added))
         chat = await store.load(odd)
-        assert (chat.version, chat.owner, list(chat.messages)) == (1, odd, added)
+        assert (chat.version, chat.owner, chat.agent, list(chat.messages)) == (1, odd, "a", added)
         assert [(c.id, c.title) for c in await store.list_chats(odd, 9)] == [(odd, odd)]
         assert not (await store.load(odd, messages=False)).messages
 
@@ -107,7 +136,7 @@ class StoreContract:
         assert len(winners) == 2
         assert _ids(await store.load("c")) == winners
 
-    async def test_a_change_hides_revises_and_adds(self, store: Store) -> None:
+    async def test_a_change_revises_hides_and_adds(self, store: Store) -> None:
         await store.commit(_change(added=[_message(name) for name in "abcd"]))
         a, b, c = _message("a"), _message("b", "revised"), _message("c", "edited")
         assert await store.commit(_change(1, hide_from="c", revised=b, added=[c]))
@@ -118,47 +147,116 @@ class StoreContract:
 
     async def test_a_live_run_keeps_other_changes_out(self, store: Store) -> None:
         lease = await _begin(store)
-        assert (await store.load("c")).live_run == RunInfo("r", "r", "ann", "key")
-        assert await _status(store) == "live"
+        assert (await store.load("c")).live_run == _run("r", state="running", message_id="r")
         assert not await store.commit(_change(1))
-        assert await store.take_over("c", "r") is None
-        assert await store.finish(lease, _message("r", "done"), [])
+        assert not await _commit(store, _run("other", state="running"))
+        assert await store.take_over(_run("r")) is None
+        assert await _finish(store, lease, "done") == "idle"
         chat = await store.load("c")
         assert (chat.version, chat.messages[-1]) == (2, _message("r", "done"))
-        assert chat.run and chat.run.status == "ended" and 0 <= chat.run.seconds_since_end < 10
+        assert chat.run and chat.run.state == "ended" and 0 <= chat.run.idle_seconds < 10
         assert await store.commit(_change(2))
 
     async def test_an_ended_run_writes_no_more(self, store: Store) -> None:
-        lease = await _begin(store)
-        await store.finish(lease, _message("r", "first"), [])
+        await _finish(store, lease := await _begin(store), "first")
         before = await store.load("c")
-        assert await store.finish(lease, _message("r", "second"), [JournalEntry("r", 1, [b"1"])])
-        assert await store.checkpoint([lease], [JournalEntry("r", 1, [b"1"])]) == {"r": "lost"}
-        assert attrs.evolve(await store.load("c"), run=before.run) == before
+        assert await store.finish(lease, _message("r", "again"), [_entry(1, b"1")], False) == "idle"
+        assert await store.checkpoint([lease], [_entry(1, b"1")]) == {"r": "lost"}
+        assert await store.load("c") == before
         assert await store.journal("r") == []
 
     async def test_a_journal_is_read_from_any_position(self, store: Store) -> None:
-        lease, lines = await _begin(store), [b'"1"', b'"2"', b'"%b"' % (b"3" * 99_999), b'"4"']
-        first, second = JournalEntry("r", 2, lines[:2]), JournalEntry("r", 3, lines[2:3])
-        assert await store.checkpoint([lease], [first]) == {}
-        assert await store.checkpoint([lease], [first, second]) == {}
-        assert await store.finish(lease, _message("r"), [second, JournalEntry("r", 4, lines[3:])])
+        lease = await _begin(store)
+        entries = [_entry(2, b"1", b"2"), _entry(3, b"3" * 99_999), _entry(4, b"4")]
+        assert await store.checkpoint([lease], entries[:1]) == {}
+        assert await store.checkpoint([lease], entries[:2]) == {}
+        await store.finish(lease, _message("r"), entries[1:], False)
         await store.sweep()
-        for position in range(6):
-            assert await store.journal("r", position) == lines[position:]
+        for count in range(6):
+            assert await store.journal("r", (1, count)) == [e for e in entries if e.end > count]
+
+    async def test_private_entries_are_kept_apart_and_end_with_the_run(self, store: Store) -> None:
+        lease, shown, secret = (
+            await _begin(store),
+            _entry(1, b"1"),
+            _entry(1, b"s", is_private=True),
+        )
+        await store.checkpoint([lease], [shown, secret])
+        assert await store.journal("r") == [shown]
+        assert await store.journal("r", private=True) == [shown, secret]
+        await store.finish(lease, _message("r"), [_entry(2, b"t", is_private=True)], False)
+        assert await store.journal("r", private=True) == [shown]
 
     async def test_a_checkpoint_judges_each_of_many_runs(self, store: Store) -> None:
         names = [f"n{number}" for number in range(600)]
         async with anyio.create_task_group() as tasks:
             for name in names:
                 tasks.start_soon(_begin, store, name, name)
-        await store.request_stop("n7")
+        await store.post({"n7": "stop", "n8": "steer"})
+        await store.post({"n7": "steer"})
         await store.delete("n599")
         leases = [Lease(name, name, 2 if name == "n9" else 1) for name in names]
-        verdicts = await store.checkpoint(leases, [JournalEntry(n, 1, [b"1"]) for n in names])
-        assert verdicts == {"n7": "stop", "n9": "lost", "n599": "lost"}
-        assert [await store.journal(n) for n in ("n7", "n9", "n598")] == [[b"1"], [], [b"1"]]
+        verdicts = await store.checkpoint(leases, [JournalEntry(n, 1, 1, [b"1"]) for n in names])
+        assert verdicts == {"n7": "stop", "n8": "steer", "n9": "lost", "n599": "lost"}
+        assert [len(await store.journal(n) or ()) for n in ("n7", "n9", "n598")] == [1, 0, 1]
         assert await store.versions([*names, "no"]) == dict.fromkeys(names, 1) | {"n599": 2}
+
+    async def test_runs_wait_in_order_with_their_commands(self, store: Store) -> None:
+        lease = await _begin(store)
+        first = _run("q2", user_name="\0\ud800雪", user_has_data=True, command=b"[1]", body=b"{}")
+        for run in (
+            first,
+            _run("q1"),
+            _run("later", due_at=_FAR_FUTURE),
+            _run("a", is_answer=True),
+        ):
+            assert await _commit(store, run, inbox={"r": "steer"})
+        assert list((await store.load("c")).queue) == [_run("a", is_answer=True), first, _run("q1")]
+        assert await store.checkpoint([lease], []) == {"r": "steer"}
+        assert await _available(store) == set()
+        assert await _finish(store, lease, pauses=True) == "queued"
+        assert await _available(store) == {"a", "q1", "q2"}
+        assert await _commit(
+            store, _run("a", state="ended"), journal=[JournalEntry("a", 0, 1, [b"!"])]
+        )
+        assert await store.journal("a") == [JournalEntry("a", 0, 1, [b"!"])]
+        await _begin(store, "q2")
+        assert await _queue(store) == [("q1", "queued")]
+
+    async def test_a_pause_blocks_the_queue_apart_from_answers(self, store: Store) -> None:
+        lease = await _begin(store)
+        for run in (_run("q"), _run("a", is_answer=True)):
+            await _commit(store, run)
+        await _finish(store, lease, pauses=True)
+        assert await _queue(store) == [("a", "queued"), ("q", "blocked")]
+        assert await _available(store) == {"a"}
+        assert await _finish(store, await _begin(store, "a", unblocks=True)) == "queued"
+
+    async def test_another_agents_run_is_available_only_to_be_stopped(self, store: Store) -> None:
+        await _commit(store, _run("q", agent="other"))
+        assert await _available(store) == set()
+        await store.post({"q": "stop"})
+        assert await _available(store) == {"q"}
+
+    async def test_a_reservation_holds_until_it_is_released(self, store: Store) -> None:
+        await _commit(store, _run("q", is_reserved=True))
+        lease = Lease("c", "q", 0)
+        assert await store.checkpoint([lease], []) == {}
+        assert (await store.load("c")).queue[0].is_reserved
+        await store.release([lease])
+        assert not (await store.load("c")).queue[0].is_reserved
+
+    async def test_a_released_run_can_be_taken_over_at_once(self, store: Store) -> None:
+        old = await _begin(store)
+        await store.checkpoint([old], [_entry(9, b"9")])
+        await store.release([old])
+        assert (await _state(store), await _available(store)) == ("orphaned", {"r"})
+        new = await store.take_over(_run("r"))
+        assert new and new == Lease("c", "r", 2)
+        await store.release([old])
+        assert await _state(store) == "running"
+        await store.checkpoint([new], [_entry(1, b"1", fence=2)])
+        assert await store.journal("r", (1, 9)) == [_entry(1, b"1", fence=2)]
 
     async def test_chats_are_listed_by_owner_newest_first_in_pages(self, store: Store) -> None:
         for chat_id in "aBcDeFg":
@@ -175,15 +273,16 @@ class StoreContract:
 
     async def test_deleting_erases_a_chat_and_keeps_its_id_taken(self, store: Store) -> None:
         lease, other = await _begin(store), await _begin(store, "r2", "other")
-        await store.checkpoint([lease], [JournalEntry("r", 1, [b"1"])])
+        await store.checkpoint([lease], [_entry(1, b"1")])
+        await _commit(store, _run("q"))
         await store.delete("c")
-        assert not await store.finish(lease, _message("r"), [])
-        for version in (0, 2):
+        assert await _finish(store, lease) == "lost"
+        for version in (0, 3):
             assert not await store.commit(_change(version))
         chat = await store.load("c")
-        assert (chat.version, chat.owner, chat.deleted, chat.run) == (2, "ann", True, None)
-        assert not chat.messages and not chat.hidden_ids and not await store.journal("r")
-        assert await store.finish(other, _message("r2"), [])
+        assert (chat.version, chat.owner, chat.deleted, chat.run) == (3, "ann", True, None)
+        assert not (chat.messages or chat.hidden_ids or chat.queue or await store.journal("r"))
+        assert await _finish(store, other) == "idle"
 
 
 class DurableStoreContract(StoreContract):
@@ -195,9 +294,10 @@ class DurableStoreContract(StoreContract):
         lease = await _begin(store)
         async with (other := new_store()).open():
             assert await other.load("c") == await store.load("c")
-            assert await other.take_over("c", "r") is None
+            assert await other.take_over(_run("r")) is None
+            assert await _available(other) == set()
             assert not await other.commit(_change(1))
-            await other.request_stop("r")
+            await other.post({"r": "stop"})
         assert await store.checkpoint([lease], []) == {"r": "stop"}
 
     async def test_an_orphan_gets_one_new_owner_and_the_old_one_is_fenced_off(
@@ -205,17 +305,17 @@ class DurableStoreContract(StoreContract):
     ) -> None:
         async with (first := new_store()).open():
             old = await _begin(first)
-            await first.checkpoint([old], [JournalEntry("r", 1, [b"1"])])
+            await first.checkpoint([old], [_entry(1, b"1")])
         with anyio.fail_after(_ORPHANED_WITHIN):
-            while await _status(store) != "orphaned":
+            while await _available(store) != {"r"}:
                 await anyio.sleep(0.1)
         async with (rival := new_store()).open():
-            new = await store.take_over("c", "r")
+            new = await store.take_over(_run("r"))
             assert new and new.fence > old.fence
-            assert await rival.take_over("c", "r") is None
-            assert await rival.checkpoint([old], [JournalEntry("r", 2, [b"2"])]) == {"r": "lost"}
-            assert not await rival.finish(old, _message("r", "old"), [])
-            assert await store.journal("r") == [b"1"]
-            assert await store.finish(new, _message("r", "new"), [])
-            assert not await rival.finish(old, _message("r", "old"), [])
+            assert await rival.take_over(_run("r")) is None
+            assert await rival.checkpoint([old], [_entry(2, b"2")]) == {"r": "lost"}
+            assert await _finish(rival, old, "old") == "lost"
+            assert await store.journal("r") == [_entry(1, b"1")]
+            assert await _finish(store, new, "new") == "idle"
+            assert await _finish(rival, old, "old") == "lost"
             assert (await rival.load("c")).messages[-1] == _message("r", "new")

@@ -17,34 +17,34 @@ class _Report:
     heard: float = attrs.field(factory=anyio.current_time)
 
 
-class Elsewhere:
-    """The rooms on other nodes that have a member or a viewer, by their latest reports.
+class RemotePresence:
+    """The latest reports from the other nodes on which a chat has a member or a viewer.
 
-    They are known by room and not by node: a room that has closed may report that it is empty after
-    its successor has reported a member, as when a page is reloaded.
+    A node reports under a new sender id each time that it opens the chat. When a page is reloaded,
+    the last report of the old opening may come after the first of the new, and must not undo it.
     """
 
     def __init__(self) -> None:
-        self._rooms: dict[str, _Report] = {}
+        self._reports: dict[str, _Report] = {}
 
     @property
     def is_watched(self) -> bool:
-        """Whether there is such a room."""
-        return bool(self._rooms)
+        """Whether there is such a node."""
+        return bool(self._reports)
 
     def members(self) -> Iterator[JsonObject]:
-        """Give the members of them all."""
-        return (member for room in self._rooms.values() for member in room.members)
+        """Return the members of them all."""
+        return (member for sent in self._reports.values() for member in sent.members)
 
-    def hear(self, room: str, members: list[JsonObject], is_watched: bool) -> bool:
-        """Take a report. Gives whether the members have changed."""
-        before = self._rooms.pop(room, None)
+    def hear(self, sender: str, members: list[JsonObject], is_watched: bool) -> bool:
+        """Take a report. Return whether the members have changed."""
+        before = self._reports.pop(sender, None)
         if is_watched:
-            self._rooms[room] = _Report(members)
+            self._reports[sender] = _Report(members)
         return members != (before.members if before else [])
 
     def forget_silent(self) -> bool:
-        """Drop the rooms that have stopped reporting. Gives whether there were any."""
-        oldest, count = anyio.current_time() - _KEPT, len(self._rooms)
-        self._rooms = {key: room for key, room in self._rooms.items() if room.heard >= oldest}
-        return len(self._rooms) < count
+        """Drop the nodes that have stopped reporting. Return whether there were any."""
+        oldest, count = anyio.current_time() - _KEPT, len(self._reports)
+        self._reports = {key: sent for key, sent in self._reports.items() if sent.heard >= oldest}
+        return len(self._reports) < count

@@ -13,7 +13,7 @@ from .draft import Draft
 from .endings import RUN_INTERRUPTED, Outcome, closing_chunks, ending_for
 from .hooks import HookCaller, RunResult
 from .log import logger, report
-from .recorder import Recorder
+from .recorder import Recorder, Superseded
 from .recovery import can_continue, seal
 
 
@@ -57,6 +57,8 @@ class Conclusion:
         try:
             message, last = self._end_with(facts)
             await recorder.save(message, last)
+        except Superseded:
+            return
         except BaseException as error:
             message, last = self._end_with(await self._fail(error))
         self.result = RunResult(

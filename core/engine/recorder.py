@@ -7,6 +7,10 @@ from ..protocol.codec import Json
 from ..protocol.messages import Message
 
 
+class Superseded(Exception):
+    """`save` raises this if another execution has taken the run over. That one will end it."""
+
+
 class Recorder:
     """Stores a run's notes in order with its chunks. This base class stores nothing.
 

@@ -114,11 +114,12 @@ class Run:
         if not self._draft.halted:
             self._boundaries.work.end = self.suspend
 
-    def suspend(self) -> None:
-        """Cancel all work and write nothing more, not even an ending. An ended run is left be."""
+    def suspend(self) -> bool:
+        """Cancel all work and write nothing more, not even an ending. False if it has an ending."""
         if not self._draft.halted:
             self._draft.recorder = Recorder()
             self._halt()
+        return self._conclusion is None
 
     async def execute(self, run_id: str) -> RunResult | None:
         """Run to the end, or return `None` once suspended.

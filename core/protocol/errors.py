@@ -126,6 +126,21 @@ class TooSlow(Unavailable):
     code = "too-slow"
 
 
+class Restarted(Unavailable):
+    """The run goes on elsewhere, or from an earlier point than this viewer has. It can resume."""
+
+    code = "restarted"
+
+    def __init__(self, message: str = "The server restarted. Resume to go on.") -> None:
+        super().__init__(message)
+
+
+def refusal_for(code: str, text: str) -> Refusal:
+    """Rebuild a refusal from what was sent or stored of it."""
+    kinds = (k for k in globals().values() if isinstance(k, type) and issubclass(k, Refusal))
+    return next((kind for kind in kinds if kind.code == code), Refusal)(text)
+
+
 def explain_invalid(error: "ValidationError") -> str:
     """Name the first few fields that pydantic refused, without repeating their values."""
     faults: list[str] = []

@@ -21,11 +21,11 @@ async def say(server, chat, *messages, **fields):
     return (await server.history(chat))[-1]
 
 
-async def decide(server, chat, message, *decisions, **changes):
+async def decide(server, chat, message, *decisions):
     """Answer the waiting approvals in order, and give the stored answer."""
     waiting = [call for call in calls_of(message) if call["state"] == "approval-requested"]
     for call, approved in zip(waiting, decisions, strict=True):
-        call.update(changes, state="approval-responded")
+        call["state"] = "approval-responded"
         call["approval"] |= {"approved": approved} | ({} if approved else {"reason": "Too risky"})
     return await say(server, chat, message, messageId=message["id"])
 

@@ -53,7 +53,8 @@ async def until_journalled(store, chat, text):
 
     async def check():
         run = (await reader.load(chat)).live_run
-        return text.encode() in b"".join(await reader.journal(run.id))
+        entries = await reader.journal(run.id)
+        return any(text.encode() in line for entry in entries for line in entry.lines)
 
     async with (reader := load_store(store)).open():
         await eventually(check)

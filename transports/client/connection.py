@@ -15,18 +15,13 @@ from ...core.engine.tasks import Signal, background
 from ...core.protocol import codec, errors
 from ...core.protocol.chunks import Chunk
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.errors import ManywireError, Refusal, TooSlow, Unavailable
+from ...core.protocol.errors import ManywireError, TooSlow, Unavailable
 from ...core.protocol.raw import parse_chunk
 
 TIMEOUT = 30
 BUFFER_SIZE = 128 * MIB
 
 _LAST_FRAMES = ("end", "no-active", "result", "error")
-_REFUSALS = {
-    kind.code: kind
-    for kind in vars(errors).values()
-    if isinstance(kind, type) and issubclass(kind, Refusal)
-}
 
 
 class Disconnected(ManywireError):
@@ -144,7 +139,7 @@ class Connection:
             if (inbox := self._inboxes.get(request_id)) is None:
                 return
             if kind == "error":
-                inbox.fail(_REFUSALS.get(frame["code"], Refusal)(frame["errorText"]))
+                inbox.fail(errors.refusal_for(frame["code"], frame["errorText"]))
             elif not inbox.put(parse_chunk(frame["chunk"]) if kind == "chunk" else raw):
                 full = f"More than the buffer_size of {self._limit} bytes is unread. Resume."
                 self._detach(request_id, TooSlow(full))

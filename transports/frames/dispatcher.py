@@ -10,8 +10,6 @@ import attrs
 from anyio.abc import TaskGroup
 from pydantic import BeforeValidator, StringConstraints
 
-from ...core.chats.orchestrator import Orchestrator
-from ...core.chats.sends import Send
 from ...core.delivery.outbox import Outbox
 from ...core.engine.context import User
 from ...core.engine.log import as_refusal
@@ -19,6 +17,8 @@ from ...core.engine.tasks import Signal
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import BadRequest, TooMany
+from ...core.runs.orchestrator import Orchestrator
+from ...core.runs.submit import Submission
 from ..dialects.ai_sdk.requests import read_send
 from ..quotas import Account, Quotas, Upload
 from ..requests import ChatRequest, Fields, Incoming, ListRequest, read_fields
@@ -55,7 +55,7 @@ class _Request:
     account: Account
     frame: JsonObject
     upload: Upload
-    send: Send | None = None
+    send: Submission | None = None
     aborted: bool = False
 
     def read(self, kind: type[Fields]) -> Fields:
@@ -176,7 +176,8 @@ class Dispatcher:
 
     async def _send(self, request: _Request) -> None:
         frame, request.frame = request.frame, {}
-        asked = read_send(frame, self._chats.limits, frame.get("body") or {})
+        limits, takes_agent = self._chats.limits, self._chats.has_named_agents
+        asked = read_send(frame, limits, frame.get("body") or {}, takes_agent=takes_agent)
         with self._chats.send(asked, request.user, request.writer) as send:
             del frame, asked  # They hold the client's copy of the whole chat.
             request.send = send

@@ -7,10 +7,10 @@ import anyio
 import anyio.lowlevel
 import attrs
 
-from ...core.chats.orchestrator import Orchestrator
 from ...core.delivery.outbox import open_outbox
 from ...core.engine.context import LOCAL_USER, User
 from ...core.engine.tasks import background
+from ...core.runs.orchestrator import Orchestrator
 from ..frames.encoder import FrameEncoder
 from .lines import Lines
 from .pipes import Pipes
@@ -58,7 +58,7 @@ async def serve_pipes(chats: Orchestrator, pipes: Pipes, stop: anyio.Event | Non
         await over.wait()
         with anyio.move_on_after(_LAST_CALL):
             await dispatcher.until_answered()
-        await chats.shut_down(grace=0)
+        await chats.shut_down(grace=0, hand_over=False)
         tasks.cancel_scope.deadline = anyio.current_time() + _LAST_CALL
 
 

@@ -37,7 +37,8 @@ def routes(gate: Gate) -> list[Route]:
     ]
 
     async def alive(_: Request) -> Response:
-        return _json(codec.dumps({"alive": True}))
+        is_alive = gate.chats().is_alive
+        return _json(codec.dumps({"alive": is_alive}), 200 if is_alive else 503)
 
     async def ready(_: Request) -> Response:
         checks = await gate.chats().readiness()
@@ -77,7 +78,8 @@ class _Exchange:
         try:
             await _read_body(self._request, upload, self._chats.limits)
             await self._account.take_turn()
-            request = read_send(await upload.decode(), self._chats.limits)
+            limits, takes_agent = self._chats.limits, self._chats.has_named_agents
+            request = read_send(await upload.decode(), limits, takes_agent=takes_agent)
             with self._chats.send(request, self._user, self._out.writer) as send:
                 del request  # It holds the client's copy of the whole chat.
                 await send.accepted()

@@ -21,7 +21,7 @@ from ....core.protocol.content import File
 from ....core.protocol.errors import JSONError, ManywireError, Refusal, Unauthenticated
 from ....core.protocol.messages import Message, ToolPart, new_id
 from ....core.protocol.reducer import Reducer
-from ....core.runs.feed import retell
+from ....core.runs.replies import retell
 from ....transports import client as frames
 from ....transports.client import Answer, Client
 from ....transports.client.replies import Reply

@@ -257,7 +257,7 @@ async def test_an_approval_survives_a_restart_and_runs_the_stored_input_once(bui
             await server.ask("c", "Tidy up")
         async with live(it.handler(), store=tmp_path / "db") as server:
             asked = (await server.history("c"))[-1]
-            answer = await decide(server, "c", asked, True, False, input={"path": "/"})
+            answer = await decide(server, "c", asked, True, False)
             again = await server.send("c", asked, messageId=asked["id"])
             assert (again.status, "decided" in await again.response.text()) == (409, True)
     assert (answer["id"], text_of(answer), it.tools.ran) == (asked["id"], "Done.", ["a"])

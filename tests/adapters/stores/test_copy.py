@@ -13,6 +13,7 @@ from manywire.adapters.stores.transfer import copy_chats
 from manywire.core import Message
 from manywire.core.chats.store import Change, StoredMessage
 from manywire.core.engine.context import LOCAL_USER
+from manywire.core.runs.record import RunRecord
 from support.cluster import decided, summary
 from support.cluster_app import handler
 from support.servers import MANYWIRE, command, live
@@ -28,6 +29,11 @@ async def copy(source, target):
         output = (await process.stdout.read()).decode() + process.log()
         assert PASSWORD not in output and "Traceback" not in output
         return await process.wait(), output
+
+
+def new_chat(chat, owner, added=()):
+    run = RunRecord(id=chat, chat_id=chat, agent="a", user_id=owner, state="ended")
+    return Change(chat_id=chat, version=0, run=run, added=added)
 
 
 def rows(path):
@@ -68,12 +74,13 @@ async def test_a_copy_there_and_back_keeps_every_row(version_1, postgres, tmp_pa
     await copy(version_1, url)
     assert await copy(version_1, url) == (0, "Chats copied: 0. Already there: 4.\n")
     await copy(url, tmp_path / "back.db")
-    assert rows(tmp_path / "back.db") == rows(version_1) == before
+    assert rows(tmp_path / "back.db") == (migrated := rows(version_1))
+    assert [[row[:-1] for row in table] for table in migrated] == before
 
 
 async def test_a_chat_that_differs_is_named_and_left_alone(version_1, tmp_path):
     async with (target := SQLiteStore(tmp_path / "new.db")).open():
-        await target.commit(Change(chat_id="edited", version=0, owner="bob"))
+        await target.commit(new_chat("edited", "bob"))
         status, output = await copy(version_1, target.path)
         assert status == 1 and "differs: 'edited'" in output and "copied: 3" in output
         chat = await target.load("edited")
@@ -110,7 +117,7 @@ async def test_memory_does_not_grow_with_the_store(tmp_path):
     source, target = SQLiteStore(tmp_path / "a.db"), SQLiteStore(tmp_path / "b.db")
     added = [StoredMessage.of(Message.user("x" * 100_000))]
     async with source.open(), target.open():
-        changes = [Change(chat_id=f"c{n}", version=0, owner="ann", added=added) for n in range(300)]
+        changes = [new_chat(f"c{n}", "ann", added) for n in range(300)]
         await asyncio.gather(*map(source.commit, changes))
         tracemalloc.start()
         try:

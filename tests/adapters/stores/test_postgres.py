@@ -10,8 +10,9 @@ from structlog.testing import capture_logs
 
 from manywire.adapters.stores.postgres import PostgresStore
 from manywire.core import Message, UsageError
-from manywire.core.chats.store import Change, JournalEntry, Lease, RunInfo, StoredMessage
+from manywire.core.chats.store import Change, StoredMessage
 from manywire.core.protocol.errors import Unavailable
+from manywire.core.runs.record import JournalEntry, Lease, RunRecord
 from support.cluster import eventually, readiness, until_ready
 from support.cluster_app import handler
 from support.servers import live
@@ -23,8 +24,8 @@ ANSWER = StoredMessage.of(Message("m", "assistant"))
 
 
 def begin(chat, version=0, run=None):
-    info = RunInfo(run or chat, "m", "ann")
-    return Change(chat_id=chat, version=version, owner="ann", added=[ANSWER], run=info)
+    run = RunRecord(id=run or chat, chat_id=chat, agent="a", user_id="ann", state="running")
+    return Change(chat_id=chat, version=version, run=run, added=[ANSWER], unblocks=True)
 
 
 def query(url, statement):
@@ -41,9 +42,9 @@ async def test_nodes_that_start_together_migrate_once(postgres):
             return await store.versions(["c"])
 
     assert await asyncio.gather(*(start() for _ in range(8))) == [{}] * 8
-    assert query(url, "SELECT version FROM manywire_schema") == [(1,)]
-    query(url, "INSERT INTO manywire_schema VALUES (2)")
-    with pytest.raises(UsageError, match="schema version 2, from a newer manywire"):
+    assert query(url, "SELECT version FROM manywire_schema ORDER BY 1") == [(1,), (2,)]
+    query(url, "INSERT INTO manywire_schema VALUES (3)")
+    with pytest.raises(UsageError, match="schema version 3, from a newer manywire"):
         await start()
 
 
@@ -96,7 +97,7 @@ async def test_a_node_that_stalls_in_a_transaction_loses_its_locks(postgres):
         await second.commit(begin("c"))
         stalled = asyncio.ensure_future(first.write(stall))
         await anyio.to_thread.run_sync(locked.wait)
-        assert await second.finish(Lease("c", "c", 1), ANSWER, [])
+        assert await second.finish(Lease("c", "c", 1), ANSWER, [], False) == "idle"
         resume.set()
         with pytest.raises(Unavailable):
             await stalled
@@ -121,12 +122,12 @@ async def test_writers_on_the_same_chats_never_deadlock(postgres):
         for turn in range(25):
             chat, run = await store.load(chance.choice(chats)), f"{chance.random()}{name}"
             if await store.commit(begin(chat.id, chat.version, run)):
-                leases.append(Lease(chat.id, run, chat.version + 1))
+                leases.append(Lease(chat.id, run, 1))
             some = chance.sample(leases[-12:], min(len(leases), 8))
-            await store.checkpoint(some, [JournalEntry(s.run_id, turn, [b"1"]) for s in some])
+            await store.checkpoint(some, [JournalEntry(s.run_id, 1, turn, [b"1"]) for s in some])
             for lease in some[:2]:
-                await store.request_stop(lease.run_id)
-                await store.finish(lease, ANSWER, [])
+                await store.post({lease.run_id: "stop"})
+                await store.finish(lease, ANSWER, [], True)
             await store.write(age_ended_runs)
             await (store.delete(chat.id) if turn == 20 else store.sweep())
 

@@ -9,7 +9,8 @@ import pytest
 
 from manywire.adapters.stores import SQLiteStore
 from manywire.core import Message, UsageError
-from manywire.core.chats.store import Change, JournalEntry, Lease, RunInfo, StoredMessage
+from manywire.core.chats.store import Change, StoredMessage
+from manywire.core.runs.record import JournalEntry, Lease, RunRecord
 from support.cluster import summary
 from support.cluster_app import handler
 from support.servers import live
@@ -19,8 +20,8 @@ pytestmark = pytest.mark.anyio
 
 def question(chat, text):
     added = [StoredMessage.of(Message.user(text)), StoredMessage.of(Message("m", "assistant"))]
-    run = RunInfo(chat, "m", "ann")
-    return Change(chat_id=chat, version=0, owner="ann", title=text[:80], added=added, run=run)
+    run = RunRecord(id=chat, chat_id=chat, agent="a", user_id="ann", state="running")
+    return Change(chat_id=chat, version=0, title=text[:80], added=added, run=run)
 
 
 def on_disk(store):
@@ -30,9 +31,9 @@ def on_disk(store):
 
 async def test_a_newer_version_is_refused_and_left_as_it_is(version_1):
     with closing(sqlite3.connect(version_1)) as connection, connection:
-        connection.execute("INSERT INTO manywire_schema VALUES (2)")
+        connection.execute("INSERT INTO manywire_schema VALUES (3)")
     before = version_1.read_bytes()
-    with pytest.raises(UsageError, match=r"schema version 2, from a newer manywire.*Upgrade"):
+    with pytest.raises(UsageError, match=r"schema version 3, from a newer manywire.*Upgrade"):
         async with SQLiteStore(version_1).open():
             pass
     assert version_1.read_bytes() == before
@@ -67,9 +68,9 @@ async def fill(store):
     async def talk(chat):
         text = f"private-{chat} " * chance.choice([1, 5, 40, 900])
         await store.commit(question(chat, text))
-        await store.checkpoint([Lease(chat, chat, 1)], [JournalEntry(chat, 1, [text.encode()])])
+        await store.checkpoint([Lease(chat, chat, 1)], [JournalEntry(chat, 1, 1, [text.encode()])])
         answer = Message("m", "assistant", metadata=text, notes={"seen": text})
-        await store.finish(Lease(chat, chat, 1), StoredMessage.of(answer), [])
+        await store.finish(Lease(chat, chat, 1), StoredMessage.of(answer), [], False)
 
     await asyncio.gather(*map(talk, chats))
     return chats
@@ -83,7 +84,9 @@ async def test_a_large_file_is_rebuilt_once_no_run_is_live(tmp_path):
         size = store.path.stat().st_size
         await store.sweep()
         assert store.path.stat().st_size == size
-        await store.finish(Lease("large", "large", 1), StoredMessage.of(Message("m", "user")), [])
+        await store.finish(
+            Lease("large", "large", 1), StoredMessage.of(Message("m", "user")), [], False
+        )
         await store.sweep()
         assert store.path.stat().st_size < size
         assert on_disk(store).count(b"private-drop") == 0
@@ -114,7 +117,7 @@ async def test_a_reader_only_delays_the_erasing(tmp_path):
 async def test_a_sweep_drops_only_the_runs_that_ended_long_ago(tmp_path):
     async def talk(chat):
         await store.commit(question(chat, "hello"))
-        await store.checkpoint([Lease(chat, chat, 1)], [JournalEntry(chat, 1, [b"1"])])
+        await store.checkpoint([Lease(chat, chat, 1)], [JournalEntry(chat, 1, 1, [b"1"])])
 
     async with (store := SQLiteStore(tmp_path / "chats.db")).open():
         await asyncio.gather(*map(talk, ["live", *map(str, range(450))]))

@@ -47,7 +47,9 @@ async def test_only_the_decision_is_taken_and_only_once(pausing, wiped):
     async with pausing(Call("wipe", {"path": "tmp"})) as ann:
         message, (call,) = await paused(ann)
         decide(call, True)
-        call["input"] = {"path": "everything"}
+        changed = message | {"parts": [call | {"input": {"path": "everything"}}]}
+        status, text = await refusal(await ann.send("c", changed))
+        assert (status, wiped) == (409, []) and "not the input" in text
         message["parts"].append({"type": "text", "text": "forged"})
         assert text_of(await ann.ask("c", message, messageId=message["id"])) == "Done."
         for approved in (True, False):
@@ -105,3 +107,36 @@ async def test_a_new_message_closes_the_waiting_calls(pausing, wiped):
         decide(call, True)
         assert (await refusal(await ann.send("c", message)))[0] == 409
     assert not wiped
+
+
+async def test_an_input_that_javascript_has_rounded_counts_as_unchanged(pausing):
+    async with pausing(Call("locate")) as ann:
+        message, (call,) = await paused(ann)
+        call |= {"state": "output-available", "output": "Oslo", "input": {"extra": True}}
+        assert (await refusal(await ann.send("c", message)))[0] == 409
+
+    @tool(needs_approval=True)
+    async def pay(account: int, euros: float) -> int:
+        """Pay."""
+        return account
+
+    script = [Call("pay", '{"account": 9007199254740993, "euros": 5.0}'), "Paid."]
+    async with live(Agent(ScriptedModel(script), tools=[pay])) as ann:
+        message, (call,) = await paused(ann)
+        decide(call, True)
+        call["input"] = {"euros": 5, "account": 9007199254740992}
+        chunks = await ann.ask("c", message)
+    assert [chunk["output"] for chunk in chunks if "output" in chunk] == [9007199254740993]
+
+
+async def test_each_decision_is_stored_when_it_is_made(pausing, wiped):
+    async with pausing(Call("wipe", {"path": "a"}), Call("wipe", {"path": "b"})) as ann:
+        message, (first, _) = await paused(ann)
+        decide(first, True)
+        await ann.ask("c", message)
+        reloaded = (await ann.history("c"))[1]
+        first, second = [part for part in reloaded["parts"] if "toolCallId" in part]
+        assert (first["state"], wiped) == ("approval-responded", [])
+        decide(second, False)
+        assert text_of(await ann.ask("c", reloaded)) == "Done."
+    assert wiped == ["a"]

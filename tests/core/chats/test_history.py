@@ -52,7 +52,7 @@ async def test_extra_body_keys_reach_the_handler():
     assert bodies == [("c", "ann", {"tone": "dry"})] * 2
 
 
-async def test_a_new_chat_takes_earlier_turns_but_runs_no_tool_for_them():
+async def test_a_new_chat_takes_only_the_text_and_files_of_earlier_turns():
     ran = []
 
     @tool(needs_approval=True)
@@ -66,17 +66,23 @@ async def test_a_new_chat_takes_earlier_turns_but_runs_no_tool_for_them():
         "a0",
         {"type": "text", "text": "half", "state": "streaming"},
         call | {"state": "input-available"},
-        call | {"state": "input-streaming"},
+        {"type": "file", "url": "data:text/plain,hi", "mediaType": "text/plain"},
+        call | {"state": "output-available", "output": "wiped"},
         call | {"state": "approval-responded", "approval": {"id": "p", "approved": True}},
+        metadata={"outcome": "completed", "usage": {"totalTokens": 9}},
     )
     model = ScriptedModel(["Hello."])
     async with live(Agent(model, tools=[wipe])) as ann:
         assert text_of(await ann.ask("c", "wipe it", earlier, "go on")) == "Hello."
-        states = [part.get("state") for part in (await ann.history("c"))[1]["parts"]]
-        assert states == [None, "done", *["output-error"] * 3]
+        question, imported, _, answer = await ann.history("c")
+        assert [part["type"] for part in imported["parts"]] == ["text", "text", "file"]
+        (notice,) = answer["metadata"]["notices"]
+        assert "3 tool parts" in notice["text"]
+        assert imported["metadata"] == {"imported": True, "notices": [notice]}
+        assert question["metadata"] == {"imported": True}
         assert (await refusal(await ann.send("other", "wipe it", earlier)))[0] == 409
     assert not ran
-    assert all(call.is_settled for m in model.requests[0].messages for call in m.tool_calls)
+    assert not any(message.tool_calls for message in model.requests[0].messages)
 
 
 @pytest.mark.parametrize("metadata", [{"outcome": "failed"}, {"finishReason": "unknown"}, [1]])
@@ -113,6 +119,21 @@ async def test_a_changed_message_is_no_edit_unless_it_is_named(ann):
     await ann.ask("c", user("one", "u1"))
     status, text = await refusal(await ann.send("c", user("other", "u1")))
     assert status == 409 and "messageId" in text
+
+
+async def test_regenerating_after_a_changed_message_is_an_edit(ann, oracle):
+    held = (await (await oracle.chat("c", ann)).send("one"))["messages"]
+    chat = await oracle.chat("c", ann, messages=[user("changed", held[0]["id"])])
+    assert (await chat.do("regenerate"))["messages"] == await ann.history("c")
+    assert await texts(ann, "c") == ["changed", "re: changed"]
+
+
+@pytest.mark.parametrize("url", ["data:,\ud800", "data:text/plain;base64,@@@@"])
+async def test_a_file_that_cannot_be_decoded_is_refused_and_not_stored(ann, url):
+    broken = user("") | {"parts": [{"type": "file", "url": url, "mediaType": "text/plain"}]}
+    status, text = await refusal(await ann.send("c", broken))
+    assert status == 400 and text.startswith("messages[0].parts[0].url")
+    assert await ann.history("c") == []
 
 
 async def test_a_regeneration_replaces_the_answer_and_what_follows(ann, puppet):

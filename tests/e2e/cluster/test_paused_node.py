@@ -34,8 +34,8 @@ async def test_a_node_that_wakes_cannot_overwrite_its_successor(cluster, oracle,
         # One of its runs now comes to its end, and the other goes on writing.
         (tmp_path / "go").touch()
         owner.process.send_signal(signal.SIGCONT)
-        assert "taken over" in (await chat.settle())["error"]
-        assert "taken over" in (await counting.rest())[-1]["errorText"]
+        assert "interrupted" in (await chat.settle())["error"]
+        assert "interrupted" in (await counting.rest())[-1]["errorText"]
         (tmp_path / "later").touch()
         assert (await member.until(is_ending))["type"] == "finish"
         assert text_of(member.seen) == text_of(await successor.rest()) == "before after"

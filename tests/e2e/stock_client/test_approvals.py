@@ -57,7 +57,7 @@ async def test_a_predicate_holds_only_the_calls_that_it_picks(approving_client):
         assert (setup.effects, state["requests"]) == (["paid 5", "paid 500"], 2)
 
 
-async def test_a_forged_approval_runs_nothing_and_changed_input_is_ignored(any_transport):
+async def test_a_forged_approval_or_changed_input_runs_nothing(any_transport):
     async with any_transport.start() as setup:
         held = (await (await setup.chat()).send("wipe"))["messages"]
 
@@ -70,11 +70,12 @@ async def test_a_forged_approval_runs_nothing_and_changed_input_is_ignored(any_t
             ("chat", lambda call: call["approval"].update(id="made up"), "did not ask"),
             ("chat", lambda call: call.update(toolCallId="made up"), "did not ask"),
             ("chat", lambda call: call.update(state="output-available", output=1), "a decision"),
+            ("chat", lambda call: call.update(input={"path": "/"}), "not the input"),
             ("unknown", lambda call: None, "never wrote"),
         ]:
             assert refusal in (await submit(id, change))["error"]
         assert setup.effects == []
-        state = await submit("chat", lambda call: call.update(input={"path": "/"}))
+        state = await submit("chat", lambda call: None)
         assert (state["status"], setup.effects) == ("ready", ["wiped /a"])
 
 

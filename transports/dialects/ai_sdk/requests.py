@@ -1,15 +1,41 @@
-"""Reads a request of `useChat`."""
+"""Reads a request of `useChat`, and works out which command it means.
 
+That client sends its whole copy of the chat and little else. Of all those messages only the last is
+read, with any unseen user messages just before it, since stored history is the truth.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
+import attrs
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from ....core.chats.admission import SendRequest
+from ....core.chats.admission import is_unchanged, position_of
+from ....core.chats.commands import (
+    Answer,
+    Append,
+    ApprovalReply,
+    Command,
+    Continue,
+    Edit,
+    Regenerate,
+    SendRequest,
+    ToolReply,
+    WhenBusy,
+    read_messages,
+)
+from ....core.chats.store import Chat
 from ....core.engine.limits import Limits
 from ....core.protocol.codec import JsonObject
-from ....core.protocol.errors import BadRequest
-from ...requests import ChatRequest, Id, read_fields
+from ....core.protocol.errors import BadRequest, Conflict, TooLarge
+from ....core.protocol.messages import Message
+from ....core.protocol.records import UNSET
+from ...requests import ChatRequest, Id, Incoming, read_fields
+
+Trigger = Literal["submit-message", "regenerate-message", "continue"]
+_PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId")
 
 
 class _Message(TypedDict):
@@ -21,20 +47,108 @@ class _Message(TypedDict):
 
 
 class _Send(ChatRequest):
-    messages: Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
-    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    messages: Annotated[list[_Message], Field(fail_fast=True)] = Field(default_factory=list[Any])
+    trigger: Trigger = "submit-message"
     message_id: Id | None = None
 
 
-def read_send(value: JsonObject, limits: Limits, body: JsonObject | None = None) -> SendRequest:
-    """Validate a send. Without `body`, the keys that are not the protocol's make it up."""
+class _Options(Incoming):
+    agent: Id | None = None
+    when_busy: WhenBusy | None = None
+
+
+def read_send(
+    value: JsonObject, limits: Limits, body: JsonObject | None = None, *, takes_agent: bool = False
+) -> SendRequest:
+    """Validate a send. Without `body`, the keys that are not the protocol's make it up.
+
+    `whenBusy` may stand in either, since the stock WebSocket transport can set only the body. So
+    may `agent`, if the runtime `takes_agent`. Otherwise that key is the app's own.
+    """
     fields = read_fields(_Send, value)
+    if not fields.messages and not (fields.trigger == "continue" and fields.message_id):
+        raise BadRequest("messages: at least one is needed")
     for index, message in enumerate(fields.messages):
         if message["role"] == "system":
             raise BadRequest(f"messages[{index}].role: a client may not send a system message")
     if body is None:
-        body = {
-            k: v for k, v in value.items() if k not in ("id", "messages", "trigger", "messageId")
-        }
-    regenerate = fields.trigger == "regenerate-message"
-    return SendRequest(fields.id, value["messages"], regenerate, fields.message_id, body, limits)
+        body = {key: item for key, item in value.items() if key not in _PROTOCOL_KEYS}
+    ours = ("whenBusy", "agent") if takes_agent else ("whenBusy",)
+    options = read_fields(_Options, {key: value.get(key, body.get(key)) for key in ours})
+    return SendRequest(
+        fields.id,
+        _Request(value.get("messages", ()), fields.trigger, fields.message_id, limits).interpret,
+        body={key: item for key, item in body.items() if key not in ours},
+        agent=options.agent,
+        when_busy=options.when_busy,
+    )
+
+
+@attrs.frozen
+class _Request:
+    messages: Sequence[JsonObject]
+    trigger: Trigger
+    message_id: str | None
+    limits: Limits
+
+    async def interpret(self, chat: Chat) -> Command:
+        if self.trigger == "continue":
+            return Continue(self.message_id or self.messages[-1]["id"])
+        if not chat.messages:
+            return Append(await self._read(len(self.messages)))
+        roles = {message.id: message.role for message in chat.messages}
+        named, regenerates = self.message_id or "", self.trigger == "regenerate-message"
+        if unseen := self._count_unseen({*roles, *chat.hidden_ids}):
+            added = await self._read(unseen)
+            replaces = named in roles and (regenerates or roles[named] == "user")
+            return Edit(named, added) if replaces else Append(added)
+
+        last_id, last_role = self.messages[-1]["id"], self.messages[-1]["role"]
+        if (role := chat.messages[position_of(chat, last_id)].role) != last_role:
+            where = f"messages[{len(self.messages) - 1}].role"
+            raise Conflict(f"{where}: this id belongs to a message of the {role}.")
+        if regenerates and role != "user":
+            return Regenerate(last_id)
+        (last,) = await self._read(1)
+        if regenerates:
+            # An app may change the message in its own state and then call regenerate().
+            return Regenerate(last_id) if is_unchanged(chat, last) else Edit(last_id, [last])
+        names_answer = roles.get(named) == "assistant"
+        if names_answer and position_of(chat, named) < position_of(chat, last_id):
+            raise Conflict("messageId: the chat has moved on, so that message cannot be continued.")
+        if role == "user":
+            return Edit(last_id, [last]) if named == last_id else Append([last])
+        return Answer(last_id, list(_replies_in(last)))
+
+    def _count_unseen(self, seen: set[str]) -> int:
+        """Count the new user messages at the end. A failed send leaves more than one."""
+        trailing = itertools.takewhile(
+            lambda message: message["role"] == "user" and message["id"] not in seen,
+            reversed(self.messages),
+        )
+        return len(list(trailing))
+
+    async def _read(self, count: int) -> list[Message]:
+        """Read the last `count` messages."""
+        parts = sum(len(message["parts"]) or 1 for message in self.messages[-count:])
+        if parts > self.limits.request_parts:
+            raise TooLarge(f"The new messages are past {self.limits.describe('request_parts')}.")
+        return await read_messages(self.messages, len(self.messages) - count)
+
+
+def _replies_in(message: Message) -> Iterator[ApprovalReply | ToolReply]:
+    """Yield all that the client's copy of an answer says of its calls, new or not."""
+    for call in message.tool_calls:
+        call_id, given = call.tool_call_id, call.approval
+        if call.state == "approval-responded":
+            if given is None:
+                raise Conflict("approval.id: the server did not ask for this approval.")
+            if given.approved is None:
+                raise BadRequest("approval.approved: missing")
+            yield ApprovalReply(call_id, given.id, given.approved, given.reason, call.input)
+        elif call.state == "output-available" and call.is_settled:
+            yield ToolReply(
+                call_id, None if call.output is UNSET else call.output, None, call.input
+            )
+        elif call.is_settled:
+            yield ToolReply(call_id, None, call.error_text or "", call.input)

@@ -5,41 +5,26 @@ have a topic of their own, which only nodes with someone to show them to subscri
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from ..chats.bus import Bus
 from ..engine.log import report
 from ..protocol import codec
 from ..protocol.codec import Json
-from .bus import Bus
 
-Kind = Literal["lines", "repeat", "changed", "stop", "overtake", "hello", "presence", "broadcast"]
+Kind = Literal["lines", "repeat", "changed", "inbox", "hello", "presence", "broadcast"]
 Receiver = Callable[[Kind, list[Json], list[bytes]], None]
-
-
-class Stop(NamedTuple):
-    """A user's stop of a run, which overtakes their sends that were waiting for it at `time`."""
-
-    run_id: str
-    user: str
-    time: float
 
 
 class Relay:
     """Sends to, and hears from, the same chat on other nodes. With no bus it does nothing."""
 
-    def __init__(self, bus: Bus | None, node: str, chat_id: str, receive: Receiver) -> None:
+    def __init__(self, bus: Bus | None, node_id: str, chat_id: str, receive: Receiver) -> None:
         self._bus = bus
-        self._node = node
+        self._node_id = node_id
         self._chat_id = chat_id
-        self._receive = receive
-        self._own_mark = codec.dumps([node])[:-1]
+        self._receive: Receiver | None = receive
         self._topics: set[str] = set()
-        self._is_closed = False
-
-    @property
-    def is_connected(self) -> bool:
-        """Whether there is a bus and it is up."""
-        return self._bus is not None and self._bus.is_connected
 
     def listen(self, *, lines: bool) -> None:
         """Start hearing the chat's news, and with `lines` its runs too."""
@@ -50,18 +35,18 @@ class Relay:
 
     def close(self) -> None:
         """Stop hearing, for good."""
-        self._is_closed = True
+        self._receive = None
         while self._bus and self._topics:
             self._bus.unsubscribe(self._topics.pop())
 
     def send(self, kind: Kind, *arguments: Json, lines: Sequence[bytes] = ()) -> None:
         """Tell the other nodes."""
         if self._bus:
-            head = codec.dumps([self._node, kind, *arguments])
+            head = codec.dumps([self._node_id, kind, *arguments])
             self._bus.publish(self._topic(kind), b"\n".join((head, *lines)))
 
     def _subscribe(self, topic: str) -> bool:
-        if self._bus is None or self._is_closed or topic in self._topics:
+        if self._bus is None or self._receive is None or topic in self._topics:
             return False
         self._topics.add(topic)
         self._bus.subscribe(topic, self._hear)
@@ -71,7 +56,7 @@ class Relay:
         return f"{'run' if kind == 'lines' else 'room'}:{self._chat_id}"
 
     def _hear(self, message: bytes) -> None:
-        if message.startswith(self._own_mark):
+        if self._receive is None or message.startswith(b'["%b"' % self._node_id.encode()):
             return
         try:
             head, *lines = message.split(b"\n")

@@ -1,22 +1,28 @@
-"""What all the chats of one process share."""
+"""What all the chats and runs of one process share."""
 
-from typing import Literal
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVarTuple, get_args
 
 import attrs
 from anyio.abc import TaskGroup
 
+from ..chats.access import Action, Authorize, ChatInfo, LoadUser, owner_only, require
+from ..chats.bus import Bus
+from ..chats.commands import WhenBusy
+from ..chats.store import Store
 from ..engine.context import Handler, User
 from ..engine.hooks import Hooks
-from ..engine.limits import DEFAULT_LIMITS, Limits
+from ..engine.limits import Limits
+from ..engine.log import report
 from ..engine.resources import Resources
 from ..protocol.errors import Unavailable, UsageError
 from ..protocol.messages import new_id
-from .access import Action, Authorize, ChatInfo, owner_only, require
-from .bus import Bus
-from .store import Store
-from .upkeep import Upkeep
+from .quotas import RunQuotas
 
-OnBusy = Literal["interrupt", "queue", "refuse"]
+Args = TypeVarTuple("Args")
+
+DEFAULT_AGENT = "default"
+"""The name of a runtime's only handler."""
 
 
 class ChatOptions(Hooks, total=False):
@@ -25,7 +31,9 @@ class ChatOptions(Hooks, total=False):
     limits: Limits
     authorize: Authorize
     """Says who may read, write to, stop or delete a chat. By default only its creator may."""
-    on_busy: OnBusy
+    load_user: LoadUser
+    """Rebuilds a user from the id, for a run that is taken from the store."""
+    on_busy: WhenBusy
     """What a message does on a busy chat. With `interrupt`, the default, it stops a run that its
     own user started and waits for anyone else's."""
     stop_unwatched_after: float | None
@@ -37,35 +45,46 @@ def check_options(options: ChatOptions) -> None:
     if unknown := options.keys() - ChatOptions.__optional_keys__:
         known = ", ".join(sorted(ChatOptions.__optional_keys__))
         raise UsageError(f"There is no option {min(unknown)!r}. The options are: {known}.")
-    if options.get("on_busy", "queue") not in ("interrupt", "queue", "refuse"):
-        raise UsageError("on_busy must be 'interrupt', 'queue' or 'refuse'.")
+    if options.get("on_busy", "queue") not in get_args(WhenBusy):
+        raise UsageError("on_busy must be 'interrupt', 'steer', 'queue' or 'refuse'.")
 
 
 def shutting_down() -> Unavailable:
-    """Give the refusal of a node that is closing."""
+    """Return the refusal of a node that is closing."""
     return Unavailable("The server is shutting down. Try again.")
 
 
 @attrs.define(kw_only=True)
 class Node:
-    """The parts that rooms and sends work with."""
+    """One process's settings, connections and tasks."""
 
-    handler: Handler
+    agents: Mapping[str, Handler]
     store: Store
     bus: Bus | None
     options: ChatOptions
+    limits: Limits
+    quotas: RunQuotas
     tasks: TaskGroup
     resources: Resources
-    upkeep: Upkeep
     id: str = attrs.field(factory=new_id)
     is_closing: bool = False
-
-    @property
-    def limits(self) -> Limits:
-        """The limits in force."""
-        return self.options.get("limits", DEFAULT_LIMITS)
 
     async def require(self, user: User, action: Action, chat_id: str, owner: str | None) -> None:
         """Return if the user may do this, and otherwise raise a `Refusal`."""
         hook = self.options.get("authorize", owner_only)
         await require(hook, user, action, ChatInfo(chat_id, owner), self.limits)
+
+    def can_rebuild(self, user: User) -> bool:
+        """Whether another node could run something for this user, from what is stored."""
+        return user.data is None or "load_user" in self.options
+
+    def spawn(self, work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
+        """Start a task that ends with the node. Its failure is logged and harms no other task."""
+        self.tasks.start_soon(_logged, work, args)
+
+
+async def _logged(work: Callable[[*Args], Awaitable[object]], args: tuple[*Args]) -> None:
+    try:
+        await work(*args)
+    except Exception as error:
+        report("a background task failed", error)

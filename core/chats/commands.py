@@ -1,0 +1,155 @@
+"""What a client can ask a chat to do. A dialect turns each request into one of these commands."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal
+
+import attrs
+
+from ..protocol import codec
+from ..protocol.codec import Json, JsonObject
+from ..protocol.content import Data, File
+from ..protocol.errors import BadRequest, ChunkError
+from ..protocol.messages import Message, TextPart
+from ..protocol.records import UNSET, Record
+from .files import check_files
+from .store import Chat
+
+WhenBusy = Literal["interrupt", "steer", "queue", "refuse"]
+
+
+@attrs.frozen
+class Append:
+    """Add a user's messages and answer them. On a new chat, earlier turns may come first."""
+
+    messages: Sequence[Message]
+
+
+@attrs.frozen
+class Edit:
+    """Hide the message with this id and all after it, add these in their place, and answer."""
+
+    message_id: str
+    messages: Sequence[Message]
+
+
+@attrs.frozen
+class Regenerate:
+    """Hide all that follows the message with this id, and answer again."""
+
+    message_id: str
+
+
+@attrs.frozen
+class ApprovalReply(Record):
+    """A user's decision on a call. `input` is the call's input as that user saw or changed it."""
+
+    TYPE = "approval"
+    tool_call_id: str
+    approval_id: str
+    approved: bool
+    reason: str | None = None
+    input: Json = UNSET
+
+
+@attrs.frozen
+class ToolReply(Record):
+    """What a client tool gave for this `input`: its output, or the text of its failure."""
+
+    TYPE = "result"
+    tool_call_id: str
+    output: Json = None
+    error_text: str | None = None
+    input: Json = UNSET
+
+
+@attrs.frozen
+class Answer:
+    """Answer calls that the paused message with this id waits for. It goes on once none waits."""
+
+    message_id: str
+    replies: Sequence[ApprovalReply | ToolReply]
+
+
+@attrs.frozen
+class Continue:
+    """Go on with the last answer, which was stopped, failed, interrupted or cut by a limit."""
+
+    message_id: str
+
+
+Command = Append | Edit | Regenerate | Answer | Continue
+
+Interpreter = Callable[[Chat], Awaitable[Command]]
+"""Finds the command of a request whose meaning depends on what the chat already has."""
+
+
+@attrs.frozen
+class SendRequest:
+    """A command for a chat. A list of UI messages, as dicts, stands for an `Append` of them.
+
+    The handler gets `body` as `ctx.body`. `agent` picks the agent of a new chat, and `when_busy`
+    takes the place of the runtime's `on_busy`.
+    """
+
+    chat_id: str
+    command: Command | Interpreter | Sequence[JsonObject] = attrs.field(repr=False)
+    body: Mapping[str, Json] = attrs.field(factory=JsonObject, repr=False, kw_only=True)
+    agent: str | None = attrs.field(default=None, kw_only=True)
+    when_busy: WhenBusy | None = attrs.field(default=None, kw_only=True)
+
+    async def command_for(self, chat: Chat) -> Command:
+        """Return the command that the request means on this chat."""
+        if isinstance(self.command, Command):
+            return self.command
+        if callable(self.command):
+            return await self.command(chat)
+        return Append(await read_messages(self.command))
+
+
+async def read_messages(wires: Sequence[JsonObject], first: int = 0) -> list[Message]:
+    """Read a client's UI messages from index `first` on. A `BadRequest` names the field."""
+    messages: dict[str, Message] = {}
+    for index in range(first, len(wires)):
+        try:
+            message = Message.from_wire(wires[index])
+            if message.id in messages:
+                raise BadRequest("id: two messages have this id")
+            if message.role == "user":
+                _check_user_parts(message, is_last=index == len(wires) - 1)
+            await check_files(message)
+        except (BadRequest, ChunkError) as error:
+            raise BadRequest(f"messages[{index}].{error}") from None
+        messages[message.id] = message
+    return list(messages.values())
+
+
+def _check_user_parts(message: Message, *, is_last: bool) -> None:
+    for position, part in enumerate(message.parts):
+        if not isinstance(part, TextPart | File | Data):
+            where = f"parts[{position}].type"
+            raise BadRequest(f"{where}: a user's message takes text, file and data parts")
+    if is_last and all(isinstance(p, TextPart) and not p.text.strip() for p in message.parts):
+        raise BadRequest("parts: the message is empty")
+
+
+def repeat_key(command: Command) -> str:
+    """Return a key that is the same for a command and its repeat."""
+    subject = command.messages[-1].id if isinstance(command, Append) else command.message_id
+    return f"{type(command).__name__.lower()}:{subject}"
+
+
+def encode_command(command: Command) -> bytes:
+    """Return a command as the queue stores it."""
+    return codec.dumps({"type": type(command).__name__, **attrs.asdict(command, recurse=False)})
+
+
+def decode_command(encoded: bytes) -> Command:
+    """Undo `encode_command`."""
+    fields = codec.loads(encoded)
+    kinds = {kind.__name__: kind for kind in (Append, Edit, Regenerate, Answer, Continue)}
+    replies = {kind.TYPE: kind for kind in (ApprovalReply, ToolReply)}
+    if "messages" in fields:
+        fields["messages"] = [Message.from_wire(wire) for wire in fields["messages"]]
+    if "replies" in fields:
+        fields["replies"] = [replies[wire["type"]].from_wire(wire) for wire in fields["replies"]]
+    return kinds[fields.pop("type")](**fields)

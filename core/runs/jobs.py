@@ -1,0 +1,157 @@
+"""Gets a run ready to execute: its lease, its user, and the message that it starts from."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from ..chats.access import load_user
+from ..chats.changes import Start, decode_messages, merged_body
+from ..chats.store import Chat, StoredMessage
+from ..engine.context import Context, Handler, Turn, User
+from ..engine.limits import Limits
+from ..engine.log import logger, report
+from ..engine.recovery import is_durable, progress, rewind, salvage
+from ..protocol import notes
+from ..protocol.errors import Refusal, Unavailable
+from ..protocol.messages import Message
+from .lines import Base, fold_journal
+from .node import Node
+from .record import JournalEntry, Lease, RunRecord
+
+
+@attrs.frozen(kw_only=True)
+class Job:
+    """All that an execution starts from."""
+
+    run: RunRecord
+    lease: Lease
+    owner: str
+    """The id of the chat's owner."""
+    handler: Handler
+    turn: Turn
+    base: Base
+    stored_base: StoredMessage
+    chat_size: int
+
+
+def new_job(node: Node, chat: Chat, start: Start) -> Job:
+    """Return the job of a run that starts for the first time."""
+    run = start.change.run
+    return Job(
+        run=run,
+        lease=Lease(chat.id, run.id, 1),
+        owner=chat.owner or run.user_id,
+        handler=node.agents.get(run.agent, _no_agent),
+        turn=start.turn,
+        base=Base(start.base),
+        stored_base=start.messages[-1],
+        chat_size=start.size,
+    )
+
+
+async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
+    """Claim an orphaned run, to go on with it or to end it. `None` if another node was first."""
+    handler, stored = node.agents.get(run.agent, _no_agent), chat.messages[-1]
+    user, obstacle = stored_user(run), None
+    if is_too_old(run, node.limits):
+        obstacle = f"It was cut off longer ago than {node.limits.describe('resume_within')}."
+    elif not is_durable(handler):
+        obstacle = "Its handler is not durable."
+    else:
+        try:
+            user = await rebuild_user(node, chat, run)
+        except Refusal as refusal:
+            obstacle = str(refusal)
+    if not (lease := await node.store.take_over(run)):
+        return None
+    # The journal is read only now, when its old owner can no longer add to it.
+    entries = await node.store.journal(run.id, private=True) or []
+    base = _base_after(stored.decode(), entries, lease, node.limits, obstacle)
+    turn = Turn(
+        messages=await decode_messages(chat.messages[:-1]),
+        chat_id=chat.id,
+        user=user,
+        body=merged_body(stored, {}),
+        continues=base.message,
+        is_resumed=True,
+    )
+    return Job(
+        run=attrs.evolve(run, state="running"),
+        lease=lease,
+        owner=chat.owner or run.user_id,
+        handler=handler,
+        turn=turn,
+        base=base,
+        stored_base=StoredMessage.of(base.message, stored.request_body),
+        chat_size=chat.size,
+    )
+
+
+def is_too_old(run: RunRecord, limits: Limits) -> bool:
+    """Whether an orphaned run was cut off so long ago that nobody expects it to go on."""
+    return run.state == "orphaned" and run.idle_seconds > limits.resume_within
+
+
+def stored_user(run: RunRecord) -> User:
+    """Return a run's user as far as the record has it."""
+    return User(run.user_id, run.user_name)
+
+
+async def rebuild_user(node: Node, chat: Chat, run: RunRecord, kept: User | None = None) -> User:
+    """Return a stored run's user, unless it was `kept`, and check access again. May refuse."""
+    if kept:
+        user = kept
+    elif hook := node.options.get("load_user"):
+        user = await load_user(hook, run.user_id, node.limits)
+    elif run.user_has_data:
+        raise Unavailable("Its user has data, and the runtime has no load_user.")
+    else:
+        user = stored_user(run)
+    await node.require(user, "write", chat.id, chat.owner)
+    return user
+
+
+def _base_after(
+    stored: Message,
+    entries: Sequence[JournalEntry],
+    lease: Lease,
+    limits: Limits,
+    obstacle: str | None,
+) -> Base:
+    """Return the message to go on from or, if there is an obstacle, the one to end with."""
+    journalled, is_whole = fold_journal(stored, entries)
+    if obstacle is None and is_whole:
+        try:
+            return Base(_count_attempt(rewind(journalled), lease, limits))
+        except _CannotGoOn as error:
+            obstacle = str(error)
+        except Exception as error:
+            obstacle = report("rewinding a run failed", error)
+    cause = obstacle or "Its journal is unreadable."
+    logger().warning("a run cannot go on", cause=cause, chat=lease.chat_id, run=lease.run_id)
+    return Base(salvage(journalled), only_ends=True)
+
+
+class _CannotGoOn(Exception):
+    """The text says why a run has to end as interrupted."""
+
+
+def _count_attempt(message: Message | None, lease: Lease, limits: Limits) -> Message:
+    """Note on the message how far the run has come, and under which fence it last got further."""
+    if message is None:
+        raise _CannotGoOn("A stage that is not durable was at work.")
+    done = progress(message)
+    match message.notes.get(notes.ATTEMPTS):
+        case [lease.run_id, int(done_before), int(fence)]:
+            last_useful_fence = fence if done_before == done else lease.fence - 1
+        case _:
+            last_useful_fence = 1
+    if lease.fence - last_useful_fence > limits.resume_attempts:
+        raise _CannotGoOn(f"It made no progress within {limits.describe('resume_attempts')}.")
+    attempts = {notes.ATTEMPTS: [lease.run_id, done, last_useful_fence]}
+    return attrs.evolve(message, notes={**message.notes, **attempts})
+
+
+async def _no_agent(ctx: Context) -> None:
+    """Stands for the handler of a run that this node takes only to end it."""
+    raise Unavailable("This server does not have the chat's agent.")

@@ -1,0 +1,237 @@
+"""Takes a request to the store: as a run that starts at once, or as one that waits its turn."""
+
+from contextlib import ExitStack, suppress
+
+import anyio
+import attrs
+
+from ..chats.admission import NewTurn, Plan, Repeat, admit, position_of
+from ..chats.changes import title_of
+from ..chats.commands import Answer, Append, Command, SendRequest, encode_command, repeat_key
+from ..chats.store import Change, Chat
+from ..engine.context import User
+from ..engine.log import as_refusal
+from ..engine.writer import StreamWriter
+from ..protocol import codec
+from ..protocol.errors import BadRequest, Conflict, Refusal, TooMany, Unavailable
+from . import inbox
+from .flusher import Flusher
+from .locks import Ticket
+from .node import DEFAULT_AGENT, Node, shutting_down
+from .record import InboxEntry, Lease, RunRecord, new_run_id
+from .registry import OpenChat
+from .replies import retell
+from .subscription import Subscription
+from .worker import Worker
+
+_INBOX_ENTRIES: dict[str, InboxEntry] = {"interrupt": "stop", "steer": "steer"}
+
+
+class Submission:
+    """One request to add to a chat. It is carried out whether or not its sender stays."""
+
+    def __init__(
+        self,
+        node: Node,
+        worker: Worker,
+        flusher: Flusher,
+        open_chat: OpenChat,
+        user: User,
+        writer: StreamWriter | None,
+    ) -> None:
+        self.run_id = new_run_id()
+        """The run that answers the request."""
+        self._node = node
+        self._worker = worker
+        self._flusher = flusher
+        self._open_chat = open_chat
+        self._user = user
+        self._writers = [] if writer is None else [writer]
+        self._subscription: Subscription | None = None
+        self._subscribed = ExitStack()
+        self._answered = anyio.Event()
+        self._refusal: Refusal | None = None
+        self._owner = user.id
+
+    async def accepted(self) -> None:
+        """Return once the command is stored, or raise its `Refusal`.
+
+        A command that has to wait may still be refused in its turn. The writer gets that refusal.
+        """
+        await self._answered.wait()
+        if self._refusal:
+            raise self._refusal
+
+    def detach(self) -> None:
+        """Write no more to the sender."""
+        self._unsubscribe()
+        self._writers = []
+
+    def abandon(self) -> None:
+        """Detach, and stop the run if nobody else is watching it and the user may stop it."""
+        self.detach()
+        self._node.spawn(self._stop_if_unwatched, self._open_chat.lock.ticket())
+
+    async def submit(self, request: SendRequest, ticket: Ticket, due_at: int = 0) -> None:
+        """Store the command, when the requests that came before it have been handled."""
+        try:
+            async with ticket:
+                while not await self._try(request, due_at):
+                    pass
+        except Exception as error:
+            self._unsubscribe()
+            self._refusal = as_refusal(error)
+        finally:
+            self._answered.set()
+
+    async def _try(self, request: SendRequest, due_at: int) -> bool:
+        """Return False if another node changed the chat first."""
+        node, open_chat, user = self._node, self._open_chat, self._user
+        if node.is_closing:
+            raise shutting_down()
+        chat = await self._worker.load(open_chat)
+        await node.require(user, "write", chat.id, chat.owner)
+        self._owner = chat.owner or user.id
+        agent = _agent_for(node, chat, request.agent)
+        command = await request.command_for(chat)
+        plan = admit(chat, command, user.id)
+        if self._join_earlier(chat, command, plan):
+            return True
+        run = RunRecord(
+            id=self.run_id,
+            chat_id=chat.id,
+            agent=agent,
+            user_id=user.id,
+            user_name=user.name,
+            user_has_data=user.data is not None,
+            key=repeat_key(command),
+            is_answer=isinstance(command, Answer),
+            due_at=due_at,
+        )
+        self._subscribe(run.id, reads=False)
+        ahead = [other for other in chat.queue if _goes_before(other, command)]
+        if due_at or ahead or chat.live_run or chat.id in self._worker.executions:
+            return await self._enqueue(request, chat, run, command, plan, len(ahead))
+        node.quotas.check_memory(user, chat.size)
+        return await self._worker.carry_out(open_chat, chat, run, plan, user, request.body)
+
+    def _join_earlier(self, chat: Chat, command: Command, plan: Plan) -> bool:
+        """If the command is a repeat, follow the run that it started or replay its answer."""
+        live = self._open_chat.live_run(chat)
+        if not isinstance(plan, Repeat):
+            alike = [run for run in chat.queue if run.key == repeat_key(command)]
+            if not alike or isinstance(command, Answer):
+                return False
+            encoded = encode_command(command)
+            if earlier := next((run for run in alike if run.command == encoded), None):
+                self._subscribe(earlier.id, reads=True)
+            return earlier is not None
+        if live and live.message_id == plan.message_id:
+            self._subscribe(live.id, reads=True, is_repeat=True)
+            return True
+        answer = chat.messages[position_of(chat, plan.message_id)].decode()
+        self._subscribe(self.run_id, reads=False)
+        if self._subscription:
+            self._subscription.reply(retell(answer))
+        return True
+
+    async def _enqueue(
+        self,
+        request: SendRequest,
+        chat: Chat,
+        run: RunRecord,
+        command: Command,
+        plan: Plan,
+        ahead: int,
+    ) -> bool:
+        node, open_chat, user = self._node, self._open_chat, self._user
+        entries = {} if run.due_at else self._check_queue(request, chat, plan, ahead)
+        encoded, body = encode_command(command), codec.dumps(request.body)
+        if isinstance(command, Append):
+            node.quotas.check_chat_size(chat.size + len(encoded))
+        is_reserved = not node.can_rebuild(user)
+        change = Change(
+            chat_id=chat.id,
+            version=chat.version,
+            run=attrs.evolve(run, command=encoded, body=body, is_reserved=is_reserved),
+            title=title_of(plan.added) if isinstance(plan, NewTurn) and not chat.version else "",
+            inbox=entries,
+        )
+        if not await node.store.commit(change):
+            return False
+        if is_reserved:
+            self._flusher.reserve(Lease(chat.id, run.id, 0), user)
+        inbox.deliver(open_chat, entries)
+        open_chat.read_journal(run.id)
+        if not chat.live_run and not run.due_at:
+            self._worker.wake(chat.id)
+        return True
+
+    def _check_queue(
+        self, request: SendRequest, chat: Chat, plan: Plan, ahead: int
+    ) -> dict[str, InboxEntry]:
+        """Raise a `Refusal` unless the command may wait. Return what it tells its user's runs."""
+        limits, user_id = self._node.limits, self._user.id
+        when_busy = request.when_busy or self._node.options.get("on_busy", "interrupt")
+        live = self._open_chat.live_run(chat)
+        entries: dict[str, InboxEntry] = {}
+        if live and when_busy == "refuse" and isinstance(plan, NewTurn):
+            raise Conflict("The chat is busy with another answer.")
+        if isinstance(plan, NewTurn) and (entry := _INBOX_ENTRIES.get(when_busy)):
+            own_live = [live.id] if live and live.user_id == user_id else []
+            entries = dict.fromkeys([*own_live, *inbox.waiting_messages_of(chat, user_id)], entry)
+        if ahead >= (max(limits.queued_sends, 1) if entries or not live else limits.queued_sends):
+            raise TooMany(f"The chat is past {limits.describe('queued_sends')}.")
+        return entries
+
+    def _subscribe(self, run_id: str, *, reads: bool, is_repeat: bool = False) -> None:
+        self._unsubscribe()
+        self.run_id = run_id
+        if self._writers:
+            subscribing = self._open_chat.subscribe(run_id, reads=reads)
+            self._subscription = self._subscribed.enter_context(subscribing)
+            self._subscription.add(self._writers, "reader" if is_repeat else "sender")
+
+    def _unsubscribe(self) -> None:
+        if self._subscription:
+            self._subscription.remove(self._writers)
+            self._subscription = None
+            self._subscribed.close()
+
+    async def _stop_if_unwatched(self, ticket: Ticket) -> None:
+        node, open_chat = self._node, self._open_chat
+        async with ticket:
+            local = open_chat.local_run
+            if self._refusal is None:
+                with suppress(Refusal):
+                    await node.require(self._user, "stop", open_chat.id, self._owner)
+                    # The viewers of a run on another node are not all known here.
+                    is_known = (local and local.run.id == self.run_id) or await self._is_waiting()
+                    if is_known and not open_chat.is_watched(self.run_id):
+                        await inbox.post(node.store, open_chat, {self.run_id: "stop"})
+
+    async def _is_waiting(self) -> bool:
+        chat = await self._node.store.load(self._open_chat.id, messages=False)
+        return any(run.id == self.run_id for run in chat.queue)
+
+
+def _goes_before(waiting: RunRecord, command: Command) -> bool:
+    """An answer ends a pause and an edit takes it back, so neither waits for a blocked run."""
+    if isinstance(command, Answer):
+        return waiting.is_answer
+    return waiting.state == "queued" or isinstance(command, Append)
+
+
+def _agent_for(node: Node, chat: Chat, asked: str | None) -> str:
+    """Return the name of the agent that answers. A chat keeps the one that it began with."""
+    agents, kept = node.agents, chat.agent
+    if asked is not None and asked not in agents:
+        raise BadRequest(f"agent: there is no such agent. The agents are: {', '.join(agents)}.")
+    if kept is None or (kept == DEFAULT_AGENT and kept not in agents):
+        # The chat is new, or from before the app gave its agents names.
+        return asked or (DEFAULT_AGENT if DEFAULT_AGENT in agents else next(iter(agents)))
+    if asked not in (None, kept):
+        raise Conflict(f"agent: this chat belongs to {kept}. Start a new chat for another agent.")
+    if kept not in agents:
+        raise Unavailable(f"This server does not have the chat's agent, {kept}.")
+    return kept

@@ -1,0 +1,170 @@
+"""A node's life: its connections, its periodic work, and its shutdown."""
+
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from ..chats.bus import Bus
+from ..chats.store import Store
+from ..engine.context import Handler
+from ..engine.limits import DEFAULT_LIMITS
+from ..engine.log import report
+from ..engine.resources import open_resources
+from ..engine.tasks import background
+from ..protocol.errors import Unavailable, UsageError
+from . import inbox
+from .flusher import Flusher
+from .node import ChatOptions, Node, shutting_down
+from .quotas import RunQuotas
+from .registry import ChatRegistry
+from .worker import WORK_TOPIC, Worker
+
+_REVIEW_INTERVAL = 0.2
+_POLL_INTERVAL = 0.5
+_NEWS_INTERVAL = 1
+_PRESENCE_INTERVAL = 4
+_SWEEP_INTERVAL = 20
+_GIL_INTERVAL = 0.025
+_GIL_PAUSE = 0.001
+_SAVE_TIMEOUT = 18
+
+
+class Supervisor:
+    """Runs the loops that a node needs whether or not requests come."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.registry = ChatRegistry(node)
+        self.flusher = Flusher(node.store)
+        self.worker = Worker(node, self.registry, self.flusher)
+        self.is_alive = True
+        """Whether all of the loops are running."""
+
+    def start(self) -> None:
+        """Start the loops."""
+        for step, pause in (
+            (self.flusher.flush_forever, _REVIEW_INTERVAL),
+            (self.flusher.publish_forever, _REVIEW_INTERVAL),
+            (self._share_gil, 0),
+            (self._review_executions, 0),
+            (self.worker.poll, _POLL_INTERVAL),
+            (self._look_for_news, _NEWS_INTERVAL),
+            (self._refresh_presence, _PRESENCE_INTERVAL),
+            (self.node.store.sweep, _SWEEP_INTERVAL),
+        ):
+            self.node.spawn(self._repeat, step, pause)
+        if bus := self.node.bus:
+            bus.subscribe(WORK_TOPIC, lambda chat_id: self.worker.offer(chat_id.decode()))
+
+    async def shut_down(self, grace: float, *, hand_over: bool) -> None:
+        """Refuse new sends, see every run out, and send the viewers away."""
+        node, worker = self.node, self.worker
+        node.is_closing = True
+        how = "hand-over" if hand_over and node.store.is_persistent else "interrupt"
+        for is_grace_over, seconds in ((False, grace), (True, _SAVE_TIMEOUT)):
+            worker.shut_down(how, is_grace_over=is_grace_over)
+            with anyio.move_on_after(seconds):
+                await worker.busy.until_empty()
+        with suppress(Unavailable):
+            await self.flusher.release_reserved()
+        for open_chat in self.registry.chats:
+            open_chat.dismiss_viewers(shutting_down())
+
+    async def _repeat(self, step: Callable[[], Awaitable[object]], pause: float) -> None:
+        """Call `step` for ever. A failure costs that one call."""
+        try:
+            while True:
+                try:
+                    await step()
+                except Unavailable:
+                    pass  # The store has logged its outage.
+                except Exception as error:
+                    report("periodic work failed", error)
+                await anyio.sleep(pause)
+        finally:
+            self.is_alive = False
+
+    async def _share_gil(self) -> None:
+        """While a run keeps the loop busy, pause it now and then for the other threads.
+
+        A busy loop drops the GIL at each turn and takes it back before a waiting thread has woken.
+        Python counts that as sharing and forces no switch, so the thread can wait for seconds.
+        """
+        await self.worker.until_executing()
+        before = time.thread_time()
+        await anyio.sleep(_GIL_INTERVAL)
+        if time.thread_time() - before > _GIL_INTERVAL * 0.7:
+            time.sleep(_GIL_PAUSE)
+
+    async def _review_executions(self) -> None:
+        """Take unwatched runs off the bus, and stop them in time if the runtime is set to."""
+        await self.worker.until_executing()
+        await anyio.sleep(_REVIEW_INTERVAL)
+        patience, now = self.node.options.get("stop_unwatched_after"), anyio.current_time()
+        for open_chat in self.registry.chats if self.node.bus or patience is not None else ():
+            if (execution := self.worker.executions.get(open_chat.id)) and open_chat.local_run:
+                execution.journal.review(is_watched_elsewhere=open_chat.is_watched_elsewhere)
+                if patience is None or open_chat.is_watched(execution.run.id):
+                    execution.last_watched = now
+                elif now - execution.last_watched > patience:
+                    inbox.deliver(open_chat, {execution.run.id: "stop"})
+
+    async def _look_for_news(self) -> None:
+        """Notice what other nodes did to chats with members, whether or not the bus told of it."""
+        joined = (chat for chat in self.registry.chats if chat.has_members)
+        if watches := {chat.id: chat.watch for chat in joined if chat.watch.is_between_runs}:
+            for chat_id, version in (await self.node.store.versions(watches)).items():
+                watches[chat_id].notice_version(version)
+
+    async def _refresh_presence(self) -> None:
+        for open_chat in self.registry.chats if self.node.bus else ():
+            open_chat.refresh_presence()
+
+
+@asynccontextmanager
+async def open_supervisor(
+    agents: Mapping[str, Handler], store: Store, bus: Bus | None, options: ChatOptions
+) -> AsyncGenerator[Supervisor]:
+    """Serve chats for the length of a block, and shut down in order at its end."""
+    if bus and not store.is_shared:
+        raise UsageError(
+            "A bus joins nodes that share one store. Use it with a postgresql:// store, or drop it."
+        )
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(store.open())
+        if bus:
+            await stack.enter_async_context(bus.open())
+        resources = await stack.enter_async_context(open_resources())
+        owner = await stack.enter_async_context(background())
+        limits = options.get("limits", DEFAULT_LIMITS)
+        node = Node(
+            agents=agents,
+            store=store,
+            bus=bus,
+            options=options,
+            limits=limits,
+            quotas=RunQuotas(limits),
+            tasks=await owner.start(_shielded_tasks),
+            resources=resources,
+        )
+        supervisor = Supervisor(node)
+        try:
+            supervisor.start()
+            yield supervisor
+        finally:
+            try:
+                with anyio.CancelScope(shield=True):
+                    await supervisor.shut_down(limits.shutdown_grace, hand_over=True)
+            finally:
+                node.tasks.cancel_scope.cancel()
+
+
+async def _shielded_tasks(*, task_status: TaskStatus[TaskGroup]) -> None:
+    """Hold a task group that outlasts a cancellation of the runtime, so that it can shut down."""
+    async with anyio.create_task_group() as tasks:
+        task_status.started(tasks)
+        tasks.cancel_scope.shield = True
+        await anyio.sleep_forever()

@@ -1,0 +1,254 @@
+"""Starts runs on this node: a new command at once, and queued or orphaned runs in their turn."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Literal
+
+import attrs
+
+from ..chats.admission import Continuation, NewTurn, Plan, Repeat, Revision, admit, position_of
+from ..chats.changes import merged_body, prepare_start
+from ..chats.commands import decode_command
+from ..chats.store import Change, Chat, StoredMessage
+from ..engine.context import User
+from ..engine.log import as_refusal
+from ..engine.tasks import Latch, Signal
+from ..protocol import codec
+from ..protocol.chunks import Chunk
+from ..protocol.codec import Json
+from ..protocol.errors import Forbidden, Refusal, Unauthenticated, Unavailable
+from .execution import Execution
+from .flusher import Flusher
+from .jobs import Job, is_too_old, new_job, rebuild_user, stored_user, take_over
+from .lines import reply_line
+from .node import Node
+from .record import JournalEntry, RunRecord
+from .registry import ChatRegistry, OpenChat
+from .replies import acknowledge, retell
+
+WORK_TOPIC = "work"
+"""The bus topic on which a node that is closing names the chats whose runs it leaves."""
+
+Shutdown = Literal["hand-over", "interrupt"]
+
+
+class Worker:
+    """Owns the executions of this node. The caller of an async method holds the chat's lock."""
+
+    def __init__(self, node: Node, registry: ChatRegistry, flusher: Flusher) -> None:
+        self.executions: dict[str, Execution] = {}
+        """By the chat's id. One stays here until its answer is saved."""
+        self.busy = Latch()
+        """Counts the executions, and the work that may lead to one."""
+        self._node = node
+        self._registry = registry
+        self._flusher = flusher
+        self._woken: set[str] = set()
+        self._started = Signal()
+        self._shutdown: Shutdown | None = None
+
+    def wake(self, chat_id: str) -> None:
+        """Take the chat's next run soon, if there is one for this node."""
+        if chat_id not in self._woken and self._shutdown != "hand-over":
+            self._woken.add(chat_id)
+            if chat_id not in self.executions:
+                self._take_soon(chat_id)
+
+    def offer(self, chat_id: str) -> None:
+        """Wake a chat that any node may take, if there is room here."""
+        if self._node.quotas.free > len(self._woken) and not self._node.is_closing:
+            self.wake(chat_id)
+
+    async def until_executing(self) -> None:
+        """Return once this node has a run."""
+        if not self.executions:
+            await self._started.next().wait()
+
+    async def poll(self) -> None:
+        """Wake every chat that has a run for this node, as far as there is room."""
+        node = self._node
+        for run in await node.store.available_runs(node.agents, node.limits.runs):
+            if self._can_take(run):
+                self.offer(run.chat_id)
+
+    def shut_down(self, how: Shutdown, *, is_grace_over: bool) -> None:
+        """Have the runs leave: after their step or their answer while there is grace, else now."""
+        self._shutdown = self._shutdown or how
+        for execution in list(self.executions.values()):
+            self._see_out(execution, is_grace_over=is_grace_over)
+
+    async def load(self, open_chat: OpenChat, *, messages: bool = True) -> Chat:
+        """Load a chat. If its run is orphaned, take that first, so that the result is settled."""
+        chat = await self._node.store.load(open_chat.id, messages=messages)
+        if chat.run and chat.run.state == "orphaned" and self._can_take(chat.run):
+            with self.busy:
+                await self._take_next(open_chat)
+            return await self._node.store.load(open_chat.id, messages=messages)
+        return chat
+
+    async def carry_out(
+        self,
+        open_chat: OpenChat,
+        chat: Chat,
+        run: RunRecord,
+        plan: Plan,
+        user: User,
+        body: Mapping[str, Json],
+    ) -> bool:
+        """Do what a plan says on an idle chat. Return False if the chat has changed meanwhile."""
+        if isinstance(plan, Repeat):
+            answer = chat.messages[position_of(chat, plan.message_id)].decode()
+            return await self._reply(open_chat, chat, run, retell(answer))
+        if isinstance(plan, Revision):
+            (message, chunks), last = acknowledge(plan.message), chat.messages[-1]
+            kept = last.request_body and codec.dumps(merged_body(last, body))
+            return await self._reply(open_chat, chat, run, chunks, StoredMessage.of(message, kept))
+        return await self._start(open_chat, chat, run, plan, user, body)
+
+    def _take_soon(self, chat_id: str) -> None:
+        async def take() -> None:
+            try:
+                with self._registry.hold(chat_id) as open_chat, suppress(Unavailable):
+                    async with open_chat.lock.ticket():
+                        self._woken.discard(chat_id)
+                        await self._take_next(open_chat)
+            finally:
+                self.busy.leave()
+
+        self.busy.enter()
+        self._node.spawn(take)
+
+    async def _take_next(self, open_chat: OpenChat) -> None:
+        """Take the chat's runs in order, until one executes or none is left for this node."""
+        store = self._node.store
+        while self._next_run(await store.load(open_chat.id, messages=False)):
+            chat = await store.load(open_chat.id)
+            if (run := self._next_run(chat)) and run.state == "orphaned":
+                await self._take_orphan(open_chat, chat, run)
+            elif run:
+                await self._take_queued(open_chat, chat, run)
+            if open_chat.id in self.executions:
+                return
+
+    def _next_run(self, chat: Chat) -> RunRecord | None:
+        # A run that was queued after a pause lets the pause lapse, and the blocked ones go first.
+        may_start = any(run.state == "queued" for run in chat.queue)
+        run = chat.live_run or (chat.queue[0] if may_start else None)
+        return run if run and self._can_take(run) else None
+
+    def _can_take(self, run: RunRecord) -> bool:
+        if run.state == "running" or run.chat_id in self.executions:
+            return False
+        if self._shutdown == "hand-over" or (self._shutdown and run.state == "orphaned"):
+            return False
+        if run.is_reserved and not self._flusher.reserved_user(run.id):
+            return False
+        needs_no_agent = run.inbox == "stop" or is_too_old(run, self._node.limits)
+        return run.agent in self._node.agents or needs_no_agent
+
+    async def _take_orphan(self, open_chat: OpenChat, chat: Chat, run: RunRecord) -> None:
+        if job := await take_over(self._node, chat, run):
+            execution = self._execute(open_chat, job)
+            if job.base.only_ends:
+                # The request that waits for the lock then finds the answer in history.
+                await execution.saved.wait()
+
+    async def _take_queued(self, open_chat: OpenChat, chat: Chat, run: RunRecord) -> None:
+        try:
+            try:
+                kept = self._flusher.reserved_user(run.id)
+                user, can_run = await rebuild_user(self._node, chat, run, kept), True
+            except (Forbidden, Unauthenticated):
+                raise
+            except Refusal:
+                # Its message is kept, with an interrupted answer that the user can continue.
+                user, can_run = stored_user(run), False
+            plan = admit(chat, decode_command(run.command), run.user_id)
+            await self.carry_out(open_chat, chat, run, plan, user, codec.loads(run.body))
+        except Unavailable:
+            raise
+        except Exception as error:
+            await self._reply(open_chat, chat, run, as_refusal(error))
+        else:
+            if not can_run and (execution := self.executions.get(chat.id)):
+                execution.interrupt()
+
+    async def _reply(
+        self,
+        open_chat: OpenChat,
+        chat: Chat,
+        run: RunRecord,
+        reply: Refusal | Sequence[Chunk],
+        revised: StoredMessage | None = None,
+    ) -> bool:
+        """End a run that has nothing to execute. Its sender, on any node, gets `reply`."""
+        change = Change(
+            chat_id=chat.id,
+            version=chat.version,
+            run=attrs.evolve(run, state="ended", is_reserved=False, command=b"", body=b""),
+            revised=revised,
+            journal=[JournalEntry(run.id, 0, 1, [reply_line(reply)])],
+        )
+        if not await self._node.store.commit(change):
+            return False
+        with open_chat.subscribe(run.id, reads=False) as subscription:
+            subscription.reply(reply)
+        open_chat.announce_change()
+        return True
+
+    async def _start(
+        self,
+        open_chat: OpenChat,
+        chat: Chat,
+        run: RunRecord,
+        plan: NewTurn | Continuation,
+        user: User,
+        body: Mapping[str, Json],
+    ) -> bool:
+        node = self._node
+        start = await prepare_start(chat, plan, run, user, body, node.options)
+        if isinstance(plan, NewTurn) and plan.added:
+            node.quotas.check_chat_size(start.size)
+        job = new_job(node, chat, start)
+        if open_chat.has_members:
+            await open_chat.watch.prepare(job.owner)
+        open_chat.relay.listen(lines=False)
+        if not await node.store.commit(start.change):
+            return False
+        self._execute(open_chat, job)
+        if open_chat.has_members:
+            open_chat.watch.show_run(job.run, start.messages)
+        return True
+
+    def _execute(self, open_chat: OpenChat, job: Job) -> Execution:
+        chat_id, held = open_chat.id, ExitStack()
+
+        def on_done(has_more: bool) -> None:
+            del self.executions[chat_id]
+            if has_more and self._shutdown == "hand-over" and self._node.bus:
+                self._node.bus.publish(WORK_TOPIC, chat_id.encode())
+            if chat_id in self._woken:
+                self._take_soon(chat_id)
+            elif has_more:
+                self.wake(chat_id)
+            held.close()
+
+        execution = Execution(self._node, open_chat, self._flusher, job, on_done)
+        self.executions[chat_id] = execution
+        held.enter_context(self.busy)
+        held.enter_context(self._registry.hold(chat_id))
+        self._flusher.unreserve(job.run.id)
+        self._started.fire()
+        if job.base.only_ends:
+            execution.interrupt()
+        elif job.run.inbox:
+            execution.receive(job.run.inbox)
+        elif self._shutdown:
+            self._see_out(execution, is_grace_over=True)
+        return execution
+
+    def _see_out(self, execution: Execution, *, is_grace_over: bool) -> None:
+        if self._shutdown == "hand-over" and execution.can_move:
+            execution.hand_over(finishes_step=not is_grace_over)
+        elif is_grace_over:
+            execution.interrupt()
