@@ -1,6 +1,7 @@
 """`manywire copy`, and the version 1 fixture, before and after a copy."""
 
 import asyncio
+import functools
 import sqlite3
 import tracemalloc
 from contextlib import closing
@@ -9,8 +10,10 @@ import psycopg
 import pytest
 
 from manywire.adapters.stores import SQLiteStore
+from manywire.adapters.stores.schema import MIGRATIONS
 from manywire.adapters.stores.transfer import copy_chats
-from manywire.core import Message
+from manywire.composition.storage import load_store
+from manywire.core import Message, durable
 from manywire.core.chats.store import Change, StoredMessage
 from manywire.core.engine.context import LOCAL_USER
 from manywire.core.runs.record import RunRecord
@@ -18,6 +21,7 @@ from support.cluster import decided, summary
 from support.cluster_app import handler
 from support.servers import MANYWIRE, command, live
 from support.services import PASSWORD
+from support.shop import Shop
 from support.wire import user
 
 pytestmark = pytest.mark.anyio
@@ -42,13 +46,29 @@ def rows(path):
         return [connection.execute(f"SELECT * FROM {t} ORDER BY 1, 2").fetchall() for t in tables]
 
 
-@pytest.mark.parametrize("is_copied", [False, True])
-async def test_a_version_1_store_serves(is_copied, version_1, postgres, tmp_path, monkeypatch):
+def fill_at_version_1(url, path):
+    """Give a PostgreSQL database the tables of schema 1, with the rows of a SQLite store."""
+    marks = {"p": "manywire_", "text": 'TEXT COLLATE "C"', "blob": "BYTEA"}
+    with psycopg.connect(url) as target, closing(sqlite3.connect(path)) as source:
+        target.execute("CREATE TABLE manywire_schema (version INTEGER PRIMARY KEY)")
+        for statement in MIGRATIONS[0]:
+            target.execute(statement.format(**marks))
+        for table in ("schema", "chats", "messages", "runs", "journal"):
+            for row in source.execute(f"SELECT * FROM manywire_{table}"):
+                values = ", ".join(["%s"] * len(row))
+                target.execute(f"INSERT INTO manywire_{table} VALUES ({values})", row)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "copied"])
+async def test_a_version_1_store_serves(kind, version_1, postgres, tmp_path, monkeypatch):
     monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
-    store = postgres.new_database() if is_copied else version_1
-    if is_copied:
+    store = version_1 if kind == "sqlite" else postgres.new_database()
+    if kind == "postgres":
+        fill_at_version_1(store, version_1)
+    if kind == "copied":
         assert await copy(version_1, store) == (0, "Chats copied: 4. Already there: 0.\n")
-    async with live(handler, store=store) as stranger:
+    # A run of schema 1 kept no record of its calls, so not even a durable handler resumes it.
+    async with live(durable(functools.partial(handler)), store=store) as stranger:
         server = stranger.as_user(LOCAL_USER.id)
         assert (await stranger.call("GET", "/edited/messages")).status == 403
         listed = (await server.json("GET"))["chats"]
@@ -66,6 +86,23 @@ async def test_a_version_1_store_serves(is_copied, version_1, postgres, tmp_path
         assert summary(await server.history("approval"))[-1] == ("It is gone.", "completed")
         assert (tmp_path / "disk.calls").read_text() == "called\n"
         assert (await server.ask("crashed", user("hello")))[-1]["type"] == "finish"
+    async with (reader := load_store(store)).open():
+        assert len((await reader.load("edited")).hidden_ids) == 2
+
+
+async def test_a_copy_takes_queued_runs_and_those_that_were_handed_over(postgres, tmp_path):
+    shop, url = Shop(), postgres.new_database()
+    async with live(shop.handler, store=tmp_path / "chats.db", on_busy="queue") as ann:
+        await ann.send("c", "do look stall", key=1)
+        await shop.reached["stall"].wait()
+        await ann.send("c", queued := user("do"), key=2)
+    await copy(tmp_path / "chats.db", url)
+    shop.gates["stall"].set()
+    async with live(shop.handler, store=url) as ann:
+        await ann.ask("c", queued)
+        answers = summary(await ann.history("c"))[1::2]
+    assert answers == [("Half a sentence.", "completed"), ("Done.", "completed")]
+    assert ([body["key"] for _, body in shop.seen], shop.effects) == ([1, 1, 2], ["look"])
 
 
 async def test_a_copy_there_and_back_keeps_every_row(version_1, postgres, tmp_path):
