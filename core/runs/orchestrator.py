@@ -179,10 +179,8 @@ class Orchestrator:
     async def readiness(self) -> dict[str, bool]:
         """Say whether the node takes sends, its store takes writes, and its bus answers."""
         node = self._node
-        checks = {"accepting": self.is_alive and not node.is_closing, "store": False}
-        with suppress(Unavailable):
-            await node.store.check()
-            checks["store"] = True
+        is_accepting = self.is_alive and not node.is_closing
+        checks = {"accepting": is_accepting, "store": await self._supervisor.store_works()}
         return checks | ({"bus": node.bus.is_connected} if node.bus else {})
 
     async def shut_down(self, grace: float | None = None, *, hand_over: bool = True) -> None:

@@ -42,6 +42,8 @@ class Supervisor:
         self.worker = Worker(node, self.registry, self.flusher)
         self.is_alive = True
         """Whether all of the loops are running."""
+        self._checking = anyio.Lock()
+        self._checks_done, self._store_worked = 0, False
 
     def start(self) -> None:
         """Start the loops."""
@@ -58,6 +60,18 @@ class Supervisor:
             self.node.spawn(self._repeat, step, pause)
         if bus := self.node.bus:
             bus.subscribe(WORK_TOPIC, lambda chat_id: self.worker.offer(chat_id.decode()))
+
+    async def store_works(self) -> bool:
+        """Whether the store takes writes. Callers share a check, since anyone may ask for one."""
+        done_before = self._checks_done
+        async with self._checking:
+            if self._checks_done == done_before:
+                self._store_worked = False
+                with suppress(Unavailable):
+                    await self.node.store.check()
+                    self._store_worked = True
+                self._checks_done += 1
+            return self._store_worked
 
     async def shut_down(self, grace: float, *, hand_over: bool) -> None:
         """Refuse new sends, see every run out, and send the viewers away."""
