@@ -66,9 +66,10 @@ async def resume_calls(ctx: StageContext, calls: Iterable[ToolPart], tools: Tool
             text = explain_failure(error, call.tool_name)
             ctx.write(ToolOutputError(call_id, text, provider_executed=True))
             ctx.source.draft.drop_note(notes.on_hold(call_id))
+            ctx.source.draft.drop_note(notes.started(call_id))
             continue
         if call.is_settled:
-            # It was shown as ended only so that the client would send its answers.
+            # It was closed for the client's sake, at a pause or a stop.
             ctx.write(ToolOutputAvailable(call_id, None, True, provider_executed=True))
     await run_calls(ctx, ready)
 

@@ -69,7 +69,7 @@ class _Child(Recorder):
         self._ctx = ctx
         self._parent = ctx.source.draft
         self._call_id = ctx.tool_call_id or ""
-        self._prefix = notes.child(f"{self._call_id!r}/")
+        self._prefix = notes.child(self._call_id, "")
         self._stored: JsonObject = {}
         """The parts and notes as they were last copied to the parent."""
         self._signal = Signal()
@@ -77,7 +77,7 @@ class _Child(Recorder):
         base = self._load()
         self._draft = Draft(base, self, self, ctx.limits, is_resumed=True)
         self._draft.listener = Listener(
-            on_step_finish=self._store, on_ending=ctx.source.write, on_writer_error=_raise
+            on_step_finish=self._store, on_ending=ctx.source.write, on_failure=_raise
         )
         self._source = Source(self._draft, Checkpoints(base, self._draft))
         self._usage, self._progress = self._draft.usage, progress(base)
@@ -174,7 +174,7 @@ class _Child(Recorder):
     def _relay_result(self, call: ToolPart | None) -> None:
         """Show the result of a call that the user decided on, where the user saw that call."""
         shown = call and call.is_settled and find_question(self._ctx.source, call.tool_call_id)
-        if not (call and shown) or shown.is_settled:
+        if not (call and shown) or shown.state == call.state:
             return
         call_id = shown.tool_call_id
         if call.state == "output-denied":

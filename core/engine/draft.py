@@ -1,5 +1,6 @@
 """The message that a run is writing. All sources meet here, and one valid stream goes out."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 
@@ -40,7 +41,8 @@ class Listener:
     """Called before a step begins while no other is open."""
     on_step_finish: Callable[[], None] = _ignore
     on_ending: Callable[[Abort | Error], None] = _ignore
-    on_writer_error: Callable[[BaseException], None] = _ignore
+    on_failure: Callable[[BaseException], None] = _ignore
+    """Gets what the writer or `describe` raised, which is no fault of the source that wrote."""
 
 
 class Draft:
@@ -68,7 +70,7 @@ class Draft:
         self._earlier: JsonObject = base.metadata or {}
         self._out = out
         self._limits = limits
-        self._room = limits.answer_size
+        self._room: float = limits.answer_size
         self._sizes = Sizes(self.reducer)
         self._ids = {*taken_ids, *(call.tool_call_id for call in base.tool_calls)}
         self._commits_asked = self._commits_served = 0
@@ -83,14 +85,16 @@ class Draft:
         else:
             self._room -= self._sizes.add(chunk)
         if self._room < 0:
+            # A later, smaller value must not make room again.
+            self._room = -math.inf
             raise self._too_large("answer_size")
         self.reducer.apply(chunk)
         try:
             self._out.write(chunk)
+            if (describe := self.listener.describe) and not isinstance(chunk, MessageMetadata):
+                self.add_metadata(describe(chunk))
         except BaseException as error:
-            self.listener.on_writer_error(error)
-        if (describe := self.listener.describe) and not isinstance(chunk, MessageMetadata):
-            self.add_metadata(describe(chunk))
+            self.listener.on_failure(error)
 
     def check_room(self, chunk: Chunk) -> None:
         """Raise `TooLarge` if the message could not take this chunk."""
@@ -102,7 +106,7 @@ class Draft:
         try:
             self._out.write_transient(data)
         except BaseException as error:
-            self.listener.on_writer_error(error)
+            self.listener.on_failure(error)
 
     def emit(self, chunk: Chunk) -> None:
         """Fold and pass on a chunk of the run's own, which no limit or hook applies to."""
@@ -110,7 +114,7 @@ class Draft:
         try:
             self._out.write(chunk)
         except BaseException as error:
-            self.listener.on_writer_error(error)
+            self.listener.on_failure(error)
 
     def release_markers(self) -> None:
         """Write the step markers that were asked for, if it is safe now."""

@@ -79,12 +79,12 @@ class Run:
             on_step_start=self._boundaries.step.end_if_idle,
             on_step_finish=self._queue_step if "on_step_finish" in hooks else lambda: None,
             on_ending=self._take_ending,
-            on_writer_error=self._take_writer_error,
+            on_failure=self._take_failure,
         )
         self._root = Source(draft, Checkpoints(base, draft))
         self._tasks: TaskGroup | None = None
         self._working = Latch()
-        self._writer_failed = False
+        self._has_failed_writing = False
         self._conclusion: Conclusion | None = None
 
     @property
@@ -224,10 +224,10 @@ class Run:
         else:
             self.stop()
 
-    def _take_writer_error(self, error: BaseException) -> None:
-        if not self._writer_failed and not self.stop("failed", error):
-            report("writer failed", error)
-        self._writer_failed = True
+    def _take_failure(self, error: BaseException) -> None:
+        if not self._has_failed_writing and not self.stop("failed", error):
+            report("writing failed", error)
+        self._has_failed_writing = True
 
     def _queue_step(self) -> None:
         if self._tasks:

@@ -11,6 +11,8 @@ Notes = Mapping[str, Json]
 
 ATTEMPTS = "attempts"
 """How often the run was taken up again with no progress."""
+CHILD = "child:"
+"""How the keys that `child` makes begin."""
 FACTS = "facts"
 """The metadata that the run will end with, such as its usage so far."""
 PASS = "pass"
@@ -66,9 +68,9 @@ def question(name: str) -> str:
     return f"question:{name}"
 
 
-def child(name: str) -> str:
-    """A part or note of a sub-agent's message. `name` begins with its call's quoted id."""
-    return f"child:{name}"
+def child(tool_call_id: str, item: str) -> str:
+    """An item of a sub-agent's message: its `id`, its `metadata`, a `part:N` or a note."""
+    return f"{CHILD}{tool_call_id!r}/{item}"
 
 
 def once(name: str) -> str:
