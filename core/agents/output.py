@@ -102,4 +102,6 @@ class StepWriter:
         if metadata:
             self._metadata = merge_metadata(self._metadata, metadata)
         if delta:
-            self._write(kind(self._id, delta).frozen())
+            chunk = kind(self._id, delta)
+            # A delta of plain text is frozen already, and this runs for every token.
+            self._write(chunk if delta.__class__ is str else chunk.frozen())

@@ -69,7 +69,7 @@ class _Child(Recorder):
         self._ctx = ctx
         self._parent = ctx.source.draft
         self._call_id = ctx.tool_call_id or ""
-        self._prefix = notes.child(self._call_id, "")
+        self._prefix = notes.child(f"{self._call_id!r}/")
         self._stored: JsonObject = {}
         """The parts and notes as they were last copied to the parent."""
         self._signal = Signal()

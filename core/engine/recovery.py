@@ -35,7 +35,7 @@ _OF_ONE_PASS = (
 _FOR_GOING_ON = (
     *_OF_ONE_PASS,
     *(notes.task, notes.result, notes.failure, notes.cut_short, notes.allowance, notes.loop),
-    *(notes.left_open, notes.once, notes.question, lambda _: notes.CHILD),
+    *(notes.left_open, notes.once, notes.question, notes.child),
 )
 _COUNTERS = (notes.ATTEMPTS, notes.FACTS, notes.PASS, notes.PROGRESS)
 
@@ -137,7 +137,7 @@ def reopen(message: Message) -> Message:
     noted.pop(notes.ATTEMPTS, None)
     for call_id in notes.subjects(message.notes, notes.started):
         # A sub-agent that was cut off goes on. Called anew, it would repeat its tools.
-        if notes.child(call_id, "id") in noted and notes.unshown(call_id) not in message.notes:
+        if notes.child(f"{call_id!r}/id") in noted and notes.unshown(call_id) not in message.notes:
             noted[notes.on_hold(call_id)] = []
     steps: dict[str, int] = {}
     spoke: set[str | None] = set()

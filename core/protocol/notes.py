@@ -11,8 +11,6 @@ Notes = Mapping[str, Json]
 
 ATTEMPTS = "attempts"
 """How often the run was taken up again with no progress."""
-CHILD = "child:"
-"""How the keys that `child` makes begin."""
 FACTS = "facts"
 """The metadata that the run will end with, such as its usage so far."""
 PASS = "pass"
@@ -68,9 +66,12 @@ def question(name: str) -> str:
     return f"question:{name}"
 
 
-def child(tool_call_id: str, item: str) -> str:
-    """An item of a sub-agent's message: its `id`, its `metadata`, a `part:N` or a note."""
-    return f"{CHILD}{tool_call_id!r}/{item}"
+def child(name: str) -> str:
+    """An item of a sub-agent's message, named by its call's quoted id, a slash and the item.
+
+    The items are `id`, `metadata`, `part:N` and the message's own notes.
+    """
+    return f"child:{name}"
 
 
 def once(name: str) -> str:

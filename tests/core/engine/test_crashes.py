@@ -167,6 +167,32 @@ async def test_a_run_that_dies_at_any_commit_or_chunk_ends_the_same(committed_on
         await check_cut(whole, {*rng.sample(range(len(points)), 4)}, committed_only=committed_only)
 
 
+async def test_agents_side_by_side_each_go_on_from_their_own_step():
+    def team(effects):
+        def member(name):
+            async def work():
+                effects[name] += 1
+
+            steps = [f"{name} says one two.", Call(name)], f"{name} is done now."
+            return stateless(*steps, tools=[tool(work, name=name)])
+
+        @durable
+        async def handler(ctx):
+            ctx.merge(member("ann"))
+            ctx.merge(member("bob"))
+            await member("cyd")(ctx)
+
+        return handler
+
+    points = []
+    whole = await to_the_end(team(Counter()), lambda point: points.append(point))
+    for point in range(len(points)):
+        message = await to_the_end(team(effects := Counter()), dying_at({point}))
+        assert sorted(message.text.split("\n\n")) == sorted(whole.text.split("\n\n"))
+        assert len(message.tool_calls) == 3 and set(effects.values()) <= {1}
+        assert message.metadata["usage"]["outputTokens"] == whole.metadata["usage"]["outputTokens"]
+
+
 @pytest.fixture
 def paid():
     return []
