@@ -19,3 +19,17 @@ def fold():
 def logs():
     with structlog.testing.capture_logs() as entries:
         yield entries
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(paid):
+    async def pay():
+        paid.append(1)
+        return "paid"
+
+    return pay

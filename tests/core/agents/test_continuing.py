@@ -13,20 +13,6 @@ from support.runs import play
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
-def pay(paid):
-    async def pay():
-        paid.append(1)
-        return "paid"
-
-    return pay
-
-
 async def go_on(handler, result):
     assert can_continue(result.message)
     after, _ = await play(handler, result.messages)

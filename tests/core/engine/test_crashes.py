@@ -193,20 +193,6 @@ async def test_agents_side_by_side_each_go_on_from_their_own_step():
         assert message.metadata["usage"]["outputTokens"] == whole.metadata["usage"]["outputTokens"]
 
 
-@pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
-def pay(paid):
-    async def pay():
-        paid.append(1)
-        return "paid"
-
-    return pay
-
-
 async def test_a_call_is_committed_before_it_starts_and_its_result_before_it_shows():
     async def peek():
         calls = salvage(started.journal.fold(committed_only=True)).tool_calls
