@@ -1,6 +1,8 @@
 """An agent: a model, its instructions and its tools."""
 
 import functools
+import linecache
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -73,6 +75,7 @@ class Agent(Stage[Output]):
             getattr(model, "name", ""),
             getattr(output, "__name__", ""),
             _traits_of(instructions),
+            None if name else _defining_line(),
         )
         super().__init__(
             name or f"{DEFAULT_NAME}{checksum(tool_names):08x}",
@@ -161,3 +164,12 @@ def _traits_of(instructions: object) -> list[str]:
     """Return the name and the texts of a function that gives instructions."""
     constants = getattr(getattr(instructions, "__code__", None), "co_consts", ())
     return [getattr(instructions, "__name__", ""), *(c for c in constants if isinstance(c, str))]
+
+
+def _defining_line() -> str:
+    """Return the code that is making an agent, such as `title = Agent(model)`.
+
+    It tells apart agents that differ in nothing else. Its number would change at every deploy.
+    """
+    frame = sys._getframe(2)  # pyright: ignore[reportPrivateUsage]
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()

@@ -244,6 +244,20 @@ async def test_a_later_agent_does_not_get_the_result_of_one_that_was_skipped(wip
     assert result.message.text.split() == ["Title", "/a", "Sum"]
 
 
+async def test_agents_that_differ_only_in_their_variables_get_their_own_results(wipe):
+    title = Agent(ScriptedModel(["Title"]))
+    summary = Agent(ScriptedModel(["Sum"]))
+    worker, got = Agent(ScriptedModel(echoing), tools=[wipe]), []
+
+    async def handler(ctx):
+        got.append((await (summary if ctx.is_continuation else title)(ctx)).text)
+        await worker(ctx, "/a")
+
+    paused, _ = await play(handler)
+    await play(handler, paused.answer(wipe=True))
+    assert got == ["Title", "Sum"]
+
+
 async def test_a_fallback_that_paused_goes_on_though_the_first_model_is_back(wipe, wiped):
     first = Agent(ScriptedModel([ModelError("down"), "Back."]), tools=[wipe])
     second = Agent(ScriptedModel(echoing), tools=[wipe])
