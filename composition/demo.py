@@ -9,8 +9,20 @@ from collections.abc import AsyncIterator
 
 import anyio
 
-from ..adapters.models.scripted import Call, Reasoning, ScriptedModel, Step
-from ..core import Agent, Context, Data, Handler, Model, ModelRequest, ToolPart, tool
+from ..adapters.models.scripted import Call, Item, Reasoning, ScriptedModel, Step
+from ..core import (
+    Agent,
+    Context,
+    Data,
+    Handler,
+    Message,
+    Model,
+    ModelRequest,
+    ToolPart,
+    durable,
+    tool,
+)
+from ..core.agents.prompt import GO_ON
 
 _DRAFTS = ["launch-plan-v1.md", "launch-plan-v2-final.md", "untitled-7.md"]
 _SKIES = ["sunny", "cloudy", "rainy", "windy"]
@@ -52,9 +64,9 @@ The runtime takes care of the parts that are easy to get wrong:
 > Open the inspector to see each chunk as it arrives."""
 
 
-@tool
+@tool(idempotent=True)
 async def get_weather(city: str) -> dict[str, object]:
-    """Give made-up weather for a city.
+    """Return made-up weather for a city.
 
     Args:
         city: The city's name.
@@ -83,13 +95,14 @@ async def index_notes() -> AsyncIterator[Data]:
 
 
 def make_demo(model: Model | None = None) -> Handler:
-    """Give the demo's handler, on a real model or the scripted one."""
+    """Return the demo's handler, on a real model or the scripted one."""
     agent = Agent(
         model or ScriptedModel(_script, delay=0.025),
         instructions="You are a helpful assistant. Answer briefly.",
         tools=[get_weather, delete_drafts],
     )
 
+    @durable
     async def demo(ctx: Context) -> None:
         ctx.write_transient(Data("agent-state", {"text": "Building the agent"}))
         shows_task = len(ctx.messages) == 1 or "weather" in ctx.messages[-1].text.lower()
@@ -103,7 +116,17 @@ def make_demo(model: Model | None = None) -> Handler:
 
 
 def _script(request: ModelRequest) -> Step:
-    last = request.messages[-1]
+    """Return the next step, without what a stopped answer has already said of it."""
+    messages, said = [message for message in request.messages if message.text != GO_ON], ""
+    while messages[-1].role == "assistant" and not messages[-1].tool_calls:
+        said = messages.pop().text + said
+    step = _step_after(messages)
+    items = step if isinstance(step, list) else [step]
+    return [item.removeprefix(said) if isinstance(item, str) else item for item in items]
+
+
+def _step_after(messages: list[Message]) -> str | list[Item]:
+    last = messages[-1]
     if last.tool_calls:
         return "\n".join(map(_describe, last.tool_calls)) + "\n\n(I am a scripted model.)"
     text = last.text.lower()
@@ -111,7 +134,7 @@ def _script(request: ModelRequest) -> Step:
         return ["I found three old drafts.", Call("delete_drafts", {"names": _DRAFTS})]
     if "markdown" in text:
         return _MARKDOWN
-    if "weather" not in text and len(request.messages) > 1:
+    if "weather" not in text and len(messages) > 1:
         return _INTRODUCTION
     cities = _find_cities(last.text) if "weather" in text else []
     return [
@@ -129,6 +152,8 @@ def _find_cities(text: str) -> list[str]:
 
 
 def _describe(call: ToolPart) -> str:
+    if call.state == "output-error":
+        return f"The call of {call.tool_name} did not finish."
     if call.state != "output-available":
         return "All right, I left things as they are."
     if call.tool_name == "delete_drafts":

@@ -54,7 +54,7 @@ def apply_replies(
         answered = True
     if repeated and not answered:
         raise repeated
-    return _with_inputs(reducer.message, edited), answered and not reducer.waiting
+    return with_inputs(reducer.message, edited), answered and not reducer.waiting
 
 
 def expire(message: Message) -> Message:
@@ -99,7 +99,8 @@ def _edited_input(reply: ApprovalReply | ToolReply, call: ToolPart, paused: Mess
     return ToolInputAvailable(call.tool_call_id, call.tool_name, reply.input).frozen().input
 
 
-def _with_inputs(message: Message, inputs: dict[str, Json]) -> Message:
+def with_inputs(message: Message, inputs: dict[str, Json]) -> Message:
+    """Return the message with these inputs, which are by the ids of their calls."""
     parts = [
         evolve(part, input=inputs[part.tool_call_id])
         if isinstance(part, ToolPart) and part.tool_call_id in inputs

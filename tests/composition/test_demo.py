@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 from manywire.core import Data, ToolInputAvailable, ToolOutputAvailable
-from manywire.transports.client import approve, deny, spawn
-from support.servers import MANYWIRE
+from manywire.transports.client import approve, connect, deny, spawn
+from support.servers import MANYWIRE, TOKEN, serve
 
 pytestmark = pytest.mark.anyio
 
@@ -47,3 +47,48 @@ async def test_the_demo_needs_no_option_key_or_network(tmp_path):
         for path in (introduction, weather, drafts, markdown):
             tasks.start_soon(path, client)
     assert (tmp_path / "data/manywire/demo.db").exists()
+
+
+async def until_it_says(answer, text):
+    while text not in answer.message.text:
+        await anext(answer)
+
+
+async def test_a_stopped_answer_is_continued_where_it_stood():
+    async with spawn([MANYWIRE, "sidecar"]) as client:
+        async with client.send("chat", "Clean up my old drafts") as answer:
+            await until_it_says(answer, "I found")
+            await client.stop("chat")
+            stopped = await answer.whole()
+        async with client.continue_("chat", stopped) as answer:
+            await answer.whole()
+    assert answer.message.text.split() == ["I", "found", "three", "old", "drafts."]
+
+
+async def test_answers_come_out_whole_after_a_kill():
+    cuts = {"Show me some Markdown": "three wires", "What's the weather in Oslo?": "**Oslo**"}
+    async with serve() as server, connect(server.url, token=TOKEN) as client:
+        for question, text in cuts.items():
+            async with client.send(question, question) as answer:
+                await until_it_says(answer, text)
+        server.process.kill()
+
+    async def compare(question):
+        undisturbed = await client.ask(f"again: {question}", question)
+        async with client.resume(question) as answer:
+            resumed = await answer.whole()
+        assert resumed.text == undisturbed.text
+        assert cards_of(resumed) == cards_of(undisturbed)
+
+    async with (
+        serve() as server,
+        connect(server.url, token=TOKEN) as client,
+        anyio.create_task_group() as tasks,
+    ):
+        for question in cuts:
+            tasks.start_soon(compare, question)
+
+
+def cards_of(message):
+    tasks = [part.data for part in message.parts if isinstance(part, Data)]
+    return tasks, [(call.input, call.output) for call in message.tool_calls]

@@ -1,5 +1,6 @@
 """An async client for the frames, over a WebSocket or a sidecar's pipes."""
 
+from ...core.protocol.errors import Restarted
 from .client import ChatSummary, Client
 from .connection import Disconnected
 from .replies import approve, deny, tool_error, tool_result
@@ -15,6 +16,7 @@ __all__ = [
     "History",
     "Member",
     "Presence",
+    "Restarted",
     "Room",
     "SidecarExited",
     "approve",

@@ -57,7 +57,7 @@ class Inbox:
         self._changed.fire()
 
     async def wait(self) -> Chunk | bytes:
-        """Give the next item and leave it in place."""
+        """Return the next item and leave it in place."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         while not self._taken:
             if self._backlog.items:
@@ -69,7 +69,7 @@ class Inbox:
         return self._taken[-1]
 
     async def take(self) -> Chunk | JsonObject:
-        """Give the next chunk or other frame. Cancelling this loses nothing."""
+        """Return the next chunk or other frame. Cancelling this loses nothing."""
         item = await self.wait()
         self._taken.pop()
         return item if isinstance(item, Chunk) else codec.loads(item)
@@ -108,7 +108,7 @@ class Connection:
         raise Unavailable(f"The server did not answer within {self._timeout:g} s.")
 
     async def call(self, kind: str, **fields: Json) -> Json:
-        """Make a request that has one `result`, and give its data."""
+        """Make a request that has one `result`, and return its data."""
         async with self.request(kind, **fields) as inbox:
             await self.first(inbox)
             result = await inbox.take()

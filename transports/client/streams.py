@@ -17,6 +17,7 @@ class Answer:
     """A run's chunks, as an async iterator. Transient data has `transient` set.
 
     A refused request raises its `Refusal`. A run that fails ends with an `Error` chunk.
+    `Restarted` means that the run goes on, and has to be resumed.
     """
 
     def __init__(self, inbox: Inbox, base: Message | None = None) -> None:
@@ -40,7 +41,7 @@ class Answer:
         return self._reducer.call(tool_call_id)
 
     async def whole(self) -> Message:
-        """Read to the end and give the message. Raises `PublicError` if the run failed."""
+        """Read to the end and return the message. Raises `PublicError` if the run failed."""
         async for _ in self:
             pass
         if isinstance(self.ending, Error):
@@ -87,7 +88,8 @@ class Presence:
 class Room:
     """A joined chat, as an endless async iterator of `History`, `Presence` and chunks.
 
-    The attributes follow the events that have been read.
+    The attributes follow the events that have been read. After a restart an answer may come
+    afresh: a second `Start` with its id replaces all that came before.
     """
 
     def __init__(self, inbox: Inbox) -> None:

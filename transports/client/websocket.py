@@ -84,7 +84,7 @@ async def connect(
 
 
 def link_field(url: str, name: str) -> str | None:
-    """Give a field of a link that ends like `#token=T&chat=ID`, as the chat page reads it."""
+    """Return a field of a link that ends like `#token=T&chat=ID`, as the chat page reads it."""
     fragment = url.strip().partition("#")[2]
     if name == "token":
         # Form decoding would turn the `+` of a base64 token into a space.
@@ -93,7 +93,7 @@ def link_field(url: str, name: str) -> str | None:
 
 
 def _read_url(url: str) -> SplitResult:
-    """Give the address of the socket. An error does not repeat the URL, which may hold a token."""
+    """Return the socket's address. An error does not repeat the URL, which may hold a token."""
     try:
         address = urlsplit(url.strip())
         is_valid = address.scheme in _SCHEMES and address.hostname and address.port != 0

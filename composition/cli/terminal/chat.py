@@ -54,7 +54,7 @@ def as_url(target: str | None) -> str | None:
 
 
 def run_chat(options: AppOptions, token: str | None, chat_id: str | None) -> int:
-    """Chat until the user leaves or input ends, and give the exit status."""
+    """Chat until the user leaves or input ends, and return the exit status."""
     screen = Screen()
     url = as_url(options.app)
     chat_id = chat_id or link_field(url or "", "chat")
