@@ -88,7 +88,7 @@ class Client:
 
     @asynccontextmanager
     async def resume(self, chat_id: str) -> AsyncGenerator[Answer | None]:
-        """Follow the run that is live or has just ended, from its start. `None` if there is none."""
+        """Follow the run that is live or has just ended, from its start. `None` if none is."""
         async with self._connection.request("resume", id=chat_id) as inbox:
             yield Answer(inbox) if isinstance(await self._connection.first(inbox), Chunk) else None
 

@@ -35,6 +35,7 @@ export function Conversation({ chat, log, draft, onDraft }: Props) {
     () => ({
       decide: (id, approved) => void chat.addToolApprovalResponse({ id, approved }),
       regenerate: (messageId) => void chat.regenerate({ messageId }),
+      continue: () => void chat.continue(),
       edit(message, text) {
         void chat.sendMessage({ ...draftOf(message), text, messageId: message.id });
       },
@@ -61,7 +62,9 @@ export function Conversation({ chat, log, draft, onDraft }: Props) {
   const isTold = chat.error?.message === last?.metadata?.errorText;
   const error = stopError ?? (isTold || isBusy ? undefined : chat.error);
   const isUnanswered = last?.role === "user" || last?.metadata?.outcome === "paused";
-  const retry = () => void (isUnanswered ? chat.sendMessage() : chat.regenerate());
+  const isCut = ["stopped", "failed", "interrupted"].includes(last?.metadata?.outcome ?? "");
+  const retry = () =>
+    void (isUnanswered ? chat.sendMessage() : isCut ? chat.continue() : chat.regenerate());
   // After a conflict the page shows what the server has, and only a message can be left to send.
   const isOvertaken = hasStatus(error, 409) && last?.role !== "user";
   const remedy = hasStatus(error, 403, 410)

@@ -9,6 +9,7 @@ import { draftOf } from "./use-drafts.ts";
 export interface Actions {
   decide: Decide;
   regenerate(messageId: string): void;
+  continue(): void;
   edit(message: Message, text: string): void;
 }
 
@@ -87,7 +88,7 @@ function Question({ message, actions, isBusy }: Props) {
 function Answer({ message, actions, isLast, isBusy }: Props) {
   const { outcome = "", errorText } = message.metadata ?? {};
   const regenerate = () => actions.regenerate(message.id);
-  const remedy = isLast && !isBusy ? { label: "Try again", onClick: regenerate } : undefined;
+  const remedy = isLast && !isBusy ? { label: "Try again", onClick: actions.continue } : undefined;
   return (
     <article
       className="turn assistant"
@@ -95,13 +96,21 @@ function Answer({ message, actions, isLast, isBusy }: Props) {
       data-outcome={outcome}
       data-last={isLast}
     >
-      <Parts parts={message.parts} decide={isLast ? actions.decide : undefined} />
+      <Parts
+        parts={message.parts}
+        decide={isLast || outcome === "paused" ? actions.decide : undefined}
+      />
       {errorText && <Failure text={errorText} remedy={remedy} />}
       {!(isLast && isBusy) && (
         <div className="actions">
           <CopyButton text={draftOf(message).text} label="Copy" />
           <IconButton icon="retry" label="Regenerate" disabled={isBusy} onClick={regenerate} />
           {outcome === "stopped" && <span>Stopped</span>}
+          {outcome === "stopped" && remedy && (
+            <button className="button" onClick={remedy.onClick}>
+              {remedy.label}
+            </button>
+          )}
         </div>
       )}
     </article>

@@ -1,11 +1,13 @@
 import { DefaultChatTransport, type ChatTransport, type UIMessage, type UIMessageChunk } from "ai";
 import { disconnected, ManywireError } from "../src/errors.ts";
 import { isEnding } from "../src/frames.ts";
+import { RESTARTED_TEXT } from "../src/take-back.ts";
 import type { SendOptions } from "../src/transport.ts";
 
 export type Chunks = AsyncGenerator<UIMessageChunk, void>;
 
 const TIMEOUT = 30_000;
+const TRY_AGAIN = [RESTARTED_TEXT, "The server is shutting down. Try again."];
 
 /** The HTTP routes below `api/chat`. A refusal or a lost connection is a `ManywireError`. */
 export class Routes {
@@ -66,6 +68,10 @@ async function* read(stream: ReadableStream<UIMessageChunk>): Chunks {
   for (;;) {
     const { done, value } = await reader.read().catch(lost);
     if (done) break;
+    // SSE has no error frame, so these refusals look like the end of a run that failed.
+    if (value.type === "error" && TRY_AGAIN.includes(value.errorText)) {
+      throw new ManywireError(value.errorText, "unavailable", 503);
+    }
     hasEnded = isEnding(value);
     yield value;
   }

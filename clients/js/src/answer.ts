@@ -3,8 +3,9 @@ import type { Backoff } from "./backoff.ts";
 import type { Connection } from "./connection.ts";
 import { disconnected, hasStatus, ManywireError } from "./errors.ts";
 import { isEnding, metadataOf, type Request } from "./frames.ts";
-import { Outline } from "./outline.ts";
+import { Mismatch, Outline } from "./outline.ts";
 import { ending, replay } from "./replay.ts";
+import { canResetStep, RESET_STEP, RESTARTED } from "./take-back.ts";
 
 type Chunks = AsyncGenerator<UIMessageChunk, void>;
 
@@ -18,9 +19,10 @@ export class Answer {
   readonly #backoff: Backoff;
   /** What the reader holds. */
   readonly #outline = new Outline();
+  readonly #continued: UIMessage | undefined;
   #started = false;
 
-  /** `request` is a `send` or a `resume`. `continued` is the paused message that a send extends. */
+  /** `request` is a `send` or a `resume`. `continued` is the message that it extends. */
   constructor(
     connection: Connection,
     request: Request,
@@ -30,13 +32,15 @@ export class Answer {
     this.#connection = connection;
     this.#request = request;
     this.#signal = signal;
+    this.#continued = continued;
     this.#backoff = connection.backoff(signal);
     for (const chunk of continued ? replay(continued) : []) this.#outline.add(chunk);
   }
 
   /** Yields each chunk once, up to the ending. Yields nothing if there is nothing to resume. */
   async *chunks(): Chunks {
-    for (let source = this.#ask(); ; source = this.#recover()) {
+    const isRefill = this.#request.type === "resume" && this.#continued;
+    for (let source = isRefill ? this.#recover() : this.#ask(); ; source = this.#recover()) {
       try {
         for await (const chunk of source) {
           this.#started = true;
@@ -48,7 +52,14 @@ export class Answer {
         if (!this.#started) return;
         throw disconnected();
       } catch (error) {
-        await this.#backoff.wait(error);
+        if (!(error instanceof Mismatch)) {
+          await this.#backoff.wait(error);
+        } else if (this.#outline.hasPartsInLastStep && (await canResetStep())) {
+          this.#outline.add(RESET_STEP);
+          yield RESET_STEP;
+        } else {
+          return yield RESTARTED;
+        }
       }
     }
   }
@@ -69,7 +80,7 @@ export class Answer {
     // The server knows a repeated message by its id, and joins the run that it started.
     if (messageId === undefined) return yield* this.#ask();
     if (!this.#started) {
-      await this.#repeatContinuation();
+      if (this.#request.type === "send") await this.#repeatContinuation();
       yield { type: "start", messageId };
     }
     const lacking = this.#outline.catchUp();
@@ -87,8 +98,9 @@ export class Answer {
   async #repeatContinuation(): Promise<void> {
     // A repeat would wait for the end of the run that the first try started.
     for await (const chunk of this.#resume()) {
-      const isOurs = chunk.type === "start" && chunk.messageId === this.#outline.messageId;
-      if (isOurs && metadataOf({ metadata: chunk.messageMetadata }).outcome !== "paused") return;
+      if (chunk.type !== "start" || chunk.messageId !== this.#outline.messageId) break;
+      const { outcome } = metadataOf({ metadata: chunk.messageMetadata });
+      if (outcome !== metadataOf(this.#continued).outcome) return;
       break;
     }
     try {
@@ -98,7 +110,7 @@ export class Answer {
     }
   }
 
-  /** The run is too long over to be resumed, or the server was restarted. */
+  /** Yields the rest of an answer that ended too long ago to be resumed. */
   async *#fromHistory(): Chunks {
     const { id, headers } = this.#request;
     const request: Request = { type: "history", id, headers };
@@ -108,18 +120,10 @@ export class Answer {
       yield* this.#outline.closing(INTERRUPTED);
       throw new ManywireError("The server no longer has this answer.", "diverged", 409);
     }
-    const isInterrupted = metadataOf(stored).outcome === "interrupted";
     const lacking = this.#outline.catchUp();
-    try {
-      for (const chunk of replay(stored)) {
-        const rest = lacking(chunk);
-        if (rest) yield rest;
-      }
-    } catch (error) {
-      // A server that died has saved less than it sent, and has closed what it saved.
-      if (!isInterrupted) throw error;
+    for (const chunk of [...replay(stored), ending(stored)]) {
+      const rest = lacking(chunk);
+      if (rest) yield rest;
     }
-    if (isInterrupted) yield* this.#outline.closing(INTERRUPTED);
-    yield ending(stored);
   }
 }

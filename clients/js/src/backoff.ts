@@ -1,6 +1,8 @@
 import { hasStatus } from "./errors.ts";
 
 const FIRST_DELAY = 200;
+/** Gentle enough that a server which is back within seconds is found within one more. */
+const GROWTH = 1.25;
 const LONGEST_DELAY = 5_000;
 
 /** Paces the attempts of one job. */
@@ -28,7 +30,7 @@ export class Backoff {
     if (!hasStatus(error, 503) || Date.now() - this.#failingSince >= this.#timeout) throw error;
     // The jitter keeps a restarted server from meeting all of its clients at once.
     await sleep(this.#delay * (0.5 + Math.random() / 2), this.#signal);
-    this.#delay = Math.min(this.#delay * 2, LONGEST_DELAY);
+    this.#delay = Math.min(this.#delay * GROWTH, LONGEST_DELAY);
   }
 }
 

@@ -1,5 +1,7 @@
-import type { UIMessageChunk } from "ai";
+import type { UIMessage, UIMessageChunk } from "ai";
 import { isEnding } from "./frames.ts";
+import { toolParts } from "./pauses.ts";
+import { RESET_STEP } from "./take-back.ts";
 
 interface Claim {
   messageId: string | undefined;
@@ -16,9 +18,10 @@ type Store = Pick<Storage, "getItem" | "setItem" | "removeItem">;
 export class Claims {
   readonly #store = tabStore();
 
-  /** Notes that this tab started the run that writes `messageId`. */
-  claim(chatId: string, messageId: string | undefined): void {
-    this.#write(chatId, { messageId, taken: [] });
+  /** Notes that this tab started the run that writes `messageId`, from `continued` on. */
+  claim(chatId: string, messageId: string | undefined, continued?: UIMessage): void {
+    const taken = toolParts(continued).map(({ toolCallId }) => toolCallId);
+    this.#write(chatId, { messageId, taken });
   }
 
   /** True once for each call of a claimed answer. */
@@ -38,14 +41,17 @@ export class Claims {
   async *guard(
     chatId: string,
     chunks: AsyncIterable<UIMessageChunk>,
-    { asked }: { asked: boolean },
+    { asked, continued }: { asked: boolean; continued?: UIMessage | undefined },
   ): AsyncGenerator<UIMessageChunk, void> {
     const hidden = new Map<string, UIMessageChunk & { type: "tool-input-available" }>();
     let messageId: string | undefined;
     for await (const chunk of chunks) {
       if (chunk.type === "start") {
         messageId = chunk.messageId;
-        if (asked) this.claim(chatId, messageId);
+        if (asked) this.claim(chatId, messageId, continued);
+      } else if (chunk === RESET_STEP) {
+        // The step is replayed next, so a call may come for the second time.
+        asked = false;
       } else if (isEnding(chunk)) {
         this.release(chatId, messageId);
       } else if (chunk.type === "tool-input-available" && !chunk.providerExecuted) {

@@ -1,17 +1,24 @@
 /**
  * The server resumes a stream by replaying the whole message, and versions of `ai` differ in what
  * they do with chunks that they have had. So a reader is never shown a replay: it is compared, part
- * by part, with an outline of what the reader holds, and only the difference is passed on.
+ * by part, with an outline of what the reader holds, and only the difference is passed on. A
+ * replay that is shorter may still catch up, since a step that is asked again can come out the same.
  */
 
 import type { UIMessageChunk } from "ai";
-import { ManywireError } from "./errors.ts";
+import { isEnding } from "./frames.ts";
+
+/** The reader holds something that the server's message does not. */
+export class Mismatch extends Error {}
 
 /** The fields that tell which part a chunk belongs to, and what it adds. */
 interface Fields {
   type: string;
   id?: string;
   toolCallId?: string;
+  toolName?: string;
+  url?: string;
+  input?: unknown;
   approvalId?: string;
   delta?: string;
   inputTextDelta?: string;
@@ -27,7 +34,8 @@ interface Part {
   opening: Fields;
   /** The text, or a tool's streamed input. */
   text: string;
-  data?: unknown;
+  /** A data part's value, or a tool's whole input. */
+  value?: unknown;
   stage: number;
 }
 
@@ -51,6 +59,11 @@ export class Outline {
   readonly #parts: Part[] = [];
   readonly #positions = new Map<string, number>();
 
+  /** Whether `reset-step` would remove anything. */
+  get hasPartsInLastStep(): boolean {
+    return (this.#parts.at(-1)?.kind ?? "start-step") !== "start-step";
+  }
+
   /** Folds a chunk in, and returns the position of the part that it belongs to, if any. */
   add(chunk: UIMessageChunk): number | undefined {
     const fields: Fields = chunk;
@@ -60,14 +73,15 @@ export class Outline {
     const position = this.#locate(fields);
     const part = this.#parts[position]!;
     part.text += fields.delta ?? fields.inputTextDelta ?? "";
-    part.data = fields.data;
+    if (fields.type === "tool-input-available") part.value = fields.input;
+    else if ("data" in fields) part.value = fields.data;
     part.stage = part.kind.startsWith("data-") ? DONE : stageOf(fields);
     return position;
   }
 
   /**
    * Returns a filter for one replay and the live chunks after it. The filter gives what this
-   * outline lacks of each chunk; the caller adds that. It throws if the two messages differ.
+   * outline lacks of each chunk; the caller adds that. It throws `Mismatch` if the two differ.
    */
   catchUp(): (chunk: UIMessageChunk) => UIMessageChunk | undefined {
     const replayed = new Outline();
@@ -76,8 +90,10 @@ export class Outline {
       if (chunk.type === "start") {
         return { type: "message-metadata", messageMetadata: chunk.messageMetadata };
       }
+      const isBehind = replayed.#parts.length < this.#parts.length;
+      if (isBehind && isEnding(chunk)) throw new Mismatch();
       // The end of an earlier step would make the reader forget the text that it has open.
-      if (chunk.type === "finish-step" && replayed.#parts.length < this.#parts.length) return;
+      if (isBehind && chunk.type === "finish-step") return;
       const held = position === undefined ? undefined : this.#parts[position];
       return held ? (lacking(held, replayed.#parts[position!]!, chunk) as UIMessageChunk) : chunk;
     };
@@ -121,29 +137,42 @@ export class Outline {
 
 /** What `held` lacks of a chunk that has just been folded into `replayed`. */
 function lacking(held: Part, replayed: Part, chunk: Fields): Fields | undefined {
-  if (held.kind !== replayed.kind || held.opening.toolCallId !== replayed.opening.toolCallId) {
-    throw diverged();
-  }
+  if (identityOf(held) !== identityOf(replayed)) throw new Mismatch();
   if (held.kind.startsWith("data-")) {
-    return JSON.stringify(held.data) === JSON.stringify(chunk.data) ? undefined : chunk;
+    if (isSameJson(held.value, chunk.data)) return undefined;
+    // Only data with an id can be updated in place.
+    if (chunk.id === undefined) throw new Mismatch();
+    return chunk;
   }
   // A replay may give a text part another id than the reader knows it by.
   const renamed = chunk.id === held.opening.id ? chunk : { ...chunk, id: held.opening.id };
   const delta = chunk.delta ?? chunk.inputTextDelta;
   if (delta === undefined) {
+    if (replayed.stage > 0 && !isSameContent(held, replayed)) throw new Mismatch();
     const isProgress = replayed.stage === PRELIMINARY && held.stage === PRELIMINARY;
     return replayed.stage > held.stage || isProgress ? renamed : undefined;
   }
-  if (held.stage > 0) return undefined;
+  if (held.kind === "tool" && held.stage > 0) return undefined;
   const offset = replayed.text.length - delta.length;
-  if (offset === held.text.length) return renamed;
   const known = held.text.slice(offset, replayed.text.length);
-  if (offset > held.text.length || !delta.startsWith(known)) throw diverged();
+  if (offset > held.text.length || !delta.startsWith(known)) throw new Mismatch();
+  if (known === delta) return undefined;
+  if (held.stage > 0) throw new Mismatch();
   const field = held.kind === "tool" ? "inputTextDelta" : "delta";
-  return known === delta ? undefined : { ...renamed, [field]: delta.slice(known.length) };
+  return { ...renamed, [field]: delta.slice(known.length) };
 }
 
-function diverged(): ManywireError {
-  const text = "The answer changed while the connection was down. Load the chat's history again.";
-  return new ManywireError(text, "diverged", 409);
+function identityOf({ kind, opening: { id, toolCallId, toolName, url } }: Part): string {
+  return [kind, kind.startsWith("data-") && id, toolCallId, toolName, url].join(" ");
+}
+
+/** Compares the text or the tool input of a part that the replay has completed. */
+function isSameContent(held: Part, replayed: Part): boolean {
+  if (held.kind !== "tool") return held.text === replayed.text;
+  const areBothWhole = held.value !== undefined && replayed.value !== undefined;
+  return !areBothWhole || isSameJson(held.value, replayed.value);
+}
+
+function isSameJson(first: unknown, second: unknown): boolean {
+  return JSON.stringify(first) === JSON.stringify(second);
 }

@@ -2,6 +2,7 @@
 
 import type { UIMessage } from "ai";
 import { metadataOf } from "./frames.ts";
+import { emptyIfRestarted } from "./take-back.ts";
 
 /** The fields of a tool part, as wide as any version of `ai` has them. */
 export interface ToolPart {
@@ -34,17 +35,44 @@ function isWaiting({ state }: ToolPart): boolean {
 }
 
 /**
- * For `sendAutomaticallyWhen`: true once a paused answer has every tool result and decision that
- * it waits for. It covers both of the SDK's own conditions, on every version.
+ * By paused message, the approvals whose decisions the server has. A decision looks the same before
+ * and after it is sent, and `isReadyToContinue` is given nothing but the messages.
+ */
+const storedDecisions = new Map<string, Set<string>>();
+const MOST_PAUSED_MESSAGES = 1_000;
+
+export function noteStoredDecision(messageId: string, approvalId: string): void {
+  storedDecisions.set(messageId, (storedDecisions.get(messageId) ?? new Set()).add(approvalId));
+  const [oldest] = storedDecisions.keys();
+  if (storedDecisions.size > MOST_PAUSED_MESSAGES) storedDecisions.delete(oldest!);
+}
+
+/** Notes that the server has every decision in this message. */
+export function noteStoredDecisions(message: UIMessage): void {
+  for (const approvalId of decisionsIn(message)) noteStoredDecision(message.id, approvalId);
+}
+
+function decisionsIn(message: UIMessage): string[] {
+  return toolParts(message).flatMap(({ state, approval }) =>
+    state === "approval-responded" && approval ? approval.id : [],
+  );
+}
+
+/**
+ * For `sendAutomaticallyWhen`, in place of both of the SDK's own conditions. True when a paused
+ * answer has a decision that the server lacks, or everything that it waits for.
+ *
+ * It also empties an answer that a restart has made out of date, so that the chat gets it afresh.
  */
 export function isReadyToContinue({ messages }: { messages: UIMessage[] }): boolean {
+  if (emptyIfRestarted(messages)) return true;
   const last = messages.at(-1);
-  return (
-    metadataOf(last).outcome === "paused" &&
-    // An empty step is how the server answers a continuation that added nothing.
-    last?.parts.at(-1)?.type !== "step-start" &&
-    !toolParts(last).some(isWaiting)
-  );
+  // An empty step is how the server answers a continuation that added nothing.
+  if (!last || metadataOf(last).outcome !== "paused" || last.parts.at(-1)?.type === "step-start") {
+    return false;
+  }
+  const stored = storedDecisions.get(last.id);
+  return !toolParts(last).some(isWaiting) || decisionsIn(last).some((id) => !stored?.has(id));
 }
 
 /** The server's copy of a message, with the results and decisions that only `local` has so far. */

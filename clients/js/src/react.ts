@@ -9,7 +9,8 @@ export type UseRoomHelpers<Message extends UIMessage> = Omit<
   UseChatHelpers<Message>,
   "resumeStream" | "setMessages"
 > &
-  Pick<RoomState, "connection" | "members" | "self">;
+  Pick<RoomState, "connection" | "members" | "self"> &
+  Pick<Room<Message, Chat<Message>>, "continue">;
 
 /**
  * `useChat` for a chat that others may be in. It loads the history and shows every run live.
@@ -30,5 +31,5 @@ export function useRoom<Message extends UIMessage = UIMessage>(
   const chat = useChat({ chat: room.chat, experimental_throttle: UPDATE_INTERVAL });
   const error = refusal ?? chat.error;
   const status = activity !== "idle" ? activity : error ? "error" : chat.status;
-  return { ...chat, ...presence, status, error, stop: room.stop };
+  return { ...chat, ...presence, status, error, stop: room.stop, continue: room.continue };
 }

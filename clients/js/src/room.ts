@@ -1,8 +1,11 @@
-import type { AbstractChat, ChatInit, ChatTransport, UIMessage, UIMessageChunk } from "ai";
+import type { AbstractChat, ChatInit, ChatRequestOptions, ChatTransport } from "ai";
+import type { UIMessage, UIMessageChunk } from "ai";
 import { disconnected, hasStatus, ManywireError } from "./errors.ts";
-import { metadataOf, type Member } from "./frames.ts";
-import { isReadyToContinue, toolParts, withLocalAnswers } from "./pauses.ts";
+import { isEnding, withDefaults, type Member, type SendDefaults } from "./frames.ts";
+import { noteStoredDecisions, withLocalAnswers } from "./pauses.ts";
+import { RoomPauses } from "./room-pauses.ts";
 import { RoomView } from "./room-view.ts";
+import { emptyIfRestarted, isRestarted } from "./take-back.ts";
 import { newMessages, type ManywireTransport, type SendOptions } from "./transport.ts";
 
 /** Milliseconds between updates. A burst of frames becomes one. */
@@ -16,7 +19,8 @@ type Callbacks = "onToolCall" | "onData" | "onFinish" | "onError" | "sendAutomat
  * `onData` and `onChunk` hear every run. `onToolCall`, `onFinish` and `onError` hear only what this
  * tab asked for. `sendAutomaticallyWhen` defaults to `isReadyToContinue`.
  */
-export interface RoomOptions<Message extends UIMessage> extends Pick<ChatInit<Message>, Callbacks> {
+export interface RoomOptions<Message extends UIMessage>
+  extends Pick<ChatInit<Message>, Callbacks>, SendDefaults {
   transport: ManywireTransport<Message>;
   /** The chat's id. */
   id: string;
@@ -42,6 +46,8 @@ export interface RoomState {
 /** A request of this tab, from the send until its reader is done. */
 interface OwnRequest {
   detach: AbortController;
+  /** Whether it adds to the end of the chat, and so may wait behind other runs. */
+  isAppend: boolean;
   answerId?: string | undefined;
 }
 
@@ -66,10 +72,12 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   readonly #listeners = new Set<() => void>();
   /** The ids that the server has had. A user message with another one has not arrived yet. */
   readonly #arrived = new Set<string>();
+  readonly #pauses = new RoomPauses<Message>(this);
   #view: RoomView<Message> | undefined;
   #own: OwnRequest | undefined;
   /** The user messages of the latest send, until its answer starts. */
   #unsent: Message[] = [];
+  /** The answer that this tab last asked for, until the room has seen it end. */
   #lastAnswerId: string | undefined;
   #hasLeft = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -84,10 +92,17 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
       id: options.id,
       transport,
       onToolCall: (call) => this.options.onToolCall?.(call),
-      onFinish: (result) => this.options.onFinish?.(result),
+      onFinish: (result) => isRestarted(result.message) || this.options.onFinish?.(result),
       onError: (error) => this.options.onError?.(error),
-      sendAutomaticallyWhen: (chat) => this.#shouldContinue(chat.messages),
+      sendAutomaticallyWhen: ({ messages }) =>
+        emptyIfRestarted(messages) || this.#pauses.shouldContinue(messages),
     });
+    // A chat that waits for a queued message reports a reply to an earlier answer in no other way.
+    for (const name of ["addToolOutput", "addToolApprovalResponse"]) {
+      const reply = Reflect.get(this.chat, name) as ((reply: unknown) => Promise<void>) | undefined;
+      const reported = (given: unknown) => reply!(given).then(() => this.#scheduleUpdate());
+      if (reply) Reflect.set(this.chat, name, reported);
+    }
   }
 
   /** Watches the chat until the returned function is called. Leaving stops no run. */
@@ -112,6 +127,10 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   readonly stop = async (): Promise<void> => {
     await this.options.transport.stop(this.options.id);
   };
+
+  /** Goes on with a last answer that was stopped, failed, interrupted or cut short. */
+  readonly continue = (options?: ChatRequestOptions): Promise<void> =>
+    this.options.transport.continue(this.chat, options);
 
   /** Calls `listener` after each change of `state`, until the returned function is called. */
   readonly subscribe = (listener: () => void): (() => void) => {
@@ -147,6 +166,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   #hear(chunk: UIMessageChunk): void {
     // An error is about what this tab last asked for, and a later answer makes it stale.
     if (chunk.type === "start" && chunk.messageId !== this.#lastAnswerId) this.chat.clearError();
+    if (isEnding(chunk)) this.#lastAnswerId = undefined;
     // In a microtask of its own, a callback that throws is reported and the room goes on.
     queueMicrotask(() => {
       this.options.onChunk?.(chunk);
@@ -157,12 +177,14 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   async #send(send: SendOptions<Message>): Promise<ReadableStream<UIMessageChunk>> {
     // A chat reads one stream at a time. The rest of the earlier answer comes through the room.
     if (this.#own?.answerId) this.#own.detach.abort();
-    const own: OwnRequest = (this.#own = { detach: new AbortController() });
     const isNew = ({ role }: Message) => role === "user" && send.trigger === "submit-message";
     const news = (this.#unsent = newMessages(send).filter(isNew));
+    const isAppend = news.some(({ id }) => !this.#arrived.has(id));
+    const own: OwnRequest = (this.#own = { detach: new AbortController(), isAppend });
     this.#set({ activity: this.#activity() });
     const abortSignal = AbortSignal.any([own.detach.signal, send.abortSignal ?? own.detach.signal]);
-    const stream = await this.options.transport.sendMessages({ ...send, abortSignal });
+    const body = withDefaults(send.body, this.options);
+    const stream = await this.options.transport.sendMessages({ ...send, body, abortSignal });
     const { readable, writable } = new TransformStream<UIMessageChunk, UIMessageChunk>({
       transform: (chunk, output) => {
         if (chunk.type === "start") {
@@ -201,8 +223,10 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     if (!view || !shared) return this.#set({ activity: this.#activity() });
     for (const { id } of shared) this.#arrived.add(id);
     // While this tab's request is ahead of the room, the chat shows more than the room knows.
-    const answerId = this.#own?.answerId;
-    const isBehind = this.#own && (answerId ? !this.#arrived.has(answerId) : !view.isRunning);
+    const own = this.#own;
+    const isQueued = own !== undefined && own.isAppend && !own.answerId;
+    const isBehind =
+      own && (own.answerId ? !this.#arrived.has(own.answerId) : !isQueued && !view.isRunning);
     if (!isBehind) this.chat.messages = this.#merge(shared);
     // The room has made up for a broken stream, unless a message has yet to be sent.
     const { error, lastMessage } = this.chat;
@@ -216,7 +240,10 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
       self,
       activity: this.#activity(),
     });
-    if (!this.#own && !view.isRunning) void this.#settle();
+    const last = shared.at(-1);
+    if (!last || view.isRunning) return;
+    noteStoredDecisions(last);
+    if (!own || isQueued) void this.#pauses.settle(last, isQueued);
   }
 
   /** The room's messages, with what only this tab has: its own stream, answers and unsent turns. */
@@ -231,32 +258,6 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     }
     const from = local.findLastIndex(({ id, role }) => role !== "user" || this.#arrived.has(id));
     return merged.concat(local.slice(from + 1));
-  }
-
-  /** Does what a paused answer still needs from this tab, which may have been away when it paused. */
-  async #settle(): Promise<void> {
-    const { transport, id, onToolCall } = this.options;
-    const last = this.chat.lastMessage;
-    if (!last || this.chat.status !== "ready") return;
-    const calls = toolParts(last).filter(
-      ({ state, toolCallId }) =>
-        state === "input-available" && transport.claims.take(id, last.id, toolCallId),
-    );
-    transport.claims.release(id, last.id);
-    for (const { type, toolName, toolCallId, input } of calls) {
-      const name = toolName ?? type.slice("tool-".length);
-      const toolCall = { toolCallId, toolName: name, input, dynamic: type === "dynamic-tool" };
-      await onToolCall?.({ toolCall } as never);
-    }
-    const hasAnswers =
-      last !== this.#view?.messages?.at(-1) && metadataOf(last).outcome === "paused";
-    if (hasAnswers && (await this.#shouldContinue([...this.chat.messages])) && !this.#own) {
-      await this.chat.sendMessage();
-    }
-  }
-
-  #shouldContinue(messages: Message[]) {
-    return (this.options.sendAutomaticallyWhen ?? isReadyToContinue)({ messages }) as boolean;
   }
 
   #activity(): RoomState["activity"] {

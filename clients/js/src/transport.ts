@@ -1,10 +1,19 @@
-import type { ChatTransport, UIMessage, UIMessageChunk } from "ai";
+import type {
+  AbstractChat,
+  ChatRequestOptions,
+  ChatTransport,
+  UIMessage,
+  UIMessageChunk,
+} from "ai";
 import { Answer } from "./answer.ts";
 import type { Channel } from "./channels.ts";
 import { Claims } from "./claims.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
-import { hasStatus } from "./errors.ts";
-import { metadataOf, type ChatPage, type Request } from "./frames.ts";
+import { hasStatus, ManywireError } from "./errors.ts";
+import { metadataOf, withDefaults } from "./frames.ts";
+import type { ChatPage, Request, SendDefaults } from "./frames.ts";
+import { noteStoredDecision, noteStoredDecisions } from "./pauses.ts";
+import { isRestarted, RESTARTED_TEXT } from "./take-back.ts";
 
 export type SendOptions<Message extends UIMessage> = Parameters<
   ChatTransport<Message>["sendMessages"]
@@ -17,7 +26,7 @@ type Chunks = AsyncGenerator<UIMessageChunk, void>;
 /**
  * A `ChatTransport` for `useChat` over any channel. One serves every chat of a page.
  *
- * It connects when it is first used, and after a lost link it goes on where the reader was.
+ * It connects when it is first used, and after a lost link or a restart it goes on where the reader was.
  */
 export class ManywireTransport<
   Message extends UIMessage = UIMessage,
@@ -33,8 +42,10 @@ export class ManywireTransport<
   readonly #loaded = new Map<string, { id: string; outcome: string | undefined }>();
   /** Messages that the server will never take, and that must not sink the ones after them. */
   readonly #refused = new Set<string>();
+  readonly #defaults: SendDefaults;
 
-  constructor(channel: Channel, options: ConnectionOptions = {}) {
+  constructor(channel: Channel, options: ConnectionOptions & SendDefaults = {}) {
+    this.#defaults = options;
     this.connection = new Connection(channel, options);
   }
 
@@ -43,9 +54,11 @@ export class ManywireTransport<
     const { chatId, trigger, messageId, headers, body } = options;
     const news = newMessages(options);
     const last = news.at(-1);
+    if (last && isRestarted(last)) return this.#refill(last, options);
     if (last) this.#refused.delete(last.id);
     const messages = news.filter(({ id }) => !this.#refused.has(id));
-    const continued = trigger === "submit-message" && last?.role === "assistant" ? last : undefined;
+    const continued =
+      trigger !== "regenerate-message" && last?.role === "assistant" ? last : undefined;
     const request: Request = {
       type: "send",
       id: chatId,
@@ -53,7 +66,7 @@ export class ManywireTransport<
       trigger,
       messageId,
       headers,
-      body,
+      body: withDefaults(body, this.#defaults),
     };
     const { first, stream } = this.#read(chatId, request, options.abortSignal, continued);
 
@@ -83,6 +96,16 @@ export class ManywireTransport<
     return null;
   }
 
+  /**
+   * Goes on with the chat's last answer, if it was stopped, failed, was interrupted or was cut short.
+   * No tool runs again. `chat` is a `Chat`, or what `useChat` returns.
+   */
+  continue(chat: Pick<AbstractChat<Message>, "sendMessage">, options?: ChatRequestOptions) {
+    // Every release of `ai` lets these options replace the trigger and message that it would name.
+    const request = { ...options, trigger: "continue", messageId: undefined };
+    return chat.sendMessage(undefined, request);
+  }
+
   /** Ends the chat's run for everyone. True once the partial answer is saved; false if idle. */
   async stop(chatId: string): Promise<boolean> {
     const starting = this.#starting.get(chatId);
@@ -98,7 +121,10 @@ export class ManywireTransport<
   async history(chatId: string): Promise<Message[]> {
     const messages = await this.connection.call<Message[]>({ type: "history", id: chatId });
     const last = messages.at(-1);
-    if (last) this.#loaded.set(chatId, { id: last.id, outcome: metadataOf(last).outcome });
+    if (last) {
+      this.#loaded.set(chatId, { id: last.id, outcome: metadataOf(last).outcome });
+      noteStoredDecisions(last);
+    }
     return messages;
   }
 
@@ -117,12 +143,19 @@ export class ManywireTransport<
     this.connection.close();
   }
 
+  /** Replays a whole answer into the message that `isReadyToContinue` has emptied. */
+  #refill(emptied: Message, { chatId, headers, abortSignal }: SendOptions<Message>) {
+    if (emptied.parts.length > 0) throw new ManywireError(RESTARTED_TEXT, "diverged", 409);
+    return this.#read(chatId, { type: "resume", id: chatId, headers }, abortSignal, emptied).stream;
+  }
+
   #read(chatId: string, request: Request, abortSignal?: AbortSignal, continued?: Message) {
     const cancelled = new AbortController();
     const signal = AbortSignal.any([cancelled.signal, ...(abortSignal ? [abortSignal] : [])]);
     const answer = new Answer(this.connection, request, signal, continued);
     const asked = request.type === "send";
-    const chunks: Chunks = this.claims.guard(chatId, answer.chunks(), { asked });
+    const noted = notingDecisions(answer.chunks(), continued);
+    const chunks: Chunks = this.claims.guard(chatId, noted, { asked, continued });
     const opening = chunks.next();
     let next: typeof opening | undefined = opening;
     const stream = new ReadableStream<UIMessageChunk>(
@@ -139,6 +172,20 @@ export class ManywireTransport<
       { highWaterMark: 0 },
     );
     return { first: opening.then(({ value }) => value ?? undefined), stream };
+  }
+}
+
+/** Passes a stream on, and notes the decisions that it shows the server to have. */
+async function* notingDecisions(chunks: Chunks, sent: UIMessage | undefined): Chunks {
+  let messageId = "";
+  for await (const chunk of chunks) {
+    if (chunk.type === "start") {
+      messageId = chunk.messageId ?? "";
+      if (sent) noteStoredDecisions(sent);
+    } else if ("approved" in chunk) {
+      noteStoredDecision(messageId, chunk.approvalId);
+    }
+    yield chunk;
   }
 }
 

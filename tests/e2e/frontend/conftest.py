@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -30,7 +31,8 @@ def run(*command, cwd=None, **variables):
 def environment(**variables):
     folders = [BIN, PACKAGE / "node_modules/.bin", os.environ["PATH"]]
     path = os.pathsep.join(map(str, folders))
-    return os.environ | {"PATH": path, "PYTHONPATH": str(HERE)} | variables
+    modules = os.pathsep.join([str(HERE), str(ROOT / "tests")])
+    return os.environ | {"PATH": path, "PYTHONPATH": modules} | variables
 
 
 @pytest.fixture(name="run", scope="session")
@@ -73,9 +75,13 @@ class Server:
             self.kill()
             pytest.fail((self.folder / "server.log").read_text())
 
-    def kill(self):
+    def kill(self, how=signal.SIGKILL):
         with self.process:
-            self.process.kill()
+            self.process.send_signal(how)
+
+    def restart(self, how):
+        self.kill(how)
+        self.start()
 
     def release(self, chat_id):
         """Let the run that waits at this chat's gate go on."""
@@ -97,6 +103,12 @@ def strict_server(tmp_path_factory):
 @pytest.fixture
 def own_server(tmp_path):
     with Server(tmp_path, "agent_app:handler") as server:
+        yield server
+
+
+@pytest.fixture
+def durable_server(tmp_path):
+    with Server(tmp_path, "support.durable_app:runtime") as server:
         yield server
 
 

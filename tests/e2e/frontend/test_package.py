@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -14,14 +15,30 @@ NODE_TEST = ["node", "--test", "--test-reporter=dot", "--test-timeout=90000"]
 TSC = ["tsc", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext"]
 
 
+def settings_for(server):
+    return json.dumps({"url": server.url, "token": server.token, "gates": str(server.folder)})
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_transport_and_room(release, project, server, strict_server, run):
     folder = project(release)
     run(*TSC, "usage.ts", cwd=folder)
     for peer, names in [(server, ["transport", "room"]), (strict_server, ["limits"])]:
-        settings = json.dumps({"url": peer.url, "token": peer.token, "gates": str(peer.folder)})
         files = [f"{name}.test.js" for name in names]
-        run(*NODE_TEST, *files, cwd=folder, SERVER=settings, RELEASE=release)
+        run(*NODE_TEST, *files, cwd=folder, SERVER=settings_for(peer), RELEASE=release)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_restarts_and_continuing(release, project, durable_server, run):
+    variables = {"SERVER": settings_for(durable_server), "RELEASE": release}
+    with ThreadPoolExecutor() as pool:
+        tests = pool.submit(run, *NODE_TEST, "restart.test.js", cwd=project(release), **variables)
+        # The tests end the server's process when they are ready for a restart.
+        while not wait([tests], 0.02).done:
+            if durable_server.process.poll() is not None:
+                durable_server.kill()
+                durable_server.start()
+    tests.result()
 
 
 def test_sidecar_host(project, run):

@@ -5,6 +5,7 @@ import copy
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import uuid
@@ -100,11 +101,15 @@ def test_an_answer_outlives_a_reload_and_a_change_of_chat(context, server, wire)
 
 @over_both_wires
 def test_an_approval_outlives_a_reload(context, server, wire):
-    tab = Tab(context, server, wire=wire)
+    other = Tab(context, server)
+    tab = Tab(context, server, other.chat_id, wire)
     tab.send("wipe /a /b")
     tab.ends("paused")
     tab.page.reload()
+    expect(other.button("Deny")).to_have_count(2)
     tab.button("Approve").first.click()
+    expect(other.button("Deny")).to_have_count(1)
+    tab.page.reload()
     expect(tab.button("Deny")).to_have_count(1)
     tab.button("Deny").click()
     tab.ends("completed")
@@ -124,7 +129,43 @@ def test_a_server_restart_is_recovered_from(context, own_server):
         tab.ends("interrupted")
         own_server.release(tab.chat_id)
         tab.button("Try again").click()
-        expect(tab.answers).to_have_text(["one two three four"])
+        tab.ends("completed")
+        assert " ".join(tab.answers.all_inner_texts()).split() == ["one", "two", "three", "four"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_a_durable_answer_goes_on_after_a_restart(context, durable_server, how):
+    tabs = [Tab(context, durable_server), Tab(context, durable_server, "over-sse", wire="SSE")]
+    for tab in tabs:
+        tab.send(f"other {tab.chat_id}")
+        expect(tab.answers).to_have_text(["Paying.", "First try"])
+    durable_server.restart(how)
+    for tab in tabs:
+        tab.ends("completed")
+        expect(tab.answers).to_have_text(["Paying.", "Second try."])
+        expect(tab.page.get_by_role("alert")).to_have_count(0)
+
+
+@over_both_wires
+def test_try_again_goes_on_and_repeats_no_tool(context, durable_server, wire):
+    tab = Tab(context, durable_server, wire=wire)
+    tab.send("fail first")
+    tab.button("Approve").click()
+    tab.ends("failed")
+    tab.button("Try again").click()
+    tab.ends("completed")
+    expect(tab.page.get_by_role("alert")).to_have_count(0)
+
+    tab.send("other second")
+    expect(tab.answers.last).to_have_text("First try")
+    tab.button("Stop").click()
+    tab.button("Try again").click()
+    tab.ends("completed")
+    expect(tab.answers).to_have_text(
+        ["Paying.", "Second try.", "Paying.", "First try", "Second try."]
+    )
+    expect(tab.cards).to_have_text(["Done", "Done"])
+    assert [path.read_text() for path in durable_server.folder.glob("*.paid")] == ["paid\n"] * 2
 
 
 def test_what_is_done_offline_over_sse_arrives_later(context, server):

@@ -117,18 +117,42 @@ describe("a room", { concurrency: true }, () => {
     assert.equal(back.calls.length, 0);
   });
 
-  it("keeps a spectator's first decision until the second is made", withApprovals, async (t) => {
+  it("stores each decision when it is made", withApprovals, async (t) => {
     const [ann, bo] = await pair(t);
-    await ann.chat.sendMessage({ text: "wipe /a /b" });
+    await ann.chat.sendMessage({ text: "wipe /a /b /c" });
     await settle("paused", ann, bo);
-    const [first, second] = callsOf(bo.chat).map(({ approval }) => approval.id);
+    const [first, second, third] = callsOf(bo.chat).map(({ approval }) => approval.id);
+    const decided = ({ chat }) => callsOf(chat).filter(({ approval }) => "approved" in approval);
     await bo.chat.addToolApprovalResponse({ id: first, approved: true });
-    ann.leave();
-    await until(() => bo.room.state.members.length === 1);
-    await bo.chat.addToolApprovalResponse({ id: second, approved: false });
-    await settle("completed", bo);
+    await until(() => decided(ann).length === 1);
+    await ann.chat.addToolApprovalResponse({ id: second, approved: false });
+    await until(() => decided(bo).length === 2);
+    await settle("paused", ann, bo);
+
+    const reloaded = await enter(t, ann.id);
+    assert.equal(decided(reloaded).length, 2);
+    await reloaded.chat.addToolApprovalResponse({ id: third, approved: true });
+    await settle("completed", ann, bo, reloaded);
     const states = callsOf(bo.chat).map(({ state }) => state);
-    assert.deepEqual(states, ["output-available", "output-denied"]);
+    assert.deepEqual(states, ["output-available", "output-denied", "output-available"]);
+    assert.deepEqual([ann.wire.frames("send").length, bo.wire.frames("send").length], [2, 1]);
+    assert.ifError(ann.chat.error ?? bo.chat.error);
+  });
+
+  const withEarlierReplies = {
+    skip: process.env.RELEASE === "ai60" && "ai 6.0.0 takes replies to the last message only",
+  };
+  it("answers a pause that its own queued message waits behind", withEarlierReplies, async (t) => {
+    const ann = await enter(t, undefined, { whenBusy: "queue" });
+    void ann.chat.sendMessage({ text: "locate later" });
+    await until(() => ann.chat.messages.length === 2);
+    void ann.chat.sendMessage({ text: "b" });
+    await until(() => ann.wire.frames("send").length === 2);
+    await ann.transport.history(ann.id);
+    release(ann);
+    await until(() => textOf(ann.chat.lastMessage) === "Heard b, message 3");
+    await settle("completed", ann);
+    assert.deepEqual([textsOf(ann.chat)[1], ann.calls.length], ["On it 🙂All done.", 1]);
   });
 
   it("keeps its error until someone tries again", async (t) => {

@@ -91,6 +91,33 @@ describe("sending", { concurrency: true }, () => {
     assert.equal(chat.error.message, chat.lastMessage.metadata.errorText);
   });
 
+  it("says what a message is to do on a busy chat", async (t) => {
+    const first = open(t).chat;
+    const { done } = await hold(first);
+    const { chat } = open(t, { id: first.id }, { whenBusy: "refuse" });
+    await chat.sendMessage({ text: "a" });
+    assert.equal(chat.error.status, 409);
+    await chat.sendMessage({ text: "b" }, { body: { whenBusy: "interrupt" } });
+    await done;
+    assert.deepEqual([outcomeOf(first), outcomeOf(chat)], ["stopped", "completed"]);
+  });
+
+  it("sends each decision once, when it is made", withApprovals, async (t) => {
+    const { chat, transport, wire } = open(t);
+    await chat.sendMessage({ text: "wipe /a /b" });
+    const [first, second] = callsOf(chat).map(({ approval }) => approval.id);
+    await chat.addToolApprovalResponse({ id: first, approved: true });
+    await until(() => wire.frames("send").length === 2 && chat.status === "ready");
+
+    const reloaded = open(t, { id: chat.id, messages: await transport.history(chat.id) });
+    assert.equal(callsOf(reloaded.chat)[0].state, "approval-responded");
+    await reloaded.chat.addToolApprovalResponse({ id: second, approved: true });
+    await until(() => outcomeOf(reloaded.chat) === "completed");
+    await assertStored(reloaded);
+    assert.ifError(chat.error);
+    assert.equal(wire.frames("send").length, 2);
+  });
+
   it("lists and deletes chats", async (t) => {
     const { chat, transport } = open(t);
     const isListed = async () => (await transport.list()).chats.some(({ id }) => id === chat.id);
