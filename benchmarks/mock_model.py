@@ -4,6 +4,7 @@
     calls=10 steps=3      first that many steps, each with that many calls
     tool=add              the tool to call, if the request offers it (default: weather)
     pieces=1000           how many more deltas each call's input has
+    comments=1            nothing but SSE comments, without end
 
 Run it as `python -m benchmarks.mock_model PORT`.
 """
@@ -75,6 +76,8 @@ class Connection(asyncio.Protocol):
         count, name = int(orders.get("tokens", 20)), orders.get("tool", "weather")
         offered = {t["function"]["name"]: t["function"] for t in request.get("tools", ())}
         self.transport.write(HEAD + delta(b'{"role":"assistant","content":""}'))
+        while "comments" in orders:
+            await self.write(chunked(b": still here\n\n"))
         calls = "calls" in orders and name in offered and steps < int(orders.get("steps", 1))
         if calls:
             for index in range(int(orders["calls"])):

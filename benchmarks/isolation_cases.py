@@ -1,0 +1,377 @@
+"""The worst that one client can do within the default limits. Run by `isolation.py`.
+
+Each case gets an `Http` for its user, and returns what the server answered. What comes before
+`begin` only prepares the case, and is not measured.
+"""
+
+import asyncio
+import base64
+import collections
+import io
+import json
+import socket
+import sys
+from contextlib import suppress
+
+import aiohttp
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import Frame, Opcode
+
+from benchmarks import harness
+from manywire.core import Limits
+from support.wire import Request, http_client, user
+
+LIMITS = Limits()
+MB = 1_000_000
+FULL = LIMITS.request_size - 1000
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__.replace("_", "-")] = function
+    return function
+
+
+async def begin():
+    """Have the measuring start."""
+    print("begin", flush=True)
+    await asyncio.to_thread(sys.stdin.readline)
+
+
+def request(chat, *parts, text="hi", **fields):
+    message = user(text)
+    message["parts"] += parts
+    return json.dumps({"id": chat, "messages": [message], **fields}, ensure_ascii=False).encode(
+        errors="backslashreplace"
+    )
+
+
+def file(url):
+    return {"type": "file", "mediaType": url[5:].split(",")[0].split(";")[0], "url": url}
+
+
+def photo(size):
+    return file("data:image/png;base64," + base64.b64encode(bytes(size * 3 // 4)).decode())
+
+
+async def post(http, body):
+    """Return the status of a refusal, or else the type of the last chunk."""
+    try:
+        response = await http.call("POST", data=io.BytesIO(body))
+        last = (await response.read()).rpartition(b'data: {"type":"')[2].partition(b'"')[0]
+    except aiohttp.ClientError:
+        return "cut"
+    return last.decode() if response.status == 200 else response.status
+
+
+async def post_frame(http, body):
+    head = {"type": "send", "requestId": "r", "headers": http.headers}
+    with suppress(ConnectionClosed):
+        async with http.socket(ping_interval=None) as frames:
+            await frames.socket.send(json.dumps(head)[:-1].encode() + b"," + body[1:], text=True)
+            answer = Request(frames, "r")
+            while (frame := await answer.frame())["type"] == "chunk":
+                pass
+            return frame.get("status") or answer.seen[-1]["type"]
+    return "cut"
+
+
+async def grow(http, size, step=5 * MB):
+    return [await post(http, request("c", photo(step))) for _ in range(size // step)]
+
+
+def head(http, path, method="GET", **headers):
+    fields = {"Host": "localhost", **http.headers, **headers}
+    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in fields.items())
+    return f"{method} /api/chat{path} HTTP/1.1\r\n{lines}\r\n".encode()
+
+
+async def connect(http, data):
+    """Send bytes on a new connection that reads next to nothing."""
+    sock, loop = socket.socket(), asyncio.get_running_loop()
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    sock.setblocking(False)
+    with suppress(OSError):
+        await loop.sock_connect(sock, ("127.0.0.1", int(http.url.rpartition(":")[2])))
+        await loop.sock_sendall(sock, data)
+    return sock
+
+
+async def connect_socket(http, data):
+    upgrade = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec_WebSocket_Version": 13}
+    sock = await connect(http, head(http, "", Sec_WebSocket_Key="A" * 22 + "==", **upgrade))
+    loop = asyncio.get_running_loop()
+    with suppress(OSError):
+        await loop.sock_recv(sock, 4096)
+        await asyncio.wait_for(loop.sock_sendall(sock, data), 3)
+    return sock
+
+
+def frames_of(http, kind, count, **fields):
+    frames = [
+        {"type": kind, "requestId": str(n), "headers": http.headers, **fields} for n in range(count)
+    ]
+    return b"".join(Frame(Opcode.TEXT, json.dumps(f).encode()).serialize(mask=True) for f in frames)
+
+
+async def hold(connecting, seconds=5):
+    """Open the connections, a hundred at a time, and keep them for a while."""
+    await begin()
+    sockets = []
+    for start in range(0, len(connecting), 100):
+        sockets += await asyncio.gather(*connecting[start : start + 100])
+    await asyncio.sleep(seconds)
+    for sock in sockets:
+        sock.close()
+    return []
+
+
+async def send_all(http, bodies, over=post):
+    await begin()
+    return await asyncio.gather(*(over(http, body) for body in bodies))
+
+
+@case
+async def nothing(http):
+    return await hold([], 2)
+
+
+@case
+async def escaped_file(http):
+    first = await send_all(http, [request("c", file("data:text/plain," + "%41" * 2 * MB))])
+    return first + [await post(http, request("c", do="model")) for _ in range(3)]
+
+
+@case
+async def escaped_file_at_limit(http):
+    body = request("c", file("data:text/plain," + "%41" * (FULL // 3)))
+    return [*await send_all(http, [body]), await post(http, request("c", do="model"))]
+
+
+@case
+async def unread_histories(http):
+    await grow(http, 15 * MB)
+    return await hold([connect(http, head(http, "/c/messages")) for _ in range(40)])
+
+
+@case
+async def unread_history_frames(http):
+    await grow(http, 15 * MB)
+    frames = frames_of(http, "history", 40, id="c")
+    return await hold([connect_socket(http, frames) for _ in range(10)])
+
+
+@case
+async def unread_joins(http):
+    await grow(http, 15 * MB)
+    return await hold([connect_socket(http, frames_of(http, "join", 1, id="c")) for _ in range(40)])
+
+
+@case
+async def unread_replays(http):
+    await post(http, request("c", do="write", size=15 * MB))
+    return await hold([connect(http, head(http, "/c/stream")) for _ in range(40)])
+
+
+@case
+async def unread_room(http):
+    join = frames_of(http, "join", 1, id="c")
+    sockets = [await connect_socket(http, join) for _ in range(200)]
+    answers = await send_all(http, [request("c", do="write", size=15 * MB)])
+    for sock in sockets:
+        sock.close()
+    return answers
+
+
+@case
+async def answer_at_limit(http):
+    answers = await send_all(http, [request("c", do="write", size=LIMITS.answer_size - MB)])
+    return [*answers, len(await (await http.call("GET", "/c/stream")).read())]
+
+
+@case
+async def uploads(http):
+    return await send_all(http, [request(str(n), photo(53 * MB)) for n in range(12)])
+
+
+@case
+async def upload_frames(http):
+    return await send_all(http, [request(str(n), photo(53 * MB)) for n in range(12)], post_frame)
+
+
+@case
+async def unauthenticated_frames(http):
+    return await send_all(http.as_user(None), [request("c", photo(FULL))] * 12, post_frame)
+
+
+@case
+async def slow_uploads(http):
+    start = head(http, "", "POST", Content_Length=FULL) + b" " * 100_000
+    return await hold([connect(http, start) for _ in range(LIMITS.user_connections)])
+
+
+@case
+async def request_of_8_mib(http):
+    return await send_all(http, [request("c", photo(8 * 2**20))])
+
+
+@case
+async def request_at_limit(http):
+    return await send_all(http, [request("c", photo(FULL))])
+
+
+@case
+async def wide_text_at_limit(http):
+    """One emoji makes Python keep four bytes for every character."""
+    return await send_all(http, [request("c", text="x" * FULL + "😀")])
+
+
+@case
+async def lone_surrogate_at_limit(http):
+    return await send_all(http, [request("c", text="x" * FULL + "\ud800")])
+
+
+@case
+async def values_at_limit(http):
+    count = LIMITS.request_values - 100
+    bodies = [
+        request("a", x=[[]] * (count // 2)),
+        request("b", x=dict.fromkeys(map(str, range(count)), 0)),
+        request("c", x=[[[[[[[[[[0]]]]]]]]]] * (count // 10)),
+    ]
+    return await send_all(http, bodies)
+
+
+@case
+async def stored_values_at_limit(http):
+    data = [[0]] * (LIMITS.request_values // 2 - 100)
+    return await send_all(http, [request("c", {"type": "data-x", "data": data})])
+
+
+@case
+async def values_held_by_runs(http):
+    await begin()
+    data = [[0]] * (LIMITS.request_values // 2 - 100)
+    bodies = (io.BytesIO(request(str(n), do="hold", x=data)) for n in range(30))
+    return [(await http.call("POST", data=body)).status for body in bodies]
+
+
+@case
+async def messages_at_limit(http):
+    messages = [{"id": "m", "role": "assistant", "parts": []}] * (LIMITS.request_values // 5 - 9)
+    body = {"id": "c", "messages": [*messages, user("hi")]}
+    return await send_all(http, [json.dumps(body).encode()])
+
+
+@case
+async def parts_at_limit(http):
+    messages = [user("hi") for _ in range(LIMITS.request_parts)]
+    return await send_all(http, [json.dumps({"id": "c", "messages": messages}).encode()])
+
+
+@case
+async def chat_at_limit(http):
+    await begin()
+    answers = await grow(http, LIMITS.chat_size + 10 * MB, 10 * MB)
+    answers.append(len(await (await http.call("GET", "/c/messages")).read()))
+    return [*answers, await post(http, request("c", do="model"))]
+
+
+@case
+async def chats_held_by_runs(http):
+    await begin()
+    count = LIMITS.user_run_memory // (5 * MB) + 20
+    bodies = (io.BytesIO(request(str(n), photo(5 * MB), do="hold")) for n in range(count))
+    return [(await http.call("POST", data=body)).status for body in bodies]
+
+
+@case
+async def abandoned_runs(http):
+    async def start(number):
+        response = await http.call("POST", data=request(str(number), do="hold"))
+        response.close()
+        return response.status
+
+    await begin()
+    return await asyncio.gather(*map(start, range(4100)))
+
+
+@case
+async def joins(http):
+    frames = frames_of(http, "join", LIMITS.socket_requests, id="c")
+    return await hold([connect_socket(http, frames) for _ in range(20)])
+
+
+@case
+async def sockets(http):
+    return await hold([connect_socket(http, frames_of(http, "ping", 1)) for _ in range(4000)], 2)
+
+
+@case
+async def idle_connections(http):
+    unfinished = b"GET / HTTP/1.1\r\nCookie: " + b"x" * 60_000
+    count = LIMITS.unauthenticated_connections + 2000
+    return await hold([connect(http, unfinished) for _ in range(count)], 2)
+
+
+@case
+async def unauthenticated_sockets(http):
+    unfinished = Frame(Opcode.TEXT, b" " * 200_000).serialize(mask=True)[:120_000]
+    count = LIMITS.unauthenticated_connections + 2000
+    return await hold([connect_socket(http.as_user(None), unfinished) for _ in range(count)], 2)
+
+
+@case
+async def request_flood(http):
+    async def ask():
+        return [(await http.call("GET", "/c/messages")).status for _ in range(20)]
+
+    await begin()
+    return [status for row in await asyncio.gather(*(ask() for _ in range(1000))) for status in row]
+
+
+@case
+async def pipelined_requests(http):
+    requests = head(http.as_user(None), "") * 2000
+    return await hold([connect(http, requests) for _ in range(200)], 2)
+
+
+@case
+async def frame_flood(http):
+    tiny = [Frame(Opcode.PING, b"x" * 125), Frame(Opcode.TEXT, b"{")]
+    floods = [frame.serialize(mask=True) * 20_000 for frame in tiny]
+    floods.append(frames_of(http, "ping", 5000))
+    return await hold([connect_socket(http, flood) for flood in floods * 100], 3)
+
+
+@case
+async def endless_tool_calls(http):
+    return await send_all(http, [request("c", text="calls=10000000", do="model")])
+
+
+@case
+async def endless_comments(http):
+    await begin()
+    await http.call("POST", data=request("c", text="comments=1", do="model"))
+    await asyncio.sleep(5)
+    return [f"stopped={await http.stop('c')}"]
+
+
+@case
+async def rewritten_data(http):
+    return await send_all(http, [request("c", do="rewrite")])
+
+
+@case
+async def growing_progress(http):
+    return await send_all(http, [request("c", do="progress")])
+
+
+async def main(name, port):
+    async with http_client(f"http://127.0.0.1:{port}", "mallory") as http:
+        answers = collections.Counter(await CASES[name](http))
+    print(", ".join(f"{answer} x{count}" for answer, count in answers.items()))
+
+
+if __name__ == "__main__":
+    harness.run(main(*sys.argv[1:]))
