@@ -12,6 +12,7 @@ import anyio
 import uvicorn
 
 from manywire.composition import Runtime
+from manywire.composition.server import Server
 from manywire.core import User
 from support.ports import reserved_port
 from support.wire import Frames, http_client
@@ -60,6 +61,38 @@ async def live(handler, *, auth=token_is_user, origins=(), store="memory", **opt
                 yield client
             finally:
                 await runtime.chats.shut_down(grace=0)
+
+
+@asynccontextmanager
+async def served(handler, wrap=lambda app: app, deflate=False, settings=(), **options):
+    """Run `Server` in this event loop. Gives an `Http`, with `.port`, `.connections` and more."""
+    async with Runtime(handler, store="memory", **options) as runtime:
+        app = wrap(runtime.asgi(auth=token_is_user))
+        settings = dict(settings, log_config=None, lifespan="off", ws_per_message_deflate=deflate)
+        server = Server(app, runtime, **settings)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
+            port = listener.getsockname()[1]
+            # Not serve(), which would take over this process's signals.
+            serving = asyncio.create_task(server._serve([listener]))
+            try:
+                async with http_client(f"http://127.0.0.1:{port}", "ann") as client:
+                    client.port, client.connections = port, server.server_state.connections
+                    client.runtime, client.server = runtime, server
+                    yield client
+            finally:
+                server.should_exit = True
+                await serving
+
+
+@asynccontextmanager
+async def narrow(port):
+    """Give a socket whose kernel buffer holds little."""
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        sock.connect(("127.0.0.1", port))
+        sock.setblocking(False)
+        yield sock
 
 
 @asynccontextmanager

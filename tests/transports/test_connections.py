@@ -2,20 +2,17 @@
 
 import asyncio
 import json
-import socket
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 
 import anyio
 import h11
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from manywire.composition import Runtime
-from manywire.composition.server import Server
 from manywire.core import Data, Limits, TextDelta, TextEnd, TextStart
 from support.puppets import eventually, joined, result, site, texts
-from support.servers import token_is_user
-from support.wire import http_client, text_of, user
+from support.servers import narrow, served
+from support.wire import text_of, user
 
 pytestmark = pytest.mark.anyio
 MIB = 1 << 20
@@ -41,42 +38,10 @@ def assert_in_order(chunks):
     assert [len(text_of(chunks[:i]).split()) for i, _ in marks] == [*range(0, 30, 5)]
 
 
-@asynccontextmanager
-async def served(handler, wrap=lambda app: app, deflate=False, **options):
-    """Run `Server` in this event loop. Gives an `Http`, with `.port` and `.connections`."""
-    async with Runtime(handler, store="memory", **options) as runtime:
-        app = wrap(runtime.asgi(auth=token_is_user))
-        server = Server(
-            app, runtime, log_config=None, lifespan="off", ws_per_message_deflate=deflate
-        )
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
-            port = listener.getsockname()[1]
-            # Not serve(), which would take over this process's signals.
-            serving = asyncio.create_task(server._serve([listener]))
-            try:
-                async with http_client(f"http://127.0.0.1:{port}", "ann") as client:
-                    client.port, client.connections = port, server.server_state.connections
-                    yield client
-            finally:
-                server.should_exit = True
-                await serving
-
-
 def post(chat, version="1.1"):
     body = json.dumps({"id": chat, "messages": [user("go")]})
     head = f"Host: localhost\r\nAuthorization: Bearer ann\r\nContent-Length: {len(body)}"
     return f"POST /api/chat HTTP/{version}\r\n{head}\r\n\r\n{body}".encode()
-
-
-@asynccontextmanager
-async def narrow(port):
-    """Give a socket whose kernel buffer holds little."""
-    with socket.socket() as sock:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
-        sock.connect(("127.0.0.1", port))
-        sock.setblocking(False)
-        yield sock
 
 
 async def read_streams(sock, count, pause=0):
