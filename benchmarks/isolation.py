@@ -69,7 +69,10 @@ async def measure(name, server, http):
         *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
     )
     try:
-        if await hostile.stdout.readline() != b"begin\n":
+        is_prepared = await hostile.stdout.readline() == b"begin\n"
+        if not figures["up"]:
+            return [name, "", "", f"{figures['peak']:.0f}", "NO", "", "", "while preparing"]
+        if not is_prepared:
             raise RuntimeError(f"{name} could not be prepared")
         stream = await Http.start(server.port, send_body("hi", do="pace"))
         await stream.started.wait()

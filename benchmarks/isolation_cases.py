@@ -270,11 +270,22 @@ async def parts_at_limit(http):
 
 
 @case
-async def chat_at_limit(http):
+async def chat_grown_to_limit(http):
     await begin()
-    answers = await grow(http, LIMITS.chat_size + 10 * MB, 10 * MB)
-    answers.append(len(await (await http.call("GET", "/c/messages")).read()))
-    return [*answers, await post(http, request("c", do="model"))]
+    return await grow(http, LIMITS.chat_size + 10 * MB, 10 * MB)
+
+
+@case
+async def history_at_limit(http):
+    await grow(http, LIMITS.chat_size, 10 * MB)
+    await begin()
+    return [(await http.call("GET", "/c/messages")).status for _ in range(2)]
+
+
+@case
+async def model_turn_at_limit(http):
+    await grow(http, LIMITS.chat_size, 10 * MB)
+    return await send_all(http, [request("c", do="model")])
 
 
 @case

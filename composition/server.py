@@ -21,8 +21,9 @@ from ..core.protocol.errors import UsageError
 from ..transports.quotas.unauthenticated import UnauthenticatedConnections
 from ..transports.websocket.connection import largest_message
 from . import process
-from .connections import http_protocol, websocket_protocol
+from .http_connection import http_protocol
 from .runtime import Runtime
+from .websocket_connection import websocket_protocol
 
 BACKLOG = 4096
 _CLOSE_TIMEOUT = 2

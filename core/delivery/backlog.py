@@ -16,7 +16,7 @@ _OVERHEAD = 64
 class Backlog:
     """Chunks and finished payloads that a reader has not taken yet.
 
-    As it grows, its deltas are joined and the values that later ones replace are dropped.
+    As it grows, its short deltas are joined and the values that later ones replace are dropped.
     """
 
     __slots__ = ("_compact_at", "_first_size", "items", "size")
@@ -52,20 +52,20 @@ class Backlog:
         self.items, self.size, self._first_size, self._compact_at = [], 0, 0, MIB
         if len(items) <= 1:
             return items
-        if size <= SLICE:
+        if size - _OVERHEAD * len(items) <= SLICE:
             return list(compact(items))
         guarded = (_Unjoined(item) if _is_long_delta(item) else item for item in items)
         return [item.delta if isinstance(item, _Unjoined) else item for item in compact(guarded)]
 
 
 class _Unjoined(NamedTuple):
-    """Hides a long delta from `compact`. Joining it would make a copy for each reader."""
+    """Hides a delta from `compact` where joining would save little, and copy it for each reader."""
 
     delta: Item
 
 
 def _is_long_delta(item: Item) -> bool:
-    return isinstance(item, Delta) and len(item.delta) > SLICE
+    return isinstance(item, Delta) and len(item.delta) > _OVERHEAD
 
 
 def _weigh(item: Item) -> int:

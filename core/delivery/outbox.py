@@ -37,7 +37,10 @@ class Stream(Protocol):
 
 
 class Outbox:
-    """One connection's sending side. `open_outbox` makes one and serves it."""
+    """One connection's sending side. `open_outbox` makes one and serves it.
+
+    If it is closed with streams still to send, their final payloads go to `send_last`, if given.
+    """
 
     def __init__(
         self,
@@ -45,12 +48,11 @@ class Outbox:
         send_now: SendNow | None,
         limits: Limits,
         send_slices: SendSlices | None = None,
+        send_last: SendPayloads | None = None,
     ) -> None:
         self.limits = limits
         self.broken = False
         """Whether the reader has left, missed the send deadline or been dropped."""
-        self.is_last_send = False
-        """Whether the outbox is closed, and nothing follows the `send` in progress."""
         self.unsent = 0
         """Roughly how many bytes wait in its streams."""
         self.on_unsent: Callable[[int], None] = lambda _: None
@@ -58,6 +60,8 @@ class Outbox:
         self._send = send
         self._send_now = send_now
         self._send_slices = send_slices
+        self._send_last = send_last
+        self._is_last_send = False
         self._ready: dict[Stream, None] = {}
         self._has_work = Signal()
         self._has_sent = Signal()
@@ -167,8 +171,10 @@ class Outbox:
                         await self._send_slices(self._paced(slices(payload)))
                     else:
                         await self._send([b"".join(payload)])
-            if batch:
-                self.is_last_send = self._closing and not self._ready
+            if self._send_last and self._closing and not self._ready:
+                self._is_last_send = True
+                await self._send_last(batch)
+            elif batch:
                 await self._send(batch)
             self._busy_since = batch = payload = None  # An idle connection keeps no payload.
             for stream in ready:
@@ -199,7 +205,7 @@ class Outbox:
             if left > 0:
                 with anyio.move_on_after(min(left, timeout, interval)):
                     await until_gone()
-                    if self.is_last_send and self._busy_since is not None:
+                    if self._is_last_send and self._busy_since is not None:
                         # The reader has the whole response, and a middleware is finishing its send.
                         await anyio.sleep_forever()
                     return

@@ -280,6 +280,20 @@ async def test_idle_connections_cannot_take_every_descriptor():
         assert text_of(await client.ask("c", "hi")) == "re: hi"
 
 
+async def test_a_rush_of_requests_is_answered_in_full(puppet):
+    async with served(puppet) as ann, AsyncExitStack() as stack:
+        sockets = [await stack.enter_async_context(narrow(ann.port)) for _ in range(100)]
+        await eventually(lambda: len(ann.connections) == 100)
+        for _ in range(2):
+            for sock in sockets:
+                sock.sendall(get("/c/messages"))
+            for sock in sockets:
+                answer = b""
+                while not answer.endswith(b"[]"):
+                    answer += await asyncio.get_running_loop().sock_recv(sock, 1000) or b"cut[]"
+                assert answer.startswith(b"HTTP/1.1 200")
+
+
 async def test_requests_cannot_be_pipelined_without_end(puppet):
     async with served(puppet) as ann, narrow(ann.port) as sock:
         sock.sendall(get("") * 100)

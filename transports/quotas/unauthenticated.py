@@ -6,7 +6,7 @@ from collections import OrderedDict
 from ...core.engine.limits import Limits
 from .accounts import open_files_limit
 
-_ALWAYS_KEPT = 64
+_BATCH = 64
 
 
 class UnauthenticatedConnections:
@@ -26,7 +26,9 @@ class UnauthenticatedConnections:
         # A new socket gets the lowest free descriptor, so its number tells how many are in use.
         lacks_files = transport.get_extra_info("socket").fileno() > open_files_limit() * 3 / 4
         count = len(self._oldest_first)
-        if count > self._limit or (lacks_files and count > _ALWAYS_KEPT):
+        # The next connections reuse the freed numbers and pass unnoticed, so free a good many.
+        excess = min(count // 4, _BATCH) if lacks_files and count > _BATCH else count - self._limit
+        for _ in range(excess):
             self._oldest_first.popitem(last=False)[0].abort()
 
     def add(self, transport: asyncio.Transport) -> None:

@@ -6,11 +6,13 @@ be passed by one request.
 """
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import nullcontext
 
 import anyio
 import anyio.lowlevel
+import attrs
 
 from ...core.engine.limits import Limits
 from ...core.protocol.codec import JsonObject
@@ -23,25 +25,35 @@ HEAD_SIZE = 1024
 _LONGEST_STEP = 0.002
 
 
+@attrs.define
+class _UserUploads:
+    size: int = 0
+    oldest_first: OrderedDict["Upload", None] = attrs.field(factory=OrderedDict["Upload", None])
+    waiting: OrderedDict["Upload", tuple[int, anyio.Event]] = attrs.field(
+        factory=OrderedDict["Upload", tuple[int, anyio.Event]]
+    )
+    """The size that each asked for, and the event that grants it."""
+
+
 class UploadPool:
     """The uploads of all authenticated users. Those within one slice are not counted."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._total = 0
-        self._sizes: dict[Upload, int] = {}
-        """Oldest first, as are each user's."""
-        self._uploads_by_user: dict[Account, dict[Upload, None]] = {}
-        self._size_by_user: dict[Account, int] = {}
-        self._waiting: dict[Upload, tuple[int, anyio.Event]] = {}
+        self._sizes = OrderedDict[Upload, int]()
+        self._users: dict[Account, _UserUploads] = {}
 
     async def grow(self, upload: "Upload", size: int) -> None:
         """Wait until the upload may be this large. Raises `Unavailable` after a deadline."""
-        self._sizes.setdefault(upload, 0)
-        self._uploads_by_user.setdefault(upload.account, {})[upload] = None
+        if size <= SLICE or upload.refusal:
+            return None
+        if upload not in self._sizes:
+            self._sizes[upload] = 0
+            self._users.setdefault(upload.account, _UserUploads()).oldest_first[upload] = None
         if (limit := self._limit_in_the_way(upload, size)) is None:
             return self._resize(upload, size)
-        self._waiting[upload] = size, (granted := anyio.Event())
+        self._users[upload.account].waiting[upload] = size, (granted := anyio.Event())
         with anyio.move_on_after(self._limits.receive_timeout):
             return await granted.wait()
         raise Unavailable(f"Other requests fill {self._limits.describe(limit)}. Try again soon.")
@@ -51,30 +63,39 @@ class UploadPool:
         if upload not in self._sizes:
             return
         self._resize(upload, 0)
-        self._waiting.pop(upload, None)
-        del self._sizes[upload], self._uploads_by_user[upload.account][upload]
-        if not self._uploads_by_user[upload.account]:
-            del self._uploads_by_user[upload.account], self._size_by_user[upload.account]
-        for other, (size, granted) in list(self._waiting.items()):
-            if self._limit_in_the_way(other, size) is None:
-                self._resize(other, size)
-                del self._waiting[other]
-                granted.set()
+        own = self._users[upload.account]
+        own.waiting.pop(upload, None)
+        del self._sizes[upload], own.oldest_first[upload]
+        if not own.oldest_first:
+            del self._users[upload.account]
+        for user in self._users.values():
+            self._grant(user, next(iter(user.oldest_first)))
+            while user.waiting and self._grant(user, next(iter(user.waiting))):
+                pass
+
+    def _grant(self, user: _UserUploads, upload: "Upload") -> bool:
+        """Let an upload go on, if it is waiting and there is now room for it."""
+        if upload not in user.waiting or self._limit_in_the_way(upload, user.waiting[upload][0]):
+            return False
+        size, granted = user.waiting.pop(upload)
+        self._resize(upload, size)
+        granted.set()
+        return True
 
     def _limit_in_the_way(self, upload: "Upload", size: int) -> str | None:
-        account, limits, growth = upload.account, self._limits, size - self._sizes[upload]
-        is_over = self._size_by_user.get(account, 0) + growth > limits.user_request_memory
-        is_oldest = upload is next(iter(self._uploads_by_user[account]))
-        if is_over and not is_oldest and not account.is_sole_user:
+        own, growth = self._users[upload.account], size - self._sizes[upload]
+        is_exempt = upload.account.is_sole_user or upload is next(iter(own.oldest_first))
+        if own.size + growth > self._limits.user_request_memory and not is_exempt:
             return "user_request_memory"
-        if self._total + growth > limits.request_memory and upload is not next(iter(self._sizes)):
+        is_oldest = upload is next(iter(self._sizes))
+        if self._total + growth > self._limits.request_memory and not is_oldest:
             return "request_memory"
         return None
 
     def _resize(self, upload: "Upload", size: int) -> None:
         growth, self._sizes[upload] = size - self._sizes[upload], size
         self._total += growth
-        self._size_by_user[upload.account] = self._size_by_user.get(upload.account, 0) + growth
+        self._users[upload.account].size += growth
 
 
 class UnauthenticatedPool:
@@ -82,22 +103,22 @@ class UnauthenticatedPool:
 
     The stock client's credentials follow the messages in its first frame, so each socket has to be
     allowed a whole one. Waiting would let anyone hold up everyone's first frames. Instead, past a
-    limit on their sum, the largest sender is cut off.
+    limit on their sum, the sender who began first is cut off.
     """
 
     def __init__(self, limits: Limits) -> None:
         self._limit = 4 * limits.request_size
         self._total = 0
-        self._sizes: dict[Upload, int] = {}
+        self._sizes = OrderedDict[Upload, int]()
 
     async def grow(self, upload: "Upload", size: int) -> None:
-        """Count the upload as this large."""
+        """Count the upload as this large, with any bytes of it that were discarded."""
         self._total += size - self._sizes.get(upload, 0)
         self._sizes[upload] = size
         while self._total > self._limit:
-            largest = max(self._sizes, key=self._sizes.__getitem__)
-            largest.release()
-            largest.cut_off()
+            oldest = next(iter(self._sizes))
+            self.release(oldest)
+            oldest.cut_off()
 
     def release(self, upload: "Upload") -> None:
         """Stop counting an upload."""
@@ -131,12 +152,10 @@ class Upload:
         self.head += piece[: HEAD_SIZE - len(self.head)]
         if self.refusal is None and self._size > self._limits.request_size:
             self._refuse(too_large(self._limits))
-        # An unknown sender answers for its discarded bytes too, or it could send without end.
-        if self._size > SLICE and not (self.refusal and isinstance(self._pool, UploadPool)):
-            try:
-                await self._pool.grow(self, self._size)
-            except Unavailable as refusal:
-                self._refuse(refusal.with_traceback(None))
+        try:
+            await self._pool.grow(self, self._size)
+        except Unavailable as refusal:
+            self._refuse(refusal.with_traceback(None))
         if self.refusal is None and self._data:
             self._data = bytearray(self._data) if isinstance(self._data, bytes) else self._data
             self._data += piece

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from typing import Any
 
-import anyio
 from starlette.types import Receive, Scope, Send
 
 from ...core.delivery.encoder import Payload, concatenate
@@ -24,17 +23,20 @@ class BufferedResponse:
     """Sends nothing before `send`, so a refusal until then can have its own status."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits) -> None:
-        self.has_started = False
-        """Whether the headers have gone out."""
-        self.outbox = Outbox(self._send_body, find_send_now(scope, send), limits, self._send_slices)
-        self.writer = _ResponseWriter(self.outbox)
+        self._body = body = _Body(send)
         self._receive = receive
-        self._send = send
-        self._headers = _STREAM_HEADERS
+        send_now = find_send_now(scope, send)
+        self.outbox = Outbox(body.send, send_now, limits, body.send_slices, body.send_last)
+        self.writer = _ResponseWriter(self.outbox)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the headers have gone out."""
+        return self._body.has_started
 
     def set_result(self, body: bytes, headers: Mapping[str, str]) -> None:
         """Make this the whole response, in place of a stream."""
-        self._headers = _encode_headers({**headers, "content-length": str(len(body))})
+        self._body.headers = _encode_headers({**headers, "content-length": str(len(body))})
         self.writer.end(concatenate(body))
 
     async def send(self) -> None:
@@ -42,32 +44,35 @@ class BufferedResponse:
 
         A stalled reader's body is left unfinished, so that it is not taken for a whole one.
         """
-        outbox = self.outbox
         if self.writer.is_drained:
             self.writer.put(HEARTBEAT)
-        await outbox.serve(HEARTBEAT, self._until_gone)
-        if not outbox.broken and not outbox.is_last_send:
-            outbox.is_last_send = True
-            with anyio.move_on_after(outbox.limits.send_timeout):
-                await self._send_body([])
+        await self.outbox.serve(HEARTBEAT, self._until_gone)
 
     async def _until_gone(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    def _send_body(self, payloads: list[bytes]) -> Awaitable[None]:
-        more = not self.outbox.is_last_send
+
+class _Body:
+    def __init__(self, send: Send) -> None:
+        self.has_started = False
+        self.headers = _STREAM_HEADERS
+        self._send = send
+
+    def send(self, payloads: list[bytes], more: bool = True) -> Awaitable[None]:
         body = {"type": "http.response.body", "body": b"".join(payloads), "more_body": more}
         return self._send(body) if self.has_started else self._start_with(body)
 
-    async def _send_slices(self, slices: AsyncIterator[bytes]) -> None:
+    def send_last(self, payloads: list[bytes]) -> Awaitable[None]:
+        return self.send(payloads, more=False)
+
+    async def send_slices(self, slices: AsyncIterator[bytes]) -> None:
         async for piece in slices:
-            await self._send_body([piece])
+            await self.send([piece])
 
     async def _start_with(self, body: dict[str, Any]) -> None:
         self.has_started = True
-        start = {"type": "http.response.start", "status": 200, "headers": [*self._headers]}
-        await self._send(start)
+        await self._send({"type": "http.response.start", "status": 200, "headers": [*self.headers]})
         await self._send(body)
 
 

@@ -86,6 +86,8 @@ class _Connection:
                 self._charges.enter_context(quotas.downloads.track(self._outbox, self._account))
                 while await self._receive_message(dispatcher):
                     await self._account.take_turn()
+                # Thousands of sockets may close at once, and each takes some work to take down.
+                await self._account.take_turn()
             self._tasks.cancel_scope.cancel()
 
     async def _receive_message(self, dispatcher: Dispatcher) -> bool:
@@ -131,7 +133,8 @@ class _Connection:
             self._close(_POLICY_VIOLATION, reason)
 
     def _cut_off(self) -> None:
-        self._close(_TRY_AGAIN_LATER, "Too much is arriving on unauthenticated sockets.")
+        if self._account is self._quotas.unauthenticated:
+            self._close(_TRY_AGAIN_LATER, "Too much is arriving on unauthenticated sockets.")
 
     def _close(self, code: int, reason: str) -> None:
         self.closing = code, reason

@@ -10,6 +10,9 @@ from collections.abc import Callable
 
 from ...core.delivery.encoder import SLICE
 
+SHORTEST_PIECE = 16 * 1024
+"""Fewer bytes of a message than this wait for more, uncounted."""
+
 _FRAMES_PER_TURN = 4
 _FINAL = _MASKED = 0x80
 _PING = 0x89
@@ -17,11 +20,10 @@ _MOST_UNSENT = 4 * SLICE
 
 
 class FrameSplitter:
-    """Cuts bytes into frames of at most `size`, a multiple of four. It checks nothing."""
+    """Cuts bytes into frames of at most one slice. It checks nothing, which the parser does."""
 
-    def __init__(self, size: int = SLICE) -> None:
+    def __init__(self) -> None:
         self.buffer = bytearray()
-        self._size = size
         self._flags = 0
         self._mask = bytearray()
         self._left = 0
@@ -38,12 +40,13 @@ class FrameSplitter:
             if len(buffer) < payload_at:
                 return None
             length = int.from_bytes(buffer[2:mask_at]) if mask_at > 2 else short_length
-            if length <= self._size:
+            if length <= SHORTEST_PIECE or length <= min(SLICE, len(buffer) - payload_at):
                 return self._take(payload_at + length)
             self._flags, self._mask, self._left = buffer[0], buffer[mask_at:payload_at], length
             del buffer[:payload_at]
         # Each fragment starts at a multiple of four, so the frame's mask still applies to it.
-        if (payload := self._take(min(self._left, self._size))) is None:
+        size = min(self._left, SLICE, max(SHORTEST_PIECE, len(buffer)))
+        if (payload := self._take(size if size == self._left else size // 4 * 4)) is None:
             return None
         self._left -= len(payload)
         flags = self._flags & ~_FINAL if self._left else self._flags

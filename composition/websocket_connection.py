@@ -1,7 +1,6 @@
-"""uvicorn's connections, with bounds on what a client can make them hold, and with `send_now`."""
+"""uvicorn's WebSocket connection, with the extensions that manywire's endpoint uses."""
 
 import asyncio
-import functools
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
@@ -10,14 +9,9 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import Frame
 from websockets.protocol import State
 
-from ..core.delivery.encoder import SLICE
-from ..core.engine.limits import Limits
 from ..transports.extensions import offer_send_now, offer_socket
 from ..transports.quotas.unauthenticated import UnauthenticatedConnections
-from ..transports.websocket.feeder import FrameFeeder
-
-_LARGEST_HEAD = 64 * 1024
-_MOST_PIPELINED = 16
+from ..transports.websocket.feeder import SHORTEST_PIECE, FrameFeeder
 
 
 def websocket_protocol(unauthenticated: UnauthenticatedConnections) -> type[asyncio.Protocol]:
@@ -62,7 +56,7 @@ def websocket_protocol(unauthenticated: UnauthenticatedConnections) -> type[asyn
         def handle_cont(self, event: Frame) -> None:
             self._fragments += b"".join(self.frames) + event.data
             self.frames = []
-            is_long = self._is_adopted and len(self._fragments) >= SLICE
+            is_long = self._is_adopted and len(self._fragments) >= SHORTEST_PIECE
             if not (is_long or event.fin):
                 return
             data, self._fragments = bytes(self._fragments), bytearray()
@@ -111,82 +105,6 @@ def websocket_protocol(unauthenticated: UnauthenticatedConnections) -> type[asyn
     return BoundedProtocol
 
 
-def http_protocol(
-    limits: Limits, unauthenticated: UnauthenticatedConnections
-) -> type[asyncio.Protocol]:
-    """Return the HTTP protocol class. It needs httptools."""
-    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
-    class BoundedProtocol(HttpToolsProtocol):
-        """httptools takes a request's head of any size, for any time, before the app can refuse."""
-
-        _head_timer: asyncio.TimerHandle | None = None
-        _head_size = 0
-
-        def connection_made(self, transport: asyncio.Transport) -> None:
-            super().connection_made(transport)
-            unauthenticated.admit(transport)
-            self._await_head()
-
-        def data_received(self, data: bytes) -> None:
-            timer = self._head_timer
-            super().data_received(data)
-            # With the same timer before and after, all of these bytes were the head's.
-            if timer and timer is self._head_timer:
-                self._head_size += len(data)
-                if self._head_size > _LARGEST_HEAD and not self.transport.is_closing():
-                    self.send_400_response("The request line and headers are past 64 KiB.")
-            elif self._is_idle():
-                # These were the rest of a refused body, and they cancelled uvicorn's idle timer.
-                self.timeout_keep_alive_task = self.loop.call_later(
-                    limits.receive_timeout, self.timeout_keep_alive_handler
-                )
-
-        def on_message_begin(self) -> None:
-            super().on_message_begin()
-            self._await_head()
-
-        def on_headers_complete(self) -> None:
-            self._stop_waiting()
-            if len(self.pipeline) >= _MOST_PIPELINED:
-                # This stops the parser. uvicorn answers 400 and closes the connection.
-                raise ValueError("too many pipelined requests")
-            unauthenticated.discard(self.transport)
-            super().on_headers_complete()
-            if self.cycle and self.cycle.scope is self.scope:
-                send_now = functools.partial(_send_body_now, self.cycle)
-                offer_send_now(cast(Any, self.scope), self.cycle.send, send_now)
-
-        def on_response_complete(self) -> None:
-            if not self.pipeline and self in self.connections:
-                unauthenticated.add(self.transport)
-            super().on_response_complete()
-
-        def connection_lost(self, exc: Exception | None) -> None:
-            unauthenticated.discard(self.transport)
-            self._stop_waiting()
-            super().connection_lost(exc)
-
-        def _is_idle(self) -> bool:
-            is_answered = bool(self.cycle and self.cycle.response_complete)
-            # After an upgrade, the transport is a WebSocket's.
-            return is_answered and not self._head_timer and self in self.connections
-
-        def _await_head(self) -> None:
-            if self._head_timer is None:
-                self._head_size = 0
-                self._head_timer = self.loop.call_later(
-                    limits.receive_timeout, self.transport.close
-                )
-
-        def _stop_waiting(self) -> None:
-            if self._head_timer:
-                self._head_timer.cancel()
-                self._head_timer = None
-
-    return BoundedProtocol
-
-
 def _text_frame(message: bytes) -> bytes:
     """Frame a message (RFC 6455, 5.2). websockets' own way adds a sixth to the cost of a room."""
     if (size := len(message)) < 126:
@@ -194,11 +112,3 @@ def _text_frame(message: bytes) -> bytes:
     if size < 1 << 16:
         return b"\x81\x7e%b%b" % (size.to_bytes(2), message)
     return b"\x81\x7f%b%b" % (size.to_bytes(8), message)
-
-
-def _send_body_now(cycle: Any, pieces: list[bytes]) -> bool:
-    if not cycle.chunked_encoding or cycle.flow.write_paused or cycle.transport.is_closing():
-        return False
-    body = b"".join(pieces)
-    cycle.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
-    return True
