@@ -16,7 +16,7 @@ IsAlive = Callable[[str, int], bool]
 """Whether a node still holds a lease that it renewed this many milliseconds ago."""
 
 COLUMNS = """r.id, r.chat_id, r.state, r.agent, r.user_id, r.user_name, r.user_has_data,
-    r.request_key, r.is_answer, r.due_at, r.message_id, r.inbox, r.node,
+    r.request_key, r.is_answer, r.due_at, r.is_background, r.message_id, r.inbox, r.node,
     {now} - COALESCE(r.ended_at, r.renewed_at)"""
 """What `read` takes, of the runs table under the name `r`."""
 
@@ -26,7 +26,7 @@ _RENEWED_AFTER_MS = 1000
 def read(row: Row, is_alive: IsAlive) -> RunRecord:
     """Return the record in a row of `COLUMNS`."""
     run_id, chat_id, state, agent, user_id, name, has_data, key, is_answer, due_at = row[:10]
-    message_id, inbox, node, idle_ms = row[10:]
+    is_background, message_id, inbox, node, idle_ms = row[10:]
     is_held = state != "ended" and node != "" and is_alive(node, idle_ms)
     return RunRecord(
         id=run_id,
@@ -37,6 +37,7 @@ def read(row: Row, is_alive: IsAlive) -> RunRecord:
         user_has_data=bool(has_data),
         key=key,
         is_answer=bool(is_answer),
+        is_background=bool(is_background),
         due_at=due_at,
         state="orphaned" if state == "running" and not is_held else state,
         message_id=message_id,
@@ -52,23 +53,25 @@ def with_command(db: Session, run: RunRecord) -> RunRecord:
     return attrs.evolve(run, command=command or b"", body=body or b"")
 
 
-def save(db: Session, run: RunRecord, position: int, node: str) -> None:
+def save(db: Session, run: RunRecord, node: str) -> None:
     """Add a run, or move one that waits to its next state."""
     is_running = run.state == "running"
+    position = _next_position(db, run) if run.state == "queued" else 0
     # The name is kept as JSON, since it may hold what a text column refuses.
     name = None if run.user_name is None else codec.dumps(run.user_name)
     db.count(
         """INSERT INTO {p}runs (id, chat_id, position, agent, user_id, user_name, user_has_data,
-            request_key, is_answer, due_at, state, message_id, node, fence, command, body,
-            renewed_at, ended_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
+            request_key, is_answer, is_background, due_at, state, message_id, node, fence,
+            command, body, renewed_at, ended_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
             {now}, CASE WHEN ? = 1 THEN {now} END)
         ON CONFLICT (id) DO UPDATE SET state = excluded.state, message_id = excluded.message_id,
             node = excluded.node, fence = excluded.fence, command = NULL, body = NULL,
             renewed_at = excluded.renewed_at, ended_at = excluded.ended_at""",
         [
             *(run.id, run.chat_id, position, run.agent, run.user_id, name, int(run.user_has_data)),
-            *(run.key, int(run.is_answer), run.due_at, run.state, run.message_id),
+            *(run.key, int(run.is_answer), int(run.is_background), run.due_at),
+            *(run.state, run.message_id),
             *(node if is_running or run.is_reserved else "", int(is_running)),
             *(run.command or None, run.body or None, int(run.state == "ended")),
         ],
@@ -135,7 +138,7 @@ def end(db: Session, lease: Lease, entries: Sequence[JournalEntry], pauses: bool
     if pauses and db.rows("SELECT 1 FROM {p}runs WHERE id = ? AND inbox IS NULL", [lease.run_id]):
         db.count(
             """UPDATE {p}runs SET state = 'blocked'
-            WHERE chat_id = ? AND state = 'queued' AND is_answer = 0""",
+            WHERE chat_id = ? AND state = 'queued' AND is_answer = 0 AND due_at <= {now}""",
             [lease.chat_id],
         )
     return True
@@ -166,7 +169,7 @@ def available(
     rows += db.rows(
         f"""SELECT {COLUMNS} FROM {{p}}runs r JOIN {{p}}chats c ON c.id = r.chat_id
         WHERE r.ended_at IS NULL AND r.state = 'queued' AND r.due_at <= {{now}} AND c.is_busy = 0
-        AND (r.agent IN {marks([*agents])} OR r.inbox IS NOT NULL) ORDER BY r.due_at LIMIT ?""",
+        AND (r.agent IN {marks([*agents])} OR r.inbox = 'stop') ORDER BY r.due_at LIMIT ?""",
         [*agents, limit],
     )
     return [run for run in (read(row, is_alive) for row in rows) if run.state != "running"]
@@ -196,6 +199,16 @@ def journal(
         JournalEntry(run_id, fence, count, text.split(b"\n"), bool(is_notes))
         for fence, count, is_notes, text in rows
     ]
+
+
+def _next_position(db: Session, run: RunRecord) -> int:
+    """Return the time at which a run joins its queue, raised above all that join no later."""
+    [(now,)] = db.rows("SELECT {now}")
+    joins_at = max(now, run.due_at)
+    query = """SELECT COALESCE(MAX(position), 0) FROM {p}runs
+        WHERE chat_id = ? AND ended_at IS NULL AND due_at <= ?"""
+    [(last,)] = db.rows(query, [run.chat_id, joins_at])
+    return max(joins_at, last + 1)
 
 
 def _lock_held(db: Session, leases: Sequence[Lease]) -> dict[str, tuple[InboxEntry | None, int]]:

@@ -64,6 +64,7 @@ MIGRATIONS = [
             user_has_data INTEGER NOT NULL,
             request_key {text} NOT NULL,
             is_answer INTEGER NOT NULL,
+            is_background INTEGER NOT NULL DEFAULT 0,
             due_at BIGINT NOT NULL,
             message_id {text},
             node {text} NOT NULL,

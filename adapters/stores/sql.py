@@ -105,7 +105,7 @@ class SqlStore(Store):
             if change.unblocks:
                 run_rows.unblock(db, change.chat_id)
             run_rows.post(db, change.inbox)
-            run_rows.save(db, change.run, change.version, self.node)
+            run_rows.save(db, change.run, self.node)
             run_rows.append(db, change.journal)
             return True
 

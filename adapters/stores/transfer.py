@@ -13,7 +13,7 @@ Outcome = Literal["copied", "same", "differs"]
 _CHAT = "id, owner, agent, title, version, length, run_id, is_busy, deleted, created_at, updated_at"
 _MESSAGE = "chat_id, position, id, role, author, hidden, notes, body, request_body"
 _RUN = """id, chat_id, position, state, agent, user_id, user_name, user_has_data, request_key,
-    is_answer, due_at, message_id, fence, renewed_at, inbox, command, body"""
+    is_answer, is_background, due_at, message_id, fence, renewed_at, inbox, command, body"""
 _ENTRY = "run_id, is_notes, fence, line_count, lines"
 _PAGE_CHATS = 100
 _PAGE_BYTES = 1024 * 1024

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 import pytest
 
+from ..engine.draft import now
 from ..protocol.messages import Message, TextPart
 from ..runs.record import JournalEntry, Lease, RunRecord, new_run_id
 from .store import Change, Chat, Store, StoredMessage
@@ -203,7 +204,8 @@ class StoreContract:
 
     async def test_runs_wait_in_order_with_their_commands(self, store: Store) -> None:
         lease = await _begin(store)
-        first = _run("q2", user_name="\0\ud800雪", user_has_data=True, command=b"[1]", body=b"{}")
+        flags = {"user_has_data": True, "is_background": True}
+        first = _run("q2", user_name="\0\ud800雪", command=b"[1]", body=b"{}", **flags)
         for run in (
             first,
             _run("q1"),
@@ -231,6 +233,16 @@ class StoreContract:
         assert await _queue(store) == [("a", "queued"), ("q", "blocked")]
         assert await _available(store) == {"a"}
         assert await _finish(store, await _begin(store, "a", unblocks=True)) == "queued"
+
+    async def test_a_scheduled_run_joins_the_queue_when_it_is_due(self, store: Store) -> None:
+        lease, due_at = await _begin(store), now() + 1000
+        for run in (_run("s2", due_at=due_at), _run("s1", due_at=due_at), _run("q")):
+            await _commit(store, run)
+        await _finish(store, lease, pauses=True)
+        with anyio.fail_after(10):
+            while not await _available(store):
+                await anyio.sleep(0.1)
+        assert await _queue(store) == [("q", "blocked"), ("s2", "queued"), ("s1", "queued")]
 
     async def test_another_agents_run_is_available_only_to_be_stopped(self, store: Store) -> None:
         await _commit(store, _run("q", agent="other"))

@@ -70,7 +70,7 @@ class Chat:
     run: RunRecord | None = None
     """The run that started last, until it is swept."""
     queue: Sequence[RunRecord] = ()
-    """The queued and blocked runs that are due: answers first, and then as they were submitted."""
+    """The queued and blocked runs that are due: answers first, then as they became due."""
     messages: Sequence[StoredMessage] = ()
     """Those that are not hidden, in order, with the live run's answer as it began."""
     hidden_ids: Collection[str] = ()
@@ -182,7 +182,7 @@ class Store(abc.ABC):
     ) -> Finished:
         """Save a run's answer and last entries, erase its private entries, and end it.
 
-        If it `pauses` and its inbox is empty, the chat's queued runs are blocked, apart from
+        If it `pauses` and its inbox is empty, the queued runs that are due are blocked, apart from
         answers. A second call with the lease that ended the run changes nothing.
         """
 
@@ -198,7 +198,7 @@ class Store(abc.ABC):
     async def available_runs(self, agents: Collection[str], limit: int) -> list[RunRecord]:
         """List all orphaned runs, and up to `limit` queued ones that are due on idle chats.
 
-        The queued ones are those of these agents and those with an inbox entry, without commands.
+        The queued ones are those of these agents and those told to stop, without their commands.
         """
 
     @abc.abstractmethod

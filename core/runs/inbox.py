@@ -7,24 +7,23 @@ from .record import InboxEntry
 from .registry import OpenChat
 
 
-def deliver(open_chat: OpenChat, entries: Mapping[str, InboxEntry]) -> Mapping[str, InboxEntry]:
-    """Hand entries to the runs that can be reached at once. Return those that the store must keep.
-
-    The bus only makes this prompt. A run on another node also finds its entry at a checkpoint, and
-    one that waits finds it when it starts.
-    """
-    others, local = dict(entries), open_chat.local_run
-    if local and local.run.id in others:
-        local.receive(others.pop(local.run.id))
-    if others:
-        open_chat.relay.send("inbox", others)
-    return others
+def deliver(open_chat: OpenChat, entries: Mapping[str, InboxEntry]) -> None:
+    """Hand entries to the runs that can be reached at once: on this node, or over the bus."""
+    if (local := open_chat.local_run) and local.run.id in entries:
+        local.receive(entries[local.run.id])
+    if entries:
+        open_chat.relay.send("inbox", entries)
 
 
 async def post(store: Store, open_chat: OpenChat, entries: Mapping[str, InboxEntry]) -> None:
-    """Put entries in the inboxes of a chat's runs, by their ids."""
-    if others := deliver(open_chat, entries):
-        await store.post(others)
+    """Put entries in the inboxes of a chat's runs, by their ids.
+
+    A run finds its stored entry when it starts, is taken over or writes its journal. An entry for
+    a run on this node is stored too, since that run may be in the middle of a hand-over.
+    """
+    if entries:
+        deliver(open_chat, entries)
+        await store.post(entries)
 
 
 def waiting_messages_of(chat: Chat, user_id: str) -> list[str]:

@@ -59,7 +59,8 @@ async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
         obstacle = "Its handler is not durable."
     else:
         try:
-            user = await rebuild_user(node, chat, run)
+            user = await rebuild_user(node, run)
+            await node.require(user, "write", chat.id, chat.owner)
         except Refusal as refusal:
             obstacle = str(refusal)
     if not (lease := await node.store.take_over(run)):
@@ -97,18 +98,13 @@ def stored_user(run: RunRecord) -> User:
     return User(run.user_id, run.user_name)
 
 
-async def rebuild_user(node: Node, chat: Chat, run: RunRecord, kept: User | None = None) -> User:
-    """Return a stored run's user, unless it was `kept`, and check access again. May refuse."""
-    if kept:
-        user = kept
-    elif hook := node.options.get("load_user"):
-        user = await load_user(hook, run.user_id, node.limits)
-    elif run.user_has_data:
+async def rebuild_user(node: Node, run: RunRecord) -> User:
+    """Return a stored run's whole user, or raise a `Refusal`."""
+    if hook := node.options.get("load_user"):
+        return await load_user(hook, run.user_id, node.limits)
+    if run.user_has_data:
         raise Unavailable("Its user has data, and the runtime has no load_user.")
-    else:
-        user = stored_user(run)
-    await node.require(user, "write", chat.id, chat.owner)
-    return user
+    return stored_user(run)
 
 
 def _base_after(

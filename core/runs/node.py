@@ -37,7 +37,8 @@ class ChatOptions(Hooks, total=False):
     """What a message does on a busy chat. With `interrupt`, the default, it stops a run that its
     own user started and waits for anyone else's."""
     stop_unwatched_after: float | None
-    """Seconds after which a run with no viewer is stopped. By default it runs to its end."""
+    """Seconds after which a run with no viewer is stopped, unless the server started it. By
+    default it runs to its end."""
 
 
 def check_options(options: ChatOptions) -> None:
@@ -69,6 +70,11 @@ class Node:
     id: str = attrs.field(factory=new_id)
     is_closing: bool = False
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether its tasks have been cancelled. `spawn` then does nothing."""
+        return self.tasks.cancel_scope.cancel_called
+
     async def require(self, user: User, action: Action, chat_id: str, owner: str | None) -> None:
         """Return if the user may do this, and otherwise raise a `Refusal`."""
         hook = self.options.get("authorize", owner_only)
@@ -80,7 +86,8 @@ class Node:
 
     def spawn(self, work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Start a task that ends with the node. Its failure is logged and harms no other task."""
-        self.tasks.start_soon(_logged, work, args)
+        if not self.is_closed:
+            self.tasks.start_soon(_logged, work, args)
 
 
 async def _logged(work: Callable[[*Args], Awaitable[object]], args: tuple[*Args]) -> None:

@@ -4,8 +4,6 @@ import datetime
 from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
-import anyio
-
 from ..chats.access import Action
 from ..chats.audience import Member, Watcher
 from ..chats.commands import Append, SendRequest, read_messages
@@ -13,22 +11,21 @@ from ..chats.store import Chat
 from ..engine.context import User
 from ..engine.limits import Limits
 from ..engine.writer import StreamWriter
+from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data
-from ..protocol.errors import Deleted, Forbidden, Unavailable, UsageError
+from ..protocol.errors import Deleted, Forbidden, UsageError
 from ..protocol.messages import Message
 from ..protocol.raw import freeze_transient
-from . import inbox
 from .node import DEFAULT_AGENT, shutting_down
-from .record import InboxEntry
 from .registry import OpenChat
 from .replies import retell
 from .started import StartedRun
+from .stopping import stop_runs
 from .submit import Submission
 from .supervisor import Supervisor
 
 _RESUMABLE_AFTER_END = 10
-_STOP_TIMEOUT = 15
 
 
 class Orchestrator:
@@ -92,7 +89,8 @@ class Orchestrator:
             raise UsageError(f"at is a datetime, not {type(at).__name__}.")
         message = Message.user(message) if isinstance(message, str) else message
         command = Append(await read_messages([message.to_wire()]))
-        request = SendRequest(chat_id, command, body=body or {}, agent=agent, when_busy="queue")
+        body = codec.plain(dict(body or {}))
+        request = SendRequest(chat_id, command, body=body, agent=agent, when_busy="queue")
         with self._registry.hold(chat_id) as open_chat:
             due_at = max(int(at.timestamp() * 1000), 1) if at else 0
             submission = self._submit(open_chat, request, user, None, due_at)
@@ -133,15 +131,15 @@ class Orchestrator:
         The user's own queued messages are kept, each with an empty answer.
         """
         with self._registry.hold(chat_id) as open_chat:
-            return await self._stop(open_chat, user, "stop")
+            return await stop_runs(self._node, self._worker, open_chat, user, "stop")
 
     async def history(self, chat_id: str, user: User) -> bytes:
         """Return the chat as a JSON array of UI messages, without the answer being written."""
         with self._registry.hold(chat_id) as open_chat:
             async with open_chat.lock.ticket():
                 chat = await self._read(open_chat, user)
-                live = {run.message_id for run in (chat.live_run, open_chat.live_run(chat)) if run}
-        return b"[%b]" % b",".join(m.body for m in chat.messages if m.id not in live)
+                unfinished = (live := open_chat.live_run(chat)) and live.message_id
+        return b"[%b]" % b",".join(m.body for m in chat.messages if m.id != unfinished)
 
     async def list_chats(self, user: User, limit: int, cursor: str | None) -> JsonObject:
         """Return a page of the chats that the user created, newest first, and the next cursor."""
@@ -159,7 +157,7 @@ class Orchestrator:
         """Erase a chat, ending its runs. Its id cannot be used again."""
         store = self._node.store
         with self._registry.hold(chat_id) as open_chat:
-            await self._stop(open_chat, user, "delete")
+            await stop_runs(self._node, self._worker, open_chat, user, "delete")
             async with open_chat.lock.ticket():
                 # The chat may have been created in the meantime, by another user.
                 chat = await store.load(chat_id, messages=False)
@@ -239,10 +237,10 @@ class Orchestrator:
     async def _follow(
         self, open_chat: OpenChat, user: User, writer: StreamWriter, following: ExitStack
     ) -> bool:
-        if local := open_chat.local_run:
+        if (local := open_chat.local_run) and not local.saved.is_set():
             await self._node.require(user, "read", open_chat.id, local.owner)
             run = local.run
-        elif self._node.is_closing:
+        elif self._node.is_closing and not local:
             raise shutting_down()
         else:
             chat = await self._load_for(open_chat, user, "read", messages=False)
@@ -256,31 +254,3 @@ class Orchestrator:
         following.callback(subscription.remove, [writer])
         subscription.add([writer], "reader")
         return True
-
-    async def _stop(self, open_chat: OpenChat, user: User, action: Action) -> bool:
-        store = self._node.store
-        with ExitStack() as following:
-            async with open_chat.lock.ticket():
-                if local := open_chat.local_run:
-                    # A run on this node stops at once, even if the store is slow to answer.
-                    ended = following.enter_context(open_chat.subscribe(local.run.id)).ended
-                    await self._node.require(user, action, open_chat.id, local.owner)
-                    inbox.deliver(open_chat, {local.run.id: "stop"})
-                    chat = await store.load(open_chat.id, messages=False)
-                else:
-                    chat, ended = await store.load(open_chat.id, messages=False), None
-                    await self._node.require(user, action, chat.id, chat.owner)
-                run_ids = inbox.waiting_messages_of(chat, user.id)
-                if action == "delete":
-                    run_ids = [run.id for run in chat.queue]
-                if live := chat.live_run:
-                    run_ids.append(live.id)
-                    ended = ended or following.enter_context(open_chat.subscribe(live.id)).ended
-                await inbox.post(store, open_chat, dict[str, InboxEntry].fromkeys(run_ids, "stop"))
-                if live and live.state == "orphaned":
-                    self._worker.wake(chat.id)
-            with anyio.move_on_after(_STOP_TIMEOUT):
-                if ended:
-                    await ended.wait()
-                return bool(ended or run_ids)
-        raise Unavailable("The run was told to stop, but has not been saved yet.")

@@ -42,6 +42,8 @@ class RunRecord:
     """Equal for a request and its repeat."""
     is_answer: bool = False
     """Whether it answers a pause. Such a run goes before the others and is never blocked."""
+    is_background: bool = False
+    """Whether the server started it, so that it is not expected to have a viewer."""
     due_at: int = 0
     """The time before which it does not start, in milliseconds since 1970."""
     command: bytes = attrs.field(default=b"", repr=False)

@@ -4,6 +4,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Protocol
 
+import anyio
 import attrs
 
 from ..chats.audience import Audience
@@ -16,7 +17,7 @@ from ..protocol.messages import new_id
 from .journal import Journal
 from .lines import read_line
 from .locks import OrderedLock
-from .node import Node
+from .node import Node, shutting_down
 from .reader import Batch, EarlyBatches, JournalReader
 from .record import InboxEntry, RunRecord
 from .relay import Kind, Relay
@@ -31,6 +32,8 @@ class LocalRun(Protocol):
     owner: str
     """The id of the chat's owner."""
     journal: Journal
+    saved: anyio.Event
+    """Once this is set, another node may start the chat's next run."""
 
     def receive(self, entry: InboxEntry) -> None:
         """Act on an inbox entry."""
@@ -90,8 +93,8 @@ class OpenChat:
         return self.is_watched_elsewhere or (bus is not None and not bus.is_connected)
 
     def live_run(self, chat: Chat) -> RunRecord | None:
-        """Return the chat's live run. One on this node counts until its ending has gone out."""
-        return self.local_run.run if self.local_run else chat.live_run
+        """Return the chat's live run, or else one on this node whose ending has yet to go out."""
+        return chat.live_run or (self.local_run.run if self.local_run else None)
 
     @contextmanager
     def subscribe(self, run_id: str, *, reads: bool = True) -> Generator[Subscription]:
@@ -128,6 +131,9 @@ class OpenChat:
         """Feed a run's subscription from its journal, unless something feeds it already."""
         followed, local = self._followed.get(run_id), self.local_run
         if followed is None or followed.reader or (local and local.run.id == run_id):
+            return
+        if self._node.is_closed:
+            followed.subscription.reply(shutting_down())
             return
         followed.reader = JournalReader(
             self._node, self.id, run_id, followed.subscription, self._early, first_fence

@@ -1,13 +1,18 @@
 """A run that the server itself started."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from ..chats.changes import decode_messages
+from ..chats.store import Chat, StoredMessage
 from ..engine.context import User
 from ..engine.hooks import RunResult
 from ..protocol.errors import Conflict, Deleted, PublicError
 from .node import Node
 from .registry import ChatRegistry
+
+_AFTER_EVERY_ENTRY = (2**31, 0)
 
 
 @attrs.frozen
@@ -27,19 +32,15 @@ class StartedRun:
         `error` holds the text that clients got. This raises a `Refusal` if the message was refused
         in its turn, if the chat is gone, or if this node shuts down first.
         """
-        store = self._node.store
-        with self._registry.hold(self.chat_id) as open_chat:
-            if await store.journal(self.id, (2**31, 0)) is not None:
-                with open_chat.subscribe(self.id) as subscription:
-                    await subscription.ended.wait()
-                if subscription.refusal:
-                    raise subscription.refusal
-        if (chat := await store.load(self.chat_id)).deleted:
-            raise Deleted
-        ids = [message.id for message in chat.messages[:-1]]
-        if self._message_id not in ids:
-            raise Conflict("The run's message is no longer in the chat's history.")
-        messages = await decode_messages(chat.messages[: ids.index(self._message_id) + 2])
+        await self._until_ended(self.id)
+        while True:
+            chat = await self._node.store.load(self.chat_id)
+            stored = self._up_to_answer(chat)
+            if not (live := chat.live_run) or live.message_id != stored[-1].id:
+                break
+            # Somebody has continued or regenerated the answer since.
+            await self._until_ended(live.id)
+        messages = await decode_messages(stored)
         metadata = messages[-1].metadata
         has_failed = metadata["outcome"] == "failed"
         return RunResult(
@@ -51,3 +52,19 @@ class StartedRun:
             chat_id=self.chat_id,
             user=self._user,
         )
+
+    async def _until_ended(self, run_id: str) -> None:
+        if await self._node.store.journal(run_id, _AFTER_EVERY_ENTRY) is None:
+            return  # The run has been swept, or deleted with its chat.
+        with self._registry.hold(self.chat_id) as chat, chat.subscribe(run_id) as subscription:
+            await subscription.ended.wait()
+        if subscription.refusal:
+            raise subscription.refusal
+
+    def _up_to_answer(self, chat: Chat) -> Sequence[StoredMessage]:
+        if chat.deleted:
+            raise Deleted
+        ids = [message.id for message in chat.messages[:-1]]
+        if self._message_id not in ids:
+            raise Conflict("The run's message is no longer in the chat's history.")
+        return chat.messages[: ids.index(self._message_id) + 2]

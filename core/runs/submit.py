@@ -47,6 +47,7 @@ class Submission:
         self._open_chat = open_chat
         self._user = user
         self._writers = [] if writer is None else [writer]
+        self._is_background = writer is None
         self._subscription: Subscription | None = None
         self._subscribed = ExitStack()
         self._answered = anyio.Event()
@@ -106,6 +107,7 @@ class Submission:
             user_has_data=user.data is not None,
             key=repeat_key(command),
             is_answer=isinstance(command, Answer),
+            is_background=self._is_background,
             due_at=due_at,
         )
         self._subscribe(run.id, reads=False)
@@ -180,7 +182,11 @@ class Submission:
         if isinstance(plan, NewTurn) and (entry := _INBOX_ENTRIES.get(when_busy)):
             own_live = [live.id] if live and live.user_id == user_id else []
             entries = dict.fromkeys([*own_live, *inbox.waiting_messages_of(chat, user_id)], entry)
-        if ahead >= (max(limits.queued_sends, 1) if entries or not live else limits.queued_sends):
+        if not live and all(run.state == "blocked" for run in chat.queue):
+            # It waits for a moment only, or it lets a pause lapse and so gets the queue moving.
+            return entries
+        # A message that takes the place of its user's run has room even if nothing may queue.
+        if ahead >= (max(limits.queued_sends, 1) if entries else limits.queued_sends):
             raise TooMany(f"The chat is past {limits.describe('queued_sends')}.")
         return entries
 

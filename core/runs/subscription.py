@@ -55,7 +55,9 @@ class Subscription:
     def add(self, writers: Sequence[StreamWriter], role: Role) -> None:
         """Add viewers. If the run is under way, they get a replay whatever their role."""
         self._viewers.update((id(writer), (writer, role)) for writer in writers)
-        if self._replay:
+        if self.refusal:
+            self.reply(self.refusal)
+        elif self._replay:
             self._feed.attach(list(writers), self._replay())
 
     def remove(self, writers: Sequence[StreamWriter]) -> None:

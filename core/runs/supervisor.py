@@ -15,7 +15,6 @@ from ..engine.log import report
 from ..engine.resources import open_resources
 from ..engine.tasks import background
 from ..protocol.errors import Unavailable, UsageError
-from . import inbox
 from .flusher import Flusher
 from .node import ChatOptions, Node, shutting_down
 from .quotas import RunQuotas
@@ -121,10 +120,11 @@ class Supervisor:
         for open_chat in self.registry.chats if self.node.bus or patience is not None else ():
             if (execution := self.worker.executions.get(open_chat.id)) and open_chat.local_run:
                 execution.journal.review(is_watched_elsewhere=open_chat.is_watched_elsewhere)
-                if patience is None or open_chat.is_watched(execution.run.id):
+                run = execution.run
+                if patience is None or run.is_background or open_chat.is_watched(run.id):
                     execution.last_watched = now
                 elif now - execution.last_watched > patience:
-                    inbox.deliver(open_chat, {execution.run.id: "stop"})
+                    execution.receive("stop")
 
     async def _look_for_news(self) -> None:
         """Notice what other nodes did to chats with members, whether or not the bus told of it."""

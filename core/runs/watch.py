@@ -1,5 +1,6 @@
 """Keeps the members of a chat up to date: its history, and then each run as it happens."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -120,8 +121,8 @@ class Watch:
         if chat.deleted:
             self.dismiss_all(Deleted())
             return
-        live = self._open_chat.live_run(chat)
-        if self._subscription and live and self._has_shown(live):
+        live, local = self._open_chat.live_run(chat), self._open_chat.local_run
+        if self._subscription and any(self._has_shown(run) for run in (live, local and local.run)):
             return
         await self.prepare(chat.owner)
         self._version, run = chat.version, live or chat.run
@@ -131,14 +132,14 @@ class Watch:
         else:
             self._show(self._history(chat))
 
-    def _has_shown(self, run: RunRecord) -> bool:
-        return self._last_run is not None and self._last_run.id == run.id
+    def _has_shown(self, run: RunRecord | None) -> bool:
+        return run is not None and self._last_run is not None and self._last_run.id == run.id
 
     def _history(self, chat: Chat) -> list[StoredMessage]:
-        """Return the chat's messages, without the answers that the members get as runs."""
+        """Return the chat's messages, up to the answer that the members get as a run."""
         runs = (self._open_chat.live_run(chat), self._subscription and self._last_run)
         answers = {run.message_id for run in runs if run}
-        return [message for message in chat.messages if message.id not in answers]
+        return list(itertools.takewhile(lambda message: message.id not in answers, chat.messages))
 
     def _show(self, messages: Sequence[StoredMessage]) -> None:
         self.audience.show(messages, list(self.audience.members.values()))

@@ -68,7 +68,8 @@ class Worker:
         """Wake every chat that has a run for this node, as far as there is room."""
         node = self._node
         for run in await node.store.available_runs(node.agents, node.limits.runs):
-            if self._can_take(run):
+            # Even if another node has reserved a queued run, a blocked one ahead of it may be ours.
+            if run.state == "queued" or self._can_take(run):
                 self.offer(run.chat_id)
 
     def shut_down(self, how: Shutdown, *, is_grace_over: bool) -> None:
@@ -131,7 +132,7 @@ class Worker:
                 return
 
     def _next_run(self, chat: Chat) -> RunRecord | None:
-        # A run that was queued after a pause lets the pause lapse, and the blocked ones go first.
+        # A run that is queued after a pause lets the pause lapse. The blocked runs then go first.
         may_start = any(run.state == "queued" for run in chat.queue)
         run = chat.live_run or (chat.queue[0] if may_start else None)
         return run if run and self._can_take(run) else None
@@ -148,6 +149,8 @@ class Worker:
 
     async def _take_orphan(self, open_chat: OpenChat, chat: Chat, run: RunRecord) -> None:
         if job := await take_over(self._node, chat, run):
+            # The new base is compared with what the viewers have, so they need the old lines first.
+            await open_chat.catch_up(run.id)
             execution = self._execute(open_chat, job)
             if job.base.only_ends:
                 # The request that waits for the lock then finds the answer in history.
@@ -155,23 +158,29 @@ class Worker:
 
     async def _take_queued(self, open_chat: OpenChat, chat: Chat, run: RunRecord) -> None:
         try:
-            try:
-                kept = self._flusher.reserved_user(run.id)
-                user, can_run = await rebuild_user(self._node, chat, run, kept), True
-            except (Forbidden, Unauthenticated):
-                raise
-            except Refusal:
-                # Its message is kept, with an interrupted answer that the user can continue.
-                user, can_run = stored_user(run), False
+            user = await self._allowed_user(chat, run)
             plan = admit(chat, decode_command(run.command), run.user_id)
-            await self.carry_out(open_chat, chat, run, plan, user, codec.loads(run.body))
+            body = codec.loads(run.body)
+            await self.carry_out(open_chat, chat, run, plan, user or stored_user(run), body)
         except Unavailable:
             raise
         except Exception as error:
             await self._reply(open_chat, chat, run, as_refusal(error))
         else:
-            if not can_run and (execution := self.executions.get(chat.id)):
+            if user is None and (execution := self.executions.get(chat.id)):
+                # The message is kept, with an answer that its user can continue.
                 execution.interrupt()
+
+    async def _allowed_user(self, chat: Chat, run: RunRecord) -> User | None:
+        """Return a queued run's user, or `None` if that user cannot be rebuilt. It may refuse."""
+        try:
+            user = self._flusher.reserved_user(run.id) or await rebuild_user(self._node, run)
+        except (Forbidden, Unauthenticated):
+            raise
+        except Refusal:
+            return None
+        await self._node.require(user, "write", chat.id, chat.owner)
+        return user
 
     async def _reply(
         self,
@@ -241,9 +250,9 @@ class Worker:
         self._started.fire()
         if job.base.only_ends:
             execution.interrupt()
-        elif job.run.inbox:
+        if job.run.inbox:
             execution.receive(job.run.inbox)
-        elif self._shutdown:
+        if self._shutdown:
             self._see_out(execution, is_grace_over=True)
         return execution
 

@@ -1,0 +1,51 @@
+"""Stops a chat's runs, and waits until the live one is saved."""
+
+from contextlib import ExitStack
+from typing import Literal
+
+import anyio
+
+from ..engine.context import User
+from ..protocol.errors import Unavailable
+from . import inbox
+from .node import Node
+from .record import InboxEntry
+from .registry import OpenChat
+from .subscription import Subscription
+from .worker import Worker
+
+_TIMEOUT = 15
+
+
+async def stop_runs(
+    node: Node, worker: Worker, open_chat: OpenChat, user: User, action: Literal["stop", "delete"]
+) -> bool:
+    """Stop the live run and the user's queued messages. Return whether there were any.
+
+    Before a deletion, everyone's queued runs are stopped.
+    """
+    stopping: list[Subscription] = []
+    with ExitStack() as following:
+        async with open_chat.lock.ticket():
+            if local := open_chat.local_run:
+                # A run on this node stops at once, even if the store is slow to answer.
+                stopping.append(following.enter_context(open_chat.subscribe(local.run.id)))
+                await node.require(user, action, open_chat.id, local.owner)
+                local.receive("stop")
+            chat = await node.store.load(open_chat.id, messages=False)
+            if not local:
+                await node.require(user, action, chat.id, chat.owner)
+            everyones = [run.id for run in chat.queue]
+            run_ids = everyones if action == "delete" else inbox.waiting_messages_of(chat, user.id)
+            if live := chat.live_run:
+                run_ids.append(live.id)
+                stopping.append(following.enter_context(open_chat.subscribe(live.id)))
+            await inbox.post(node.store, open_chat, dict[str, InboxEntry].fromkeys(run_ids, "stop"))
+            if live and live.state == "orphaned":
+                worker.wake(chat.id)
+        with anyio.move_on_after(_TIMEOUT):
+            for subscription in stopping:
+                await subscription.ended.wait()
+            if not any(isinstance(each.refusal, Unavailable) for each in stopping):
+                return bool(stopping or run_ids)
+    raise Unavailable("The run was told to stop, but has not been saved yet.")
