@@ -204,7 +204,7 @@ class StoreContract:
 
     async def test_runs_wait_in_order_with_their_commands(self, store: Store) -> None:
         lease = await _begin(store)
-        flags = {"user_has_data": True, "is_background": True}
+        flags: dict[str, Any] = {"user_has_data": True, "is_background": True}
         first = _run("q2", user_name="\0\ud800雪", command=b"[1]", body=b"{}", **flags)
         for run in (
             first,

@@ -89,8 +89,8 @@ class Orchestrator:
             raise UsageError(f"at is a datetime, not {type(at).__name__}.")
         message = Message.user(message) if isinstance(message, str) else message
         command = Append(await read_messages([message.to_wire()]))
-        body = codec.plain(dict(body or {}))
-        request = SendRequest(chat_id, command, body=body, agent=agent, when_busy="queue")
+        copied: JsonObject = codec.plain(dict(body or {}))
+        request = SendRequest(chat_id, command, body=copied, agent=agent, when_busy="queue")
         with self._registry.hold(chat_id) as open_chat:
             due_at = max(int(at.timestamp() * 1000), 1) if at else 0
             submission = self._submit(open_chat, request, user, None, due_at)

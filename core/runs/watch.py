@@ -122,7 +122,8 @@ class Watch:
             self.dismiss_all(Deleted())
             return
         live, local = self._open_chat.live_run(chat), self._open_chat.local_run
-        if self._subscription and any(self._has_shown(run) for run in (live, local and local.run)):
+        is_following = self._has_shown(live) or (local and self._has_shown(local.run))
+        if self._subscription and is_following:
             return
         await self.prepare(chat.owner)
         self._version, run = chat.version, live or chat.run
