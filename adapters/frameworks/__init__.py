@@ -22,6 +22,8 @@ def from_pydantic_ai(
 ) -> Stage[Output]:
     """Make a handler of a pydantic-ai agent. Its deferred calls become approvals and client tools.
 
+    It is durable: after a crash it goes on from its last finished step, and repeats no tool.
+
     `options` gives keyword arguments for each `agent.run`, such as `deps` or `usage_limits`.
     `name` tells stages apart after a pause, where the order of their calls may change.
     """
@@ -40,7 +42,8 @@ def from_langgraph(
 ) -> Stage[str]:
     """Make a handler of a compiled graph, which gets the chat as `messages`.
 
-    Its checkpoints are kept beside the message, in place of any checkpointer of its own.
+    Its checkpoints are kept beside the message, in place of any checkpointer of its own. It is not
+    durable, so a crash ends its answer as interrupted.
 
     - `state` gives more keys of the graph's input.
     - `options` gives keyword arguments for each `graph.astream`, such as `config` or `context`.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ...core.agents.output import StreamedCall
 from ...core.agents.stage_context import StageContext
-from ...core.engine.endings import ON_HOLD
+from ...core.engine.endings import CALL_IN_FLIGHT, CALL_INTERRUPTED, ON_HOLD
 from ...core.engine.log import report
 from ...core.protocol import codec
 from ...core.protocol.codec import Json
@@ -16,6 +16,7 @@ from ...core.protocol.tool_chunks import (
     ToolInputAvailable,
     ToolInputError,
     ToolInputStart,
+    ToolOutput,
     ToolOutputAvailable,
     ToolOutputDenied,
     ToolOutputError,
@@ -28,7 +29,8 @@ class Calls:
     """The calls that have no result yet, by the framework's own ids.
 
     A call's input stays open until the framework runs it or asks about it, because only then is it
-    known whether the client should be kept from running it. An id that is not open is passed over.
+    known whether the client should be kept from running it. An id that is not open is ignored.
+    `start` commits a call before its tool runs, and `finish` and `fail` its result before it shows.
     """
 
     def __init__(self, ctx: StageContext, pending: Mapping[str, str]) -> None:
@@ -41,7 +43,7 @@ class Calls:
         """Take over a call that a `StepWriter` has begun on `writer`."""
         if self.pending.get(key) != call.id:
             # Some models use the same id in every step.
-            self.fail(key, NO_RESULT)
+            self.give_up(key, NO_RESULT)
         self.pending[key] = call.id
         self._streaming[key] = writer, call
 
@@ -54,38 +56,60 @@ class Calls:
             self.adopt(key, call, self._ctx)
 
     def unstarted(self) -> dict[str, tuple[str, Json]]:
-        """Give the name and input of each call that is neither running nor waiting."""
+        """Return the name and input of each call that is neither running nor waiting."""
         return {key: (call.name, _input_of(call)) for key, (_, call) in self._streaming.items()}
 
     def name_of(self, key: str) -> str | None:
-        """Give the tool of a call that is open."""
+        """Return the tool of a call that is open."""
         return self._part(key).tool_name if key in self.pending else None
 
-    def start(self, key: str) -> None:
-        """Show that the server runs this call."""
-        self._end_input(key, UNSET, provider_executed=True)
+    def find(self, key: str, name: str, arguments: Json) -> str | None:
+        """Return the key of the call that a tool is run for. A node may run one without its id."""
+        if self.name_of(key) == name:
+            return key
+        return next((k for k, call in self.unstarted().items() if call == (name, arguments)), None)
+
+    async def start(self, key: str) -> None:
+        """Show that the server runs this call, and commit that. Await it before the tool starts."""
+        if key in self.pending:
+            self._show_running(key)
+            self._ctx.keep_step()
+            await self._ctx.start_call(self.pending[key])
 
     def progress(self, key: str, output: Json) -> None:
         """Show a preliminary result."""
         if key in self.pending:
             self._ctx.write(ToolOutputAvailable(self.pending[key], output, preliminary=True))
 
-    def finish(self, key: str, output: Json, seen: Json = UNSET) -> None:
-        """Give a call its result. In later turns the model is shown `seen`, if that is given."""
+    async def finish(self, key: str, output: Json, seen: Json = UNSET) -> None:
+        """Commit and show a call's result. Later turns show the model `seen`, if that is given."""
         if key not in self.pending:
             return
-        self.start(key)
         try:
-            self._ctx.write(ToolOutputAvailable(self.pending[key], output, provider_executed=True))
+            result = ToolOutputAvailable(self.pending[key], output, provider_executed=True).frozen()
         except (ChunkError, JSONError) as error:
-            self.fail(key, report("tool result cannot be shown", error))
-            return
-        call_id = self.pending.pop(key)
-        if seen is not UNSET:
-            self._ctx.set_seen(call_id, seen)
+            await self.fail(key, report("tool result cannot be shown", error))
+        else:
+            await self._commit(key, result, seen)
 
-    def fail(self, key: str, text: str) -> None:
-        """End a call with a text that clients may see."""
+    async def fail(self, key: str, text: str) -> None:
+        """Commit and show a call's failure, with a text that clients may see."""
+        if key in self._streaming:
+            self.give_up(key, text)
+        elif key in self.pending:
+            await self._commit(
+                key, ToolOutputError(self.pending[key], text, provider_executed=True)
+            )
+
+    def confirm(self, key: str, output: Json) -> None:
+        """End a call with an output that no tool gave, and so needs no commit."""
+        if key in self.pending:
+            self._show_running(key)
+            call_id = self.pending.pop(key)
+            self._ctx.write(ToolOutputAvailable(call_id, output, provider_executed=True))
+
+    def give_up(self, key: str, text: str) -> None:
+        """End a call that no tool will give a result, with a text that clients may see."""
         if key in self.pending:
             self._show_error(key, text)
             del self.pending[key]
@@ -95,23 +119,27 @@ class Calls:
         is_shown = self._end_input(key, arguments, provider_executed=None)
         if not is_shown and not self._ctx.offer_to_client(self.pending[key], arguments):
             name = self._part(key).tool_name
-            self.fail(key, ON_HOLD)
+            self.give_up(key, ON_HOLD)
             self.add(key, name, arguments)
             self._end_input(key, arguments, provider_executed=None)
         if approval:
             self._ctx.write(ToolApprovalRequest(self.pending[key], new_id()))
 
     def hold_the_rest(self) -> None:
-        """Before a pause, close the calls that the client has no say in. A result replaces this.
+        """Before a pause, show an error on each call that does not wait for the client.
 
-        While one is open, the client would not send its answers.
+        While one is open, the client would not send its answers. A result replaces the error.
         """
         for key in self.pending:
             if key in self._streaming or not self._part(key).is_waiting:
                 self._show_error(key, ON_HOLD)
 
+    def has_waiting(self) -> bool:
+        """Return whether the client still owes an answer to one of the calls."""
+        return any(self._part(key).is_waiting for key in self.pending)
+
     def answer(self, key: str) -> ToolPart:
-        """After a pause, give a call with the client's answer. Only an approved one stays open."""
+        """After a pause, return a call with the client's answer. An approved one stays open."""
         call = self._part(key)
         if is_denied(call):
             self._ctx.write(ToolOutputDenied(call.tool_call_id))
@@ -123,7 +151,16 @@ class Calls:
     def close(self, text: str = NO_RESULT) -> None:
         """Fail every call that is still open."""
         for key in list(self.pending):
-            self.fail(key, text)
+            self.give_up(key, text)
+
+    async def _commit(self, key: str, result: ToolOutput, seen: Json = UNSET) -> None:
+        self._show_running(key)
+        del self.pending[key]
+        self._ctx.keep_step()
+        await self._ctx.finish_call(result, seen)
+
+    def _show_running(self, key: str) -> None:
+        self._end_input(key, UNSET, provider_executed=True)
 
     def _part(self, key: str) -> ToolPart:
         return self._ctx.call(self.pending[key])
@@ -150,8 +187,20 @@ class Calls:
             marks: Json = {"provider_executed": True, "provider_metadata": call.metadata}
             writer.write(ToolInputError(call.id, call.name, call.input_text, text, **marks))
         else:
-            self.start(key)
+            self._show_running(key)
             self._ctx.write(ToolOutputError(self.pending[key], text, provider_executed=True))
+
+
+def settle_cut_calls(ctx: StageContext) -> None:
+    """After a crash, end the stage's calls that were under way. None of them is run again."""
+    for call_id in [call.tool_call_id for step in ctx.own_steps() for call in step.tool_calls]:
+        call = ctx.call(call_id)
+        if ctx.show_committed(call_id) or (call.is_settled and call.error_text != ON_HOLD):
+            continue
+        if ctx.was_in_flight(call_id):
+            ctx.write(ToolOutputError(call_id, CALL_IN_FLIGHT, provider_executed=True))
+        elif not call.is_settled:
+            ctx.write(ToolOutputError(call_id, CALL_INTERRUPTED, provider_executed=True))
 
 
 def is_denied(call: ToolPart) -> bool:
@@ -160,7 +209,7 @@ def is_denied(call: ToolPart) -> bool:
 
 
 def _input_of(call: StreamedCall) -> Json:
-    """Give a call's input, or its text if that is not JSON that a client can take."""
+    """Return a call's input, or its text if that is not JSON that a client can take."""
     text = call.input_text
     try:
         return (

@@ -11,5 +11,5 @@ PerRun = Callable[[Context], MaybeAwaitable[Mapping[str, Any]]]
 
 
 async def options_for(ctx: Context, function: PerRun | None) -> dict[str, Any]:
-    """Give a copy of what the function gives, if there is one."""
+    """Return a copy of what the function gives, if there is one."""
     return dict(await resolve(function(ctx))) if function else {}

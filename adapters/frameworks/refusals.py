@@ -6,12 +6,13 @@ its answer, and later turns leave out the files that came before the mark.
 """
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from ...core.agents.prompt import as_prompt
 from ...core.agents.stage_context import StageContext, annotation
 from ...core.engine.tasks import first_cause
+from ...core.protocol.errors import ModelError
 from ...core.protocol.messages import Message
 from ..models.attachments import Attachments, Media
 from ..models.failures import Rejection
@@ -25,7 +26,7 @@ _NAMES_FILES = re.compile(r"\b(image|audio|pdf|file|multi.?modal)", re.I)
 async def handling_refusals(
     ctx: StageContext, messages: list[Message], attempt: Callable[[Attachments], Awaitable[T]]
 ) -> T:
-    """Give what `attempt` gives. It is given the files to send, and may be called again.
+    """Return what `attempt` gives. It is given the files to send, and may be called again.
 
     `ModelError` is raised in place of an SDK's error, whose text may quote the chat or the key.
     """
@@ -36,30 +37,46 @@ async def handling_refusals(
             return await attempt(fallbacks.files)
         except Exception as error:
             cause: Any = first_cause(error)
-            # The SDKs share no base class, only these two fields.
-            by_sdk = isinstance(getattr(cause, "status_code", None), int) and hasattr(cause, "body")
+            by_sdk = is_from_sdk(cause)
             # A framework refuses by itself a kind of file that it cannot send.
             if not (by_sdk or _NAMES_FILES.search(str(cause))):
                 raise
-            status, body = (cause.status_code, cause.body) if by_sdk else (400, str(cause))
-            rejection = Rejection(status, body)
-            failure = await rejection.explain(
-                [*messages, *as_prompt([ctx.message])],
-                fallbacks.files,
-                server="The model's provider",
-                model=getattr(cause, "model_name", None),
-                key_advice="Check the API key.",
-                secrets="",
-            )
+            rejection = _as_rejection(cause)
+            failure = await as_model_error(ctx, messages, fallbacks.files, cause)
             has_written = ctx.has_written()
             if rejection.may_blame_files and not has_written and fallbacks.advance(failure):
                 continue
             if not by_sdk:
                 raise
             if rejection.may_blame_files and has_written:
-                # No second try can test the guess, so it takes the provider's word.
+                # No second try can tell whether a file was the cause, so the error's text decides.
                 ctx.annotate("refused", bool(_NAMES_FILES.search(rejection.complaint)))
             raise failure from None
+
+
+def is_from_sdk(error: BaseException) -> bool:
+    """Return whether this is a provider's answer. SDKs share no base class, only two fields."""
+    return isinstance(getattr(error, "status_code", None), int) and hasattr(error, "body")
+
+
+async def as_model_error(
+    ctx: StageContext, messages: Sequence[Message], files: Attachments, error: BaseException
+) -> ModelError:
+    """Return an error for the log that says what `error` does, without the chat's words."""
+    return await _as_rejection(error).explain(
+        [*messages, *as_prompt([ctx.message])],
+        files,
+        server="The model's provider",
+        model=getattr(error, "model_name", None),
+        key_advice="Check the API key.",
+        secrets="",
+    )
+
+
+def _as_rejection(error: Any) -> Rejection:
+    if is_from_sdk(error):
+        return Rejection(error.status_code, error.body)
+    return Rejection(400, str(error))
 
 
 def _refused_before(ctx: StageContext, files: Attachments) -> set[str]:

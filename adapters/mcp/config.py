@@ -55,7 +55,7 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 
 
 def load_mcp_config(path: str | os.PathLike[str]) -> list[Toolset]:
-    """Give an `MCPServer` for each enabled server in the file. Nothing is started yet.
+    """Return an `MCPServer` for each enabled server in the file. Nothing is started yet.
 
     Raises `UsageError` with the file, the server and the key at fault.
     """

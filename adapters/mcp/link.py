@@ -54,7 +54,7 @@ class Link:
         self._wait_until = anyio.current_time() + connect_wait
 
     async def tools(self, ctx: Context) -> Sequence[ListedTool] | None:
-        """Give the server's tools, or `None` if it is down."""
+        """Return the server's tools, or `None` if it is down."""
         self._check()
         return self._tools if await self._settled(ctx) else None
 

@@ -16,7 +16,7 @@ class ListedTool:
 
 
 def text_for_model(result: JsonObject) -> str:
-    """Give the text of a call's result. Binary content is named, since base64 tells nothing."""
+    """Return the text of a call's result. Binary content is named, since base64 tells nothing."""
     blocks: list[JsonObject] = result["content"]
     lines = [_describe(block) for block in blocks]
     if "structuredContent" in result and not any(block["type"] == "text" for block in blocks):

@@ -80,7 +80,7 @@ class MCPServer(Toolset):
         self.connect_wait = connect_wait
 
     async def tools(self, ctx: Context) -> Sequence[Tool]:
-        """Give the tools that the server has now. If it is down, say so in the message."""
+        """Return the tools that the server has now. If it is down, say so in the message."""
         link = await ctx.resources.get(
             self, lambda: open_link(self.name, self.endpoint, self.connect_wait, self.timeout)
         )
@@ -113,7 +113,7 @@ def _is_in(name: str, patterns: Collection[str]) -> bool:
 
 
 def _name_for_model(server: str, tool: str) -> str:
-    """Give a name that models accept and no other pair gets.
+    """Return a name that models accept and no other pair gets.
 
     It depends on the pair alone, so a stored approval names the same tool whatever else is listed.
     """

@@ -72,7 +72,7 @@ class Session:
     async def call(
         self, name: str, arguments: JsonObject, show: Callable[[JsonObject], None]
     ) -> JsonObject:
-        """Give a call's result, and `show` its progress. Cancelling tells the server to stop."""
+        """Return a call's result, and `show` its progress. Cancelling tells the server to stop."""
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             show({"progress": progress, "total": total, "message": message})

@@ -13,7 +13,7 @@ import attrs
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.protocol.errors import ModelError, UsageError
 from .attachments import Attachments
-from .chat_request import Dialect, request_body
+from .chat_request import Quirks, request_body
 from .chat_stream import AnswerReader
 from .failures import Rejection
 from .fallbacks import Fallbacks
@@ -70,7 +70,7 @@ class ChatCompletionsModel(Model):
         self._lacks_key = is_openai and "authorization" not in self._headers
         self._connect_timeout = connect_timeout
         self._read_timeout = read_timeout
-        self._dialect = Dialect(
+        self._quirks = Quirks(
             token_limit="max_completion_tokens" if is_openai else "max_tokens",
             image_links=is_openai,
             reasoning=send_reasoning,
@@ -84,14 +84,14 @@ class ChatCompletionsModel(Model):
             )
         connections = await request.resources.get((__name__, self._url), self._connect)
         tools = {tool.name for tool in request.tools}
-        dialect, tried = self._dialect, set[Dialect]()
+        quirks, tried = self._quirks, set[Quirks]()
         files = await Attachments.load(request.messages, request.resources)
         fallbacks = Fallbacks(request.messages, files)
         while True:
             reader = AnswerReader(output, tools)
             try:
                 await connections.call(
-                    partial(request_body, self.name, request, dialect, fallbacks.files),
+                    partial(request_body, self.name, request, quirks, fallbacks.files),
                     self._headers,
                     reader,
                     server=self._server,
@@ -100,9 +100,9 @@ class ChatCompletionsModel(Model):
                 )
             except Rejection as rejection:
                 if rejection.blames_request and not reader.has_output:
-                    tried.add(dialect)
-                    if (better := dialect.corrected(rejection.complaint)) not in tried:
-                        dialect = better
+                    tried.add(quirks)
+                    if (better := quirks.corrected(rejection.complaint)) not in tried:
+                        quirks = better
                         continue
                 failure = await rejection.explain(
                     request.messages,
@@ -118,7 +118,7 @@ class ChatCompletionsModel(Model):
             else:
                 # Only what holds for every chat is remembered. A refused signature is one chat's.
                 if tried and not fallbacks.files.withheld:
-                    self._dialect = attrs.evolve(dialect, signatures=True)
+                    self._quirks = attrs.evolve(quirks, signatures=True)
                 return reader.finish()
 
     @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Writes a Chat Completions request in the dialect that a server takes."""
+"""Writes a Chat Completions request in the form that a server takes."""
 
 import itertools
 import re
@@ -23,7 +23,7 @@ _REASONING = ("reasoning_content", "reasoning")
 
 
 @attrs.frozen(kw_only=True)
-class Dialect:
+class Quirks:
     """The points on which servers disagree. The defaults suit most."""
 
     token_limit: str = "max_tokens"
@@ -38,7 +38,7 @@ class Dialect:
     reasoning_is_set: bool = False
 
     def corrected(self, complaint: str) -> Self:
-        """Return the dialect that a server's complaint asks for."""
+        """Return a copy with the changes that a server's error asks for."""
         changes: JsonObject = {}
         if "max_completion_tokens" in complaint:
             changes["token_limit"] = "max_completion_tokens"
@@ -59,19 +59,19 @@ class Dialect:
 
 
 def request_body(
-    name: str, request: ModelRequest, dialect: Dialect, files: Attachments
+    name: str, request: ModelRequest, quirks: Quirks, files: Attachments
 ) -> Iterator[bytes]:
     """Yield the JSON of a streaming request, in short pieces."""
     settings = request.settings
     body: JsonObject = {
         "model": name,
         "stream": True,
-        "stream_options": {"include_usage": True} if dialect.stream_options else None,
+        "stream_options": {"include_usage": True} if quirks.stream_options else None,
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "seed": settings.seed,
         "stop": settings.stop_sequences or None,
-        dialect.token_limit: settings.max_output_tokens,
+        quirks.token_limit: settings.max_output_tokens,
     }
     if request.tools:
         body["tools"] = [{"type": "function", "function": _function(t)} for t in request.tools]
@@ -80,29 +80,29 @@ def request_body(
         body["tool_choice"] = (
             choice if is_mode else {"type": "function", "function": {"name": choice}}
         )
-    elif request.output_schema and dialect.response_format:
+    elif request.output_schema and quirks.response_format:
         # Not beside tools: a server that enforces the schema leaves no way to call one.
         schema = {"name": "output", "schema": request.output_schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     body.update(settings.extra)
     # Only the messages can be large.
     fields = {k: codec.Encoded(codec.dumps(v)) for k, v in body.items() if v is not None}
-    return encode_in_pieces({"messages": _messages(request, dialect, files), **fields})
+    return encode_in_pieces({"messages": _messages(request, quirks, files), **fields})
 
 
-def _messages(request: ModelRequest, dialect: Dialect, files: Attachments) -> Iterator[JsonObject]:
+def _messages(request: ModelRequest, quirks: Quirks, files: Attachments) -> Iterator[JsonObject]:
     messages = request.messages
     if instructions := instructions_for(request):
         messages = [Message("", "system", [TextPart(instructions)]), *messages]
-    for message in alternating(messages) if dialect.alternating_roles else messages:
+    for message in alternating(messages) if quirks.alternating_roles else messages:
         if message.role != "assistant":
-            items = [_item(item, dialect) for item in files.content(message)]
+            items = [_item(item, quirks) for item in files.content(message)]
             yield {"role": message.role, "content": _content(items)}
             continue
         wire: JsonObject = {"role": "assistant", "content": message.text}
         if calls := message.tool_calls:
-            wire["tool_calls"] = [_call(call, dialect) for call in calls]
-        yield wire | _reasoning(message, dialect)
+            wire["tool_calls"] = [_call(call, quirks) for call in calls]
+        yield wire | _reasoning(message, quirks)
         for call in calls:
             yield {"role": "tool", "tool_call_id": call.tool_call_id, "content": result_text(call)}
 
@@ -124,11 +124,11 @@ def _joined(texts: list[str | TextFile]) -> str | LongText:
     return LongText(itertools.chain.from_iterable(pieces[1:]))
 
 
-def _item(item: str | TextFile | Media, dialect: Dialect) -> str | TextFile | JsonObject:
+def _item(item: str | TextFile | Media, quirks: Quirks) -> str | TextFile | JsonObject:
     if not isinstance(item, Media):
         return item
     if item.data is None:
-        if item.is_image and dialect.image_links:
+        if item.is_image and quirks.image_links:
             return {"type": "image_url", "image_url": {"url": item.url}}
         return only_a_link(item)
     url = LongText(itertools.chain([f"data:{item.media_type};base64,"], item.base64()))
@@ -142,18 +142,18 @@ def _item(item: str | TextFile | Media, dialect: Dialect) -> str | TextFile | Js
     return unreadable(item)
 
 
-def _call(call: ToolPart, dialect: Dialect) -> JsonObject:
+def _call(call: ToolPart, quirks: Quirks) -> JsonObject:
     function = {"name": call.tool_name, "arguments": codec.dumps(call.input).decode()}
     wire: JsonObject = {"id": call.tool_call_id, "type": "function", "function": function}
-    if dialect.signatures:
+    if quirks.signatures:
         stored = kept(call.call_provider_metadata, CHAT_COMPLETIONS)
         wire |= {key: stored[key] for key in SIGNATURES if key in stored}
     return wire
 
 
-def _reasoning(message: Message, dialect: Dialect) -> JsonObject:
+def _reasoning(message: Message, quirks: Quirks) -> JsonObject:
     """Return reasoning back under the name that it came by."""
-    field = _REASONING[0] if dialect.reasoning else None
+    field = _REASONING[0] if quirks.reasoning else None
     texts: list[str] = []
     details: list[Json] = []
     for part in message.parts:
@@ -165,9 +165,9 @@ def _reasoning(message: Message, dialect: Dialect) -> JsonObject:
             if stored.get("details").__class__ is list:
                 details += stored["details"]
     wire: JsonObject = {}
-    if field and dialect.reasoning is not False:
+    if field and quirks.reasoning is not False:
         wire[field] = "".join(texts)
-    if details and dialect.signatures:
+    if details and quirks.signatures:
         wire["reasoning_details"] = details
     return wire
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from ...core.protocol.errors import UsageError
+from ...core.protocol.errors import Unavailable, UsageError
 from .erasing import Eraser
 from .lane import Job, Lane, StoreFailed
 from .liveness import hold_lock, is_locked
@@ -90,6 +90,12 @@ class SQLiteStore(SqlStore):
         if node == self.node:
             return super().is_alive(node, idle_ms)
         return is_locked(self._locks / node)
+
+    async def check(self) -> None:
+        await super().check()
+        # A small write may still fit in the log's file when a chat's turn would not.
+        if await anyio.to_thread.run_sync(self._reserve.is_disk_full):
+            raise Unavailable("The store's disk is full.")
 
     async def delete(self, chat_id: str) -> None:
         with anyio.CancelScope(shield=True):  # A cancelled write is still done.

@@ -66,6 +66,16 @@ class StageContext(Context):
         """Return what this stage last passed to `remember` in an earlier, finished answer."""
         return message.notes.get(notes.memory(self.key))
 
+    def keep_snapshot(self, value: Json) -> None:
+        """Store JSON that outlasts Continue, and is erased when the message has ended for good."""
+        self.source.draft.note(notes.snapshot(self.key), codec.plain(value))
+
+    def take_snapshot(self) -> Json:
+        """Return what `keep_snapshot` stored, or `None`, and forget it."""
+        value = self.source.draft.notes.get(notes.snapshot(self.key))
+        self.source.draft.drop_note(notes.snapshot(self.key))
+        return value
+
     def annotate(self, name: str, value: Json, key: str | None = None) -> None:
         """Store JSON for later turns, about this context or the branch with this `key`."""
         self.source.draft.note(notes.memory(f"{key or self.key}/{name}"), codec.plain(value))

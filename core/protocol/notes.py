@@ -109,6 +109,11 @@ def loop(source: str) -> str:
     return f"loop:{source}"
 
 
+def snapshot(source: str) -> str:
+    """The state of a stage that was stopped or failed, which Continue goes on from."""
+    return f"snapshot:{source}"
+
+
 def unresumable(source: str) -> str:
     """True while a stage is at work that cannot be resumed after a crash."""
     return f"unresumable:{source}"

@@ -1,48 +1,54 @@
 """What a graph tells only to LangChain's callbacks: usage, exceptions and dispatched events."""
 
+from collections import defaultdict, deque
 from typing import Any
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolCallChunk, ToolMessage
 from langchain_core.outputs import LLMResult
 from langgraph.config import get_stream_writer
 from pydantic import ValidationError
 
 from ....core.agents.inputs import explain_failure
 from ....core.engine.usage import Usage
-from ....core.protocol.errors import ModelError, explain_invalid
+from ....core.protocol.chunks import FinishReason
+from ....core.protocol.errors import explain_invalid
+from .private import answers_by_call
+from .responses import check_response
 
-_CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS")
-_ENDINGS = ("finish_reason", "status")
 
-
-class Watcher(BaseCallbackHandler):
-    """Listens to one run. Its callbacks may come from any thread, so they only take notes."""
+class RunListener(BaseCallbackHandler):
+    """Listens to one run. Its callbacks may come from any thread, so they write no chunks."""
 
     run_inline = True
     raise_error = True
 
     def __init__(self) -> None:
         self.model: str | None = None
-        self.was_cut = False
-        self._used: list[Usage] = []
+        self.finish_reason: FinishReason = "stop"
+        """Why the latest model call ended."""
+        self.model_errors: list[BaseException] = []
+        """What model calls have raised. The graph may have caught it."""
+        self._used = deque[Usage]()
+        self._tool_choices: dict[UUID, object] = {}
+        self._pieces = defaultdict[UUID, list[ToolCallChunk]](list)
         self._raised: dict[object, BaseException] = {}
         self._structured: dict[int, object] = {}
 
-    @property
-    def usage(self) -> Usage:
-        """The tokens of every model call so far, those that were not streamed included."""
-        return sum(self._used, Usage())
+    def take_usage(self) -> Usage:
+        """Return the tokens used since the last time, also by calls that were not streamed."""
+        return sum((self._used.popleft() for _ in range(len(self._used))), Usage())
 
     def failure_text(self, result: ToolMessage) -> str | None:
-        """Give what clients may see of a failed call, or `None` if it succeeded.
+        """Return what clients may see of a failed call, or `None` if it succeeded.
 
         A graph that catches a tool's exception tends to put its text in the result.
         """
         error = self._raised.pop(result.tool_call_id, None)
         if error is None:
             return str(result.text) if result.status == "error" else None
-        if result.status != "error" and not any(t in result.text for t in _texts_of(error)):
+        if result.status != "error" and not any(t in result.text for t in texts_of(error)):
             return None
         if isinstance(error, ValidationError):
             return f"Invalid input: {explain_invalid(error)}"
@@ -53,24 +59,30 @@ class Watcher(BaseCallbackHandler):
         return id(metadata) in self._structured
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **facts: Any) -> None:
-        match facts.get("options"):
-            case {"ls_structured_output_format": {"kwargs": {"method": "function_calling"}}}:
-                # The graph's stream gives this same object with each chunk.
-                self._structured[id(facts["metadata"])] = facts["metadata"]
-            case _:
-                pass
+        parameters: dict[str, Any] = facts.get("invocation_params") or {}
+        self._tool_choices[facts["run_id"]] = parameters.get("tool_choice")
+        if answers_by_call(facts.get("options")):
+            # The graph's stream gives this same object with each chunk.
+            self._structured[id(facts["metadata"])] = facts["metadata"]
 
-    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **facts: Any) -> None:
+        if pieces := getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
+            self._pieces[facts["run_id"]] += pieces
+
+    def on_llm_end(self, response: LLMResult, **facts: Any) -> None:
+        pieces = self._pieces.pop(facts["run_id"], [])
+        tool_choice = self._tool_choices.pop(facts["run_id"], None)
         for first, *_others in filter(None, response.generations):
             if isinstance(message := getattr(first, "message", None), AIMessage):
                 if used := message.usage_metadata:
                     self._used.append(Usage(used["input_tokens"], used["output_tokens"]))
-                facts = message.response_metadata
-                self.model = facts.get("model_name", self.model)
-                self.was_cut = facts.get("finish_reason", facts.get("stop_reason")) in _CUT_SHORT
-                # LangChain takes a stream of OpenAI's that just stops for a whole answer.
-                if facts.get("model_provider") == "openai" and facts.keys().isdisjoint(_ENDINGS):
-                    raise ModelError("The model ended its stream before the answer was complete.")
+                self.model = message.response_metadata.get("model_name", self.model)
+                self.finish_reason = check_response(message, pieces, tool_choice)
+
+    def on_llm_error(self, error: BaseException, **facts: Any) -> None:
+        self._pieces.pop(facts["run_id"], None)
+        if isinstance(error, Exception):
+            self.model_errors.append(error)
 
     def on_tool_start(self, serialized: Any, input_str: str, **facts: Any) -> None:
         self._raised.pop(facts.get("tool_call_id"), None)
@@ -83,5 +95,6 @@ class Watcher(BaseCallbackHandler):
         get_stream_writer()({"type": f"data-{name}", "data": data})
 
 
-def _texts_of(error: BaseException) -> list[str]:
-    return [text for text in (str(error), repr(error)) if text]
+def texts_of(error: BaseException) -> list[str]:
+    """Return the forms in which a graph may quote an error, the longer one first."""
+    return [text for text in (repr(error), str(error)) if text]

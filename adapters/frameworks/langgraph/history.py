@@ -11,11 +11,11 @@ from ....core.agents.stage_context import annotation, sources_of
 from ....core.protocol.messages import Message, TextPart
 from ...models.attachments import Attachments, Media, TextFile, only_a_link
 from .interrupts import is_interrupt
-from .ledger import REWRITTEN
+from .shown import REWRITTEN
 
 
 def as_kept(message: Message, aside: Collection[str]) -> Message:
-    """Give an answer as its graph kept it: with rewritten text, and nothing of these sources."""
+    """Return an answer as its graph kept it: with rewritten text, and nothing of these sources."""
     parts, replaced = list(message.parts), set[str]()
     for index, source in enumerate(sources_of(message)):
         part, text = parts[index], annotation(message, source, REWRITTEN)

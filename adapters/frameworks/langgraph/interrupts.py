@@ -49,7 +49,7 @@ def is_interrupt(call: ToolPart) -> bool:
 
 
 def inner_key(namespace: Namespace, call_id: str | None) -> str:
-    """Give the key of a call that was first shown by an interrupt."""
+    """Return the key of a call that was first shown by an interrupt."""
     return "|".join((*namespace, call_id or new_id()))
 
 
@@ -65,7 +65,7 @@ def ask(calls: Calls, interrupts: Sequence[Raised]) -> list[Question]:
 def read_answers(
     calls: Calls, questions: Sequence[Question], resume: Callable[[ToolPart], object] | None
 ) -> dict[str, object]:
-    """Give the value that each interrupt returns, by its id, or raise `Declined`."""
+    """Return the value that each interrupt returns, by its id, or raise `Declined`."""
     answered = [(question, [calls.answer(k) for k in question["keys"]]) for question in questions]
     values: dict[str, object] = {}
     for question, answers in answered:
@@ -88,7 +88,7 @@ def read_answers(
                 pass
     for question, (call, *_) in answered:
         if is_interrupt(call):
-            calls.finish(question["keys"][0], True)
+            calls.confirm(question["keys"][0], True)
     return values
 
 

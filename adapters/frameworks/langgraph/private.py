@@ -2,6 +2,9 @@
 
 # pyright: reportPrivateUsage=false
 
+from collections.abc import Mapping
+from typing import Any
+
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 
@@ -29,3 +32,17 @@ class Transcripts:
 def transcript_pointer(value: object) -> tuple[str, int] | None:
     """Return the id and length of the transcript that a channel's value points at, if it does."""
     return (value.transcript_id, value.head) if isinstance(value, _TranscriptRef) else None
+
+
+def is_inside_tool(metadata: Mapping[str, Any]) -> bool:
+    """Return whether the message with this metadata comes from a model or graph inside a tool."""
+    return bool(metadata.get("lc_tool_call_id"))
+
+
+def answers_by_call(options: object) -> bool:
+    """Return whether a model call with these options gives structured output as a tool call."""
+    match options:
+        case {"ls_structured_output_format": {"kwargs": {"method": "function_calling"}}}:
+            return True
+        case _:
+            return False

@@ -38,6 +38,11 @@ class RunSaver(BaseCheckpointSaver[str]):
         self._transcripts = Transcripts()
         self._faults: list[TypeError] = []
 
+    @property
+    def count(self) -> int:
+        """How many checkpoints it holds."""
+        return len(self._checkpoints)
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace, _ = key = _key_of(config)
         if not key.id:

@@ -6,17 +6,19 @@ must outlive the run is remembered beside the message:
 - `pause`: the checkpoints and the open questions, until they are answered;
 - `state`: the values other than `messages`, if the graph was compiled to keep them between turns;
 - `aside`: the sources whose parts the graph never put in its `messages`.
+
+A run that is stopped or fails keeps its checkpoints too, so that Continue repeats no finished node.
+The stage is not durable: a node may do anything, and one that a crash cut off would run again.
 """
 
 # pyright: reportMissingTypeStubs=false
 
-import asyncio
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import aclosing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-import anyio
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import merge_configs
 from langgraph.channels import EphemeralValue, UntrackedValue
 from langgraph.pregel import Pregel
@@ -32,22 +34,16 @@ from ....core.protocol.messages import Message, ToolPart
 from ...models.attachments import Attachments
 from ..calls import Calls
 from ..options import PerRun, options_for
-from ..refusals import handling_refusals
-from .callbacks import Watcher
+from ..refusals import as_model_error, handling_refusals
+from .callbacks import RunListener
 from .history import as_kept, to_langchain
-from .interrupts import Declined, Namespace, Raised, ask, read_answers
-from .ledger import Ledger, no_entries
+from .interrupts import Declined, ask, read_answers
+from .masking import ErrorMask
+from .repeats import RepeatGuard
+from .running import run_graph
 from .saver import RunSaver
+from .shown import ShownMessages, no_entries
 from .stream import GraphStream
-
-T = TypeVar("T")
-
-_STREAMING = {
-    "stream_mode": ["messages", "tools", "custom", "values", "updates"],
-    "subgraphs": True,
-    "durability": "exit",
-}
-_CANCEL_TIMEOUT = 5
 
 
 class GraphStage(Stage[str]):
@@ -82,119 +78,105 @@ class GraphStage(Stage[str]):
         }
 
     async def perform(self, ctx: StageContext, messages: list[Message]) -> AgentResult[str] | None:
-        return await handling_refusals(ctx, messages, partial(self._attempt, ctx, messages))
+        if pause := _record(ctx, ctx.message).get("pause"):
+            # These checkpoints are used once, however this run ends.
+            ctx.remember({})
+        saved: JsonObject = pause or ctx.take_snapshot() or {}
+
+        async def attempt(files: Attachments) -> AgentResult[str] | None:
+            nonlocal saved
+            # A second attempt leaves files out, so it has to start from the chat.
+            resumed, saved = saved, {}
+            return await self._attempt(ctx, messages, files, resumed)
+
+        result = await handling_refusals(ctx, messages, attempt)
+        ctx.take_snapshot()
+        return result
 
     async def _attempt(
-        self, ctx: StageContext, messages: list[Message], files: Attachments
+        self, ctx: StageContext, messages: list[Message], files: Attachments, saved: JsonObject
     ) -> AgentResult[str] | None:
         saver = RunSaver(getattr(self._graph.checkpointer, "serde", None))
-        watcher = Watcher()
-        if pause := _record(ctx, ctx.message).get("pause"):
-            # However this run ends, those checkpoints are spent.
-            ctx.remember({})
-            saver.restore(pause["checkpoints"])
-            calls, ledger = Calls(ctx, pause["pending"]), Ledger(ctx, pause["ledger"])
+        calls, usage = Calls(ctx, saved.get("pending", {})), Usage.from_wire(saved.get("usage"))
+        if saved:
+            saver.restore(saved["checkpoints"])
+            shown = ShownMessages(ctx, saved["ledger"])
             try:
-                answers = read_answers(calls, pause["questions"], self._resume)
+                answers = read_answers(calls, saved.get("questions", ()), self._resume)
             except Declined:
                 calls.close("The user declined to go on, so this call has no result.")
-                return AgentResult(ledger.answer, ledger.answer, Usage.from_wire(pause["usage"]))
+                return AgentResult(shown.answer, shown.answer, usage)
             start: object = Command(resume=answers) if answers else None
         else:
             history = to_langchain(ctx.with_own_steps(_conversation(ctx, messages)), files)
-            calls, ledger = Calls(ctx, {}), Ledger(ctx, no_entries(history))
+            shown = ShownMessages(ctx, no_entries(history))
             if self._lasting and (earlier := _last_state(ctx)):
                 saver.start_from(ctx.chat_id, self._lasting_in(saver.unpack(earlier)))
             start = {"messages": history, **await options_for(ctx, self._state)}
 
+        def progress() -> JsonObject:
+            total = usage + stream.usage
+            return {"checkpoints": saver.dump(), "ledger": shown.entries(), "usage": total}
+
+        listener = RunListener()
+        mask = ErrorMask(listener.model_errors, partial(as_model_error, ctx, messages, files))
+        stream = GraphStream(ctx, listener, mask, calls, shown)
+        open_ids: dict[str, str] = saved.get("open", {})
+        stream.closed_early.update(open_ids)
+        callbacks: list[BaseCallbackHandler] = [listener, stream.gate.starts]
+        if "questions" not in saved and (steps := ctx.own_steps()):
+            made = [call for step in steps for call in step.tool_calls]
+            callbacks.append(RepeatGuard(made, open_ids))
         options = await options_for(ctx, self._options)
         options["config"] = merge_configs(
             options.get("config"),
-            {"callbacks": [watcher], "configurable": {"thread_id": ctx.chat_id}},
+            {"callbacks": callbacks, "configurable": {"thread_id": ctx.chat_id}},
         )
         graph = self._graph.copy({"checkpointer": saver})
-        stream = GraphStream(ctx, watcher, calls, ledger)
+        given = saver.count
         try:
-            values, interrupts = await _in_own_task(_follow(graph, start, options, stream))
-            if interrupts is not None:
-                checkpoints, questions = saver.dump(), ask(calls, interrupts)
-                calls.hold_the_rest()
-            else:
-                checkpoints, questions = None, None
-                calls.close()
-            stream.close()
-        finally:
-            ctx.add_usage(watcher.usage, watcher.model)
+            values, interrupts = await run_graph(ctx, graph, start, options, stream)
+        except BaseException:
+            stream.count_usage()
+            stream.forget_unfinished()
+            # A state that cannot be stored leaves Continue to start from the chat.
+            with suppress(UsageError):
+                if (saved or saver.count > given) and not _has_breakpoints(graph, options):
+                    ctx.keep_snapshot(progress() | {"open": open_ids | calls.pending})
+            raise
 
-        usage = watcher.usage + Usage.from_wire(pause and pause["usage"])
-        if questions:
+        stream.count_usage()
+        if interrupts is not None:
+            pause = progress() | {"questions": ask(calls, interrupts)}
+            calls.hold_the_rest()
+            stream.close()
             ctx.set_finish_reason("tool-calls")
-            pause = {"checkpoints": checkpoints, "questions": questions, "usage": usage}
-            ctx.remember({"pause": {**pause, "pending": calls.pending, "ledger": ledger.entries()}})
+            ctx.remember({"pause": pause | {"pending": calls.pending}})
             return None
-        ctx.set_finish_reason("length" if watcher.was_cut else "stop")
-        record: JsonObject = {"aside": ledger.aside()}
+        calls.close()
+        stream.close()
+        reason = listener.finish_reason
+        ctx.set_finish_reason("stop" if reason == "tool-calls" else reason)
+        record: JsonObject = {"aside": shown.aside()}
         if self._lasting and (state := saver.pack(self._lasting_in(values))) != _last_state(ctx):
             record["state"] = state
         ctx.remember(record)
-        return AgentResult(ledger.answer, ledger.answer, usage)
+        return AgentResult(shown.answer, shown.answer, usage + stream.usage)
 
     def _lasting_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if key in self._lasting}
 
 
-async def _follow(
-    graph: Any, start: object, options: JsonObject, stream: GraphStream
-) -> tuple[Mapping[str, Any], list[Raised] | None]:
-    """Run the graph. Give its last state, and its interrupts if it did not reach its end."""
-    states: dict[Namespace, Mapping[str, Any]] = {(): {}}
-    raised: dict[str, Raised] = {}
-    interrupts: dict[str, Raised] | None = None
-    async with aclosing(graph.astream(start, **options | _STREAMING)) as events:
-        async for namespace, mode, data in events:
-            if mode == "messages":
-                stream.on_message(namespace, *data)
-            elif mode == "tools":
-                stream.on_tool(namespace, data)
-            elif mode == "custom":
-                stream.on_custom(data)
-            elif data.__class__ is not dict:
-                continue
-            elif mode == "values":
-                states[namespace] = data
-                if not namespace:
-                    stream.on_values(_messages_in(data))
-            elif "__interrupt__" in data:
-                # An interrupt shows first in the graph that raised it, and last in the outermost.
-                messages = _messages_in(states.get(namespace, {}))
-                for item in data["__interrupt__"]:
-                    raised.setdefault(item.id, Raised(item, namespace, messages))
-                if not namespace:
-                    interrupts = interrupts or {}
-                    interrupts.update((item.id, raised[item.id]) for item in data["__interrupt__"])
-    # A node that changes a message in place sets off no event.
-    stream.on_values(_messages_in(states[()]))
-    return states[()], None if interrupts is None else [*interrupts.values()]
-
-
-def _messages_in(state: Mapping[str, Any]) -> list[object]:
-    messages: Any = state.get("messages")
-    return messages if messages.__class__ is list else []
-
-
-async def _in_own_task(work: Coroutine[Any, Any, T]) -> T:
-    """Cancel once, as asyncio does. anyio cancels every wait, which would cut nodes' clean-up."""
-    task = asyncio.create_task(work)
-    try:
-        return await asyncio.shield(task)
-    finally:
-        if task.cancel():
-            with anyio.move_on_after(_CANCEL_TIMEOUT, shield=True):
-                await asyncio.wait([task])
+def _has_breakpoints(graph: Any, options: JsonObject) -> bool:
+    """Resuming passes a static breakpoint, even one that the user was never asked about."""
+    graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))]
+    return bool(options.get("interrupt_before") or options.get("interrupt_after")) or any(
+        each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs
+    )
 
 
 def _record(ctx: StageContext, message: Message) -> JsonObject:
-    """Give what this stage remembered beside a message."""
+    """Return what this stage remembered beside a message."""
     return ctx.recall_from(message) or {}
 
 
@@ -204,7 +186,7 @@ def _last_state(ctx: StageContext) -> Json:
 
 
 def _conversation(ctx: StageContext, messages: list[Message]) -> list[Message]:
-    """Give the stage's conversation, with earlier turns as this graph kept them."""
+    """Return the stage's conversation, with earlier turns as this graph kept them."""
     kept = as_prompt(as_kept(m, _record(ctx, m).get("aside", ())) for m in ctx.messages)
     earlier = {message.id for message in ctx.messages}
     return kept + [message for message in messages if message.id not in earlier]

@@ -1,5 +1,6 @@
 """Writes what a graph streams as chunks."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Tool
 
 from ....core.agents.output import StepWriter
 from ....core.agents.stage_context import StageContext
+from ....core.engine.usage import Usage
 from ....core.protocol import codec
 from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
@@ -15,9 +17,12 @@ from ....core.protocol.content import Data
 from ....core.protocol.errors import JSONError
 from ....core.protocol.messages import new_id
 from ..calls import Calls
-from .callbacks import Watcher
+from .callbacks import RunListener
+from .gate import ToolGate
 from .interrupts import Namespace, inner_key
-from .ledger import REWRITTEN, Ledger
+from .masking import ErrorMask
+from .private import is_inside_tool
+from .shown import REWRITTEN, ShownMessages
 
 
 class _Step:
@@ -28,6 +33,9 @@ class _Step:
         self.writer = StepWriter(self.ctx)
         self.pieces: list[str] = []
         self.ctx.write(StartStep())
+        # Steering stops the run as a step begins. Its message must not count as shown.
+        if ctx.stopped:
+            raise asyncio.CancelledError
 
     def write_content(self, message: AIMessage) -> None:
         content: object = message.content
@@ -48,37 +56,52 @@ class _Step:
 class GraphStream:
     """Takes the events of `astream`, a method for each stream mode."""
 
-    def __init__(self, ctx: StageContext, watcher: Watcher, calls: Calls, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        ctx: StageContext,
+        listener: RunListener,
+        mask: ErrorMask,
+        calls: Calls,
+        shown: ShownMessages,
+    ) -> None:
         self.calls = calls
-        self.ledger = ledger
+        self.shown = shown
+        self.gate = ToolGate(calls)
+        self.usage = Usage()
+        """What `count_usage` has added to the message."""
+        self.closed_early: set[str] = set()
+        """The keys of calls that a stop closed. One whose tool starts after all is shown anew."""
+        self._mask = mask
         self._ctx = ctx
-        self._watcher = watcher
+        self._listener = listener
         self._streaming: dict[int, tuple[_Step, object]] = {}
         self._step_of_call: dict[str, _Step] = {}
         self._unanswered: dict[_Step, set[str]] = {}
 
-    def on_message(
+    async def on_message(
         self, namespace: Namespace, message: BaseMessage, metadata: Mapping[str, Any]
     ) -> None:
         """Take a model's chunk, or a whole message from a node."""
         if isinstance(message, ToolMessage) and (
             key := self._asked(namespace, message.tool_call_id)
         ):
-            self._on_result(key, message)
-        elif metadata.get("lc_tool_call_id") or self._watcher.is_structured(metadata):
-            # What happens inside a tool is that tool's business, and its result tells it.
-            # A structured answer is likewise the node's.
+            await self._on_result(key, message)
+        elif is_inside_tool(metadata) or self._listener.is_structured(metadata):
+            # Of a tool, only the result is shown. A structured answer is for its node alone.
             return
         elif isinstance(message, AIMessageChunk):
             self._on_chunk(message, metadata)
         else:
-            self._on_whole(message)
+            await self._on_whole(message)
 
-    def on_values(self, items: Sequence[object]) -> None:
+    async def on_values(self, items: Sequence[object]) -> None:
         """Take the graph's `messages`, where dicts first appear, and changes to what was shown."""
-        for message in (messages := self.ledger.read(items)):
-            self._on_whole(message)
-        for text in self.ledger.reconcile(messages):
+        for message in (messages := self.shown.read(items)):
+            if self.shown.is_shown(message):
+                # The graph may keep a copy of the message, or add an error's text to it later.
+                await self._mask.apply(message)
+            await self._on_whole(message)
+        for text in self.shown.reconcile(messages):
             step = _Step(self._ctx)
             # Later turns get this text in the place of the message that it belongs to.
             step.ctx.annotate(REWRITTEN, "")
@@ -89,7 +112,12 @@ class GraphStream:
         """Take a tool's start or progress. Its result comes as a message, after any middleware."""
         key = self._asked(namespace, event["tool_call_id"]) or event["tool_call_id"]
         if event["event"] == "tool-started":
-            self.calls.start(key)
+            self.count_usage()
+            if key in self.closed_early:
+                self.closed_early.remove(key)
+                self.calls.add(key, event["tool_name"], event.get("input", {}))
+            key = self.calls.find(key, event["tool_name"], event.get("input"))
+            self.gate.announce(event["tool_call_id"], key)
         elif event["event"] == "tool-output-delta":
             self.calls.progress(key, event["delta"])
 
@@ -105,6 +133,16 @@ class GraphStream:
             case _:
                 self._ctx.write(Data("custom", value))
 
+    def count_usage(self) -> None:
+        """Add the model calls that have ended to the message's usage."""
+        self.usage += (usage := self._listener.take_usage())
+        self._ctx.add_usage(usage, self._listener.model)
+
+    def forget_unfinished(self) -> None:
+        """Count the messages that were still streaming as not shown."""
+        for step, _ in self._streaming.values():
+            self.shown.forget(step.ctx.key)
+
     def close(self) -> None:
         """End the steps that are open, once their calls are settled or waiting."""
         for step in (*(step for step, _ in self._streaming.values()), *self._unanswered):
@@ -119,8 +157,8 @@ class GraphStream:
         if (found := self._streaming.get(id(metadata))) is None:
             found = self._streaming[id(metadata)] = _Step(self._ctx), metadata
         step = found[0]
-        if chunk.id not in self.ledger.seen:
-            self.ledger.name(step.ctx.key, chunk)
+        if chunk.id not in self.shown.seen:
+            self.shown.name(step.ctx.key, chunk)
         step.write_content(chunk)
         for piece in chunk.tool_call_chunks:
             key = piece["id"] if piece["index"] is None else piece["index"]
@@ -133,17 +171,18 @@ class GraphStream:
             del self._streaming[id(metadata)]
             self._end(step)
 
-    def _on_whole(self, message: BaseMessage) -> None:
-        if message.id in self.ledger.seen:
+    async def _on_whole(self, message: BaseMessage) -> None:
+        if message.id in self.shown.seen:
             return
         if isinstance(message, ToolMessage):
-            self._on_result(message.tool_call_id, message)
+            await self._on_result(message.tool_call_id, message)
         elif isinstance(message, AIMessage):
+            await self._mask.apply(message)
             calls = [(call, codec.dumps(call["args"]).decode()) for call in message.tool_calls]
-            if not calls and self.ledger.take_as_copy(message):
+            if not calls and self.shown.take_as_copy(message):
                 return
             step = _Step(self._ctx)
-            self.ledger.name(step.ctx.key, message)
+            self.shown.name(step.ctx.key, message)
             step.write_content(message)
             invalid = [(call, call.get("args") or "") for call in message.invalid_tool_calls]
             for key, (call, text) in enumerate([*calls, *invalid]):
@@ -151,13 +190,14 @@ class GraphStream:
                 step.writer.tool_input(key, text)
             self._end(step)
         if message.id:
-            self.ledger.seen.add(message.id)
+            self.shown.seen.add(message.id)
 
-    def _on_result(self, key: str, message: ToolMessage) -> None:
-        if (text := self._watcher.failure_text(message)) is not None:
-            self.calls.fail(key, text)
+    async def _on_result(self, key: str, message: ToolMessage) -> None:
+        await self._mask.apply(message)
+        if (text := self._listener.failure_text(message)) is not None:
+            await self.calls.fail(key, text)
         else:
-            self.calls.finish(key, _output_of(message), *_seen_of(message))
+            await self.calls.finish(key, _output_of(message), *_seen_of(message))
         if step := self._step_of_call.pop(key, None):
             self._unanswered[step].discard(key)
             self._finish_if_answered(step)
@@ -171,7 +211,7 @@ class GraphStream:
 
     def _end(self, step: _Step) -> None:
         step.writer.end_part()
-        self.ledger.said(step.ctx.key, "".join(step.pieces))
+        self.shown.said(step.ctx.key, "".join(step.pieces))
         self._finish_if_answered(step)
 
     def _finish_if_answered(self, step: _Step) -> None:

@@ -1,37 +1,68 @@
 """Writes what a pydantic-ai run does as chunks."""
 
+from collections.abc import Container
 from typing import Any
 
-from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai import ModelRequestNode, ModelRetry, RunContext, ToolDefinition
 from pydantic_ai import messages as ai
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import RunCancelled, ToolFailed, UsageLimitExceeded
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.output import OutputContext
+from pydantic_ai.settings import ToolOrOutput
 from pydantic_ai.ui.vercel_ai.response_types import BaseChunk
 
 from ....core.agents.inputs import explain_failure
 from ....core.agents.output import StepWriter
 from ....core.agents.stage_context import StageContext
-from ....core.protocol.chunks import Chunk, StartStep
+from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
 from ....core.protocol.records import UNSET
-from ...models.pydantic_ai_cuts import check_whole, require_finish_reason
+from ...models.pydantic_ai_cuts import check_whole, finish_reason_of, require_finish_reason
 from ...models.pydantic_ai_messages import PartWriter
 from ..calls import Calls
+from ..checks import objection
+from .privacy import OutputPrivacy
+from .usage import UsageMeter
 
 
-class Narrator(AbstractCapability[Any]):
-    """The capability that one run is given. `response` is the last that its model gave."""
+class RunWriter(AbstractCapability[Any]):
+    """The capability that one run is given. It keeps the rule for tools, and marks the steps."""
 
-    def __init__(self, ctx: StageContext, calls: Calls) -> None:
-        self.response: ai.ModelResponse | None = None
+    def __init__(
+        self, ctx: StageContext, calls: Calls, meter: UsageMeter, privacy: OutputPrivacy
+    ) -> None:
         self._ctx = ctx
         self._calls = calls
+        self._meter = meter
+        self._privacy = privacy
+        self._output_tools: set[str] = set()
+        self._objections: dict[str, str] = {}
+        self._accepted_outputs: list[ai.ToolReturnPart] = []
         self._new_writer()
+
+    def end_step(self) -> None:
+        """Close the open text, and the calls of output tools that pydantic-ai has accepted.
+
+        Those results wait until here, so that a crash never leaves one without the stage's result.
+        """
+        self._writer.end_part()
+        for result in self._accepted_outputs:
+            self._calls.confirm(result.tool_call_id, result.model_response_str())
+        self._accepted_outputs.clear()
 
     def get_ordering(self) -> CapabilityOrdering:
         # The agent's own capabilities get the first chance to recover from an error.
         return CapabilityOrdering(position="outermost")
+
+    async def wrap_node_run(self, ctx: RunContext[Any], *, node: Any, handler: Any) -> Any:
+        if isinstance(node, ModelRequestNode):
+            self._finish_step()
+            await self._ctx.next_step()
+        with self._ctx.finishing_step(), self._ctx.uninterrupted():
+            result = await handler(node)
+        self._meter.count()
+        return result
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -42,8 +73,10 @@ class Narrator(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        # Here, because a fallback may change the model from one attempt to the next.
+        # This runs for each attempt, since a fallback may change the model between them.
         require_finish_reason(request_context.model)
+        tools = request_context.model_request_parameters.output_tools
+        self._output_tools = {tool.name for tool in tools}
         return request_context
 
     async def after_model_request(
@@ -53,26 +86,35 @@ class Narrator(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         response: ai.ModelResponse,
     ) -> ai.ModelResponse:
-        self.response = response
-        # pydantic-ai itself goes on with one that the provider has suspended.
+        self._meter.model = response.model_name
+        # pydantic-ai itself goes on with a response that the provider has suspended.
         if response.state != "suspended":
             check_whole(response)
-        for call in response.tool_calls:
+        calls, reason = response.tool_calls, finish_reason_of(response)
+        allowed = _allowed(request_context, self._output_tools)
+        self._objections = {}
+        for call in calls:
+            key, name = call.tool_call_id, call.tool_name
+            text, is_last = call.args_as_json_str(), call is calls[-1]
+            if cause := objection(name, text, reason, is_last=is_last, allowed=allowed):
+                self._objections[key] = cause
             # One of the agent's capabilities may have put in a call that was never streamed.
-            if call.tool_call_id not in self._calls.pending:
-                self._calls.add(call.tool_call_id, call.tool_name, call.args_as_dict())
+            if key not in self._calls.pending and not self._is_hidden(call):
+                self._calls.add(key, name, call.args_as_dict())
         return response
 
     async def on_event(self, ctx: RunContext[Any], *, event: ai.AgentStreamEvent) -> None:
+        if isinstance(event, ai.PartStartEvent | ai.PartEndEvent) and self._is_hidden(event.part):
+            return
         self._parts.write(event)
         match event:
             case ai.PartDeltaEvent():
                 pass
             case ai.PartEndEvent(part=ai.ToolCallPart(tool_call_id=key)):
-                # Not at its start, since the id may come in a later delta.
+                # The call is adopted at its end, since its id may come in a later delta.
                 self._calls.adopt(key, self._writer.calls[event.index], self._ctx)
             case ai.ToolResultEvent(part=result):
-                self._show_result(result)
+                await self._show_result(result)
             case ai.ModelResponseRejectedEvent():
                 self._begin_step()
             case ai.CustomEvent(ui=True):
@@ -83,10 +125,17 @@ class Narrator(AbstractCapability[Any]):
             case _:
                 pass
 
+    async def before_tool_validate(
+        self, ctx: RunContext[Any], *, call: ai.ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        if cause := self._objections.get(call.tool_call_id):
+            raise ModelRetry(cause)
+        return args
+
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ai.ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
-        self._calls.start(call.tool_call_id)
+        await self._calls.start(call.tool_call_id)
         return args
 
     async def on_tool_execute_error(
@@ -102,31 +151,73 @@ class Narrator(AbstractCapability[Any]):
             raise error
         raise ToolFailed(explain_failure(error, call.tool_name))
 
-    def _begin_step(self) -> None:
-        self._writer.end_part()
+    async def before_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any
+    ) -> Any:
+        if (call := output_context.tool_call) is None:
+            self._privacy.validated = output
+            return output
+        if cause := self._objections.get(call.tool_call_id):
+            raise ModelRetry(cause)
+        if self._is_hidden(call):
+            self._calls.add(call.tool_call_id, call.tool_name, self._privacy.as_input(output))
+        if output_context.has_function:
+            await self._calls.start(call.tool_call_id)
+        return output
+
+    def _is_hidden(self, part: ai.ModelResponsePart) -> bool:
+        if isinstance(part, ai.ToolCallPart):
+            return self._privacy.hides_calls and part.tool_name in self._output_tools
+        return self._privacy.hides_text and isinstance(part, ai.TextPart)
+
+    def _finish_step(self) -> None:
+        self.end_step()
         self._calls.close()
+        if self._writer.has_output:  # An empty step is used again by the next request.
+            self._ctx.write(FinishStep())
+
+    def _begin_step(self) -> None:
+        self._finish_step()
         self._ctx.write(StartStep())
+        self._privacy.validated = None
         self._new_writer()
 
     def _new_writer(self) -> None:
         self._writer = StepWriter(self._ctx)
         self._parts = PartWriter(self._writer)
 
-    def _show_result(self, result: ai.ToolReturnPart) -> None:
-        key = result.tool_call_id
-        if result.outcome != "success":
-            self._calls.fail(key, result.model_response_str(wrap_if_error=False))
-            return
-        output = ai.tool_return_ta.dump_python(result.content, mode="json")
-        self._calls.finish(key, output, result.model_response_str() if result.files else UNSET)
-        metadata: Json = result.metadata
-        for item in metadata if metadata.__class__ is list else [metadata]:
-            if chunk := _as_chunk(item):
-                self._ctx.write(chunk)
+    async def _show_result(self, result: ai.ToolReturnPart) -> None:
+        key, is_output = result.tool_call_id, result.tool_name in self._output_tools
+        if result.outcome == "success" and is_output:
+            self._accepted_outputs.append(result)
+        elif is_output and self._privacy.hides_calls:
+            # The complaint may quote the input.
+            await self._calls.fail(key, "The output was not accepted.")
+        elif result.outcome != "success":
+            await self._calls.fail(key, result.model_response_str(wrap_if_error=False))
+        else:
+            output = ai.tool_return_ta.dump_python(result.content, mode="json")
+            seen = result.model_response_str() if result.files else UNSET
+            await self._calls.finish(key, output, seen)
+            metadata: Json = result.metadata
+            for item in metadata if metadata.__class__ is list else [metadata]:
+                if chunk := _as_chunk(item):
+                    self._ctx.write(chunk)
+
+
+def _allowed(request: ModelRequestContext, output_tools: set[str]) -> Container[str] | None:
+    """Return the tools that the request's `tool_choice` leaves, if it limits them."""
+    settings: Any = {**(request.model.settings or {}), **(request.model_settings or {})}
+    choice = settings.get("tool_choice")
+    if isinstance(choice, ToolOrOutput):
+        return output_tools.union(choice.function_tools)
+    if choice.__class__ is list:
+        return output_tools.union(choice)
+    return output_tools if choice == "none" else None
 
 
 def _as_chunk(value: object) -> Json:
-    """Give a chunk of ours, or of pydantic-ai's own AI SDK adapter, in a form to write."""
+    """Return a chunk of ours, or of pydantic-ai's own AI SDK adapter, in a form to write."""
     if isinstance(value, BaseChunk):
         return value.model_dump(mode="json", by_alias=True, exclude_none=True)
     return value if isinstance(value, Chunk) else None

@@ -17,7 +17,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_ai import NativeOutput, PromptedOutput, TextOutput, ToolOutput
 
-from ....core.protocol.codec import Json
+from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
 
 _COLLECTIONS = (list, tuple, set, frozenset)
@@ -26,7 +26,7 @@ _LOSSLESS = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_jso
 
 
 def dump_output(output: object) -> Json:
-    """Give the record of an output."""
+    """Return the record of an output."""
     try:
         return {"value": _dump(output)}
     except Exception:
@@ -41,6 +41,17 @@ def load_output(output_type: Any, record: Json) -> Any:
     classes: dict[str, Any] = {}
     _collect(output_type, classes, {})
     return _load(record["value"], classes)
+
+
+def has_private_fields(output_type: Any) -> bool:
+    """Return whether an output of this type may have a secret field, or an excluded one."""
+    classes: dict[str, Any] = {}
+    _collect(output_type, classes, {})
+    return any(
+        issubclass(kind, _SECRETS)
+        or any(f.exclude for f in getattr(kind, "__pydantic_fields__", JsonObject()).values())
+        for kind in classes.values()
+    )
 
 
 def _dump(value: Any) -> Json:

@@ -2,9 +2,9 @@
 
 Each turn starts from the stored chat. A pause remembers pydantic-ai's own messages and requests
 beside the message, so the run goes on from exactly what it had, whatever the client sends back.
+After a crash or Continue it goes on from the steps in the message, as a later turn would.
 """
 
-from copy import copy
 from typing import Any, TypeVar, cast
 
 import attrs
@@ -20,25 +20,24 @@ from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
 from ....core.engine.context import Context
 from ....core.engine.usage import Usage
-from ....core.protocol.chunks import FinishReason
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
 from ....core.protocol.messages import Message
 from ...models.attachments import Attachments
+from ...models.pydantic_ai_cuts import finish_reason_of
 from ...models.pydantic_ai_messages import to_model_messages
-from ..calls import Calls, is_denied
+from ..calls import Calls, is_denied, settle_cut_calls
 from ..options import PerRun, options_for
 from ..refusals import handling_refusals
-from .events import Narrator
+from .events import RunWriter
 from .output import dump_output, load_output
+from .privacy import OutputPrivacy
+from .private import has_output_validators
+from .usage import UsageMeter
 
 Output = TypeVar("Output")
 
 _REQUESTS = TypeAdapter(DeferredToolRequests)
-_CUT_SHORT: dict[str | None, FinishReason] = {
-    "length": "length",
-    "content_filter": "content-filter",
-}
 
 
 @attrs.frozen
@@ -51,12 +50,14 @@ class _Recorded:
 class PydanticStage(Stage[Output]):
     """Runs a pydantic-ai agent. `from_pydantic_ai` explains the arguments."""
 
+    is_durable = True
+
     def __init__(
         self, agent: AbstractAgent[Any, Output], options: PerRun | None, name: str | None
     ) -> None:
         if not hasattr(agent, "run_stream_events"):
             raise UsageError(f"Expected a pydantic-ai agent, got {type(agent).__name__}.")
-        # Not the agent's name: pydantic-ai may infer one later, and it must outlast a restart.
+        # The agent's own name is not used: pydantic-ai may infer it later, so it can change.
         super().__init__(name or "pydantic-ai")
         self._agent = agent
         self._options = options
@@ -77,68 +78,75 @@ class PydanticStage(Stage[Output]):
     async def perform(
         self, ctx: StageContext, messages: list[Message]
     ) -> AgentResult[Output] | None:
+        record: JsonObject = ctx.recall() or {}
+        calls = Calls(ctx, record.get("pending", {}))
+        if calls.has_waiting():
+            return None
         options = await self._run_options(ctx)
-        pause: JsonObject = ctx.recall() or {}
-        calls = Calls(ctx, pause.get("pending", {}))
-        if pause:
-            # However this run ends, that record is spent.
-            ctx.remember(None)
-            options["message_history"] = ModelMessagesTypeAdapter.validate_json(pause["messages"])
-            requests = _REQUESTS.validate_json(pause["requests"])
+        usage = Usage.from_wire(record.get("usage"))
+        if is_paused := "messages" in record:
+            # A pause's record is used once, however this run ends.
+            ctx.remember({"usage": usage})
+            options["message_history"] = ModelMessagesTypeAdapter.validate_json(record["messages"])
+            requests = _REQUESTS.validate_json(record["requests"])
             options["deferred_tool_results"] = _read_answers(calls, requests)
-        narrator = Narrator(ctx, calls)
+        else:
+            settle_cut_calls(ctx)
+        meter = UsageMeter(ctx, options.get("usage") or RunUsage(), usage)
+        privacy = OutputPrivacy(self._output_type(options))
+        writer = RunWriter(ctx, calls, meter, privacy)
+        options["usage"] = meter.counter
+        # Only an agent with output validators refuses this. It has to list the type itself.
+        if not has_output_validators(self._agent):
+            options["output_type"] = [self._output_type(options), DeferredToolRequests]
         options["capabilities"] = [
-            narrator,
+            writer,
             # pydantic-ai takes for granted that a history holds the agent's system prompt.
             ReinjectSystemPrompt[Any](id=None),
             *(options.get("capabilities") or ()),
         ]
-        # The run counts on a copy, since other runs may add to the app's total meanwhile.
-        total: RunUsage = options.get("usage") or RunUsage()
-        before, options["usage"] = copy(total), copy(total)
 
         async def attempt(files: Attachments) -> AgentRunResult[Output]:
-            chat = {} if pause else _conversation(ctx.with_own_steps(messages), files)
+            chat = {} if is_paused else _conversation(ctx.with_own_steps(messages), files)
             return await self._agent.run(**options | chat)
 
         try:
             result = await handling_refusals(ctx, messages, attempt)
         finally:
-            total.incr(used := options["usage"] - before)
-            usage = Usage(used.input_tokens, used.output_tokens)
-            ctx.add_usage(usage, narrator.response and narrator.response.model_name)
+            meter.count()
 
-        usage += Usage.from_wire(pause.get("usage"))
+        writer.end_step()
         if isinstance(result.output, DeferredToolRequests):
             _ask(calls, result.output)
+            ctx.keep_step()
             ctx.remember(
                 {
                     "messages": result.all_messages_json().decode(),
                     "requests": _REQUESTS.dump_json(result.output).decode(),
                     "pending": calls.pending,
-                    "usage": usage,
+                    "usage": meter.total,
                 }
             )
             ctx.set_finish_reason("tool-calls")
             return None
         calls.close()
-        ctx.set_finish_reason(_CUT_SHORT.get(result.response.finish_reason, "stop"))
-        return AgentResult(result.response.text or "", result.output, usage)
+        if text := privacy.as_text():
+            ctx.write_text(text)
+        reason = finish_reason_of(result.response)
+        ctx.set_finish_reason("stop" if reason == "tool-calls" else reason)
+        text = text if privacy.hides_text else result.response.text or ""
+        return AgentResult(text, result.output, meter.total)
 
     async def _run_options(self, ctx: Context) -> JsonObject:
         options: JsonObject = {"conversation_id": ctx.chat_id, "infer_name": False}
-        options |= await options_for(ctx, self._options)
-        # Only an agent with output validators refuses this. It has to list the type itself.
-        if not getattr(getattr(self._agent, "wrapped", self._agent), "_output_validators", None):
-            options["output_type"] = [self._output_type(options), DeferredToolRequests]
-        return options
+        return options | await options_for(ctx, self._options)
 
     def _output_type(self, options: JsonObject) -> Any:
         return options.get("output_type") or self._agent.output_type
 
 
 def _conversation(messages: list[Message], files: Attachments) -> JsonObject:
-    """Give the history, with the user's last words apart, where tools see them as `ctx.prompt`."""
+    """Split off the last user message, so that tools see it as `ctx.prompt`."""
     match history := to_model_messages(messages, files):
         case [*earlier, ModelRequest(parts=[UserPromptPart(content=prompt)])]:
             return {"message_history": earlier, "user_prompt": prompt}

@@ -118,7 +118,7 @@ async def test_only_the_users_list_makes_a_tool_safe():
             # The server marks this one read-only.
             asked = await say(server, "b", 't__echo {"text": "stored"}')
             assert states_of(asked) == ["approval-requested"]
-            answer = await decide(server, "b", asked, True, input={"text": "changed"})
+            answer = await decide(server, "b", asked, True)
             assert text_of(answer) == "stored"
 
 

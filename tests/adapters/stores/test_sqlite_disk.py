@@ -1,12 +1,13 @@
 """Deleting from a SQLite store whose disk is full, or whose process is killed meanwhile."""
 
+import resource
 import sqlite3
 import subprocess
 from contextlib import closing
 
 import pytest
 
-from support.cluster import node, summary
+from support.cluster import node, readiness, summary, until_ready
 
 pytestmark = pytest.mark.anyio
 
@@ -82,3 +83,18 @@ async def test_erasing_that_a_kill_cut_short_is_finished_at_the_next_start(tmp_p
     async with node(tmp_path, path):
         assert b"private" not in on_disk(path)
         assert not list(tmp_path.glob("*erasing*"))
+
+
+async def test_a_server_on_a_full_disk_is_not_ready(disk, tmp_path):
+    async with node(tmp_path, disk / "chats.db") as server:
+        assert (await readiness(server))[0] == 200
+        fill(disk)
+        await until_ready([server], 503)
+        (disk / "filler").unlink()
+        await until_ready([server])
+
+
+async def test_a_server_that_cannot_write_its_file_is_not_ready(tmp_path):
+    async with node(tmp_path, tmp_path / "chats.db") as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+        await until_ready([server], 503)

@@ -1,9 +1,9 @@
 """Compares what a graph has shown with what it keeps in `messages`.
 
 LangGraph streams every model call, also a router's or a grader's. Those that never reach `messages`
-are aside: the graph does not get them back in later turns. Those that do may be rewritten or
-removed afterwards, as by a guardrail. No chunk that all clients know takes text back, so the new
-text is shown after the old, and noted as what later turns get in its place.
+are called "aside": the graph does not get them back in later turns. The others may be rewritten
+or removed afterwards, as by a guardrail. No chunk that all clients know takes text back, so the new
+text is shown after the old, and later turns get only the new.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ REWRITTEN = "text"
 
 
 class Entries(TypedDict):
-    """What a `Ledger` keeps across a pause."""
+    """What a `ShownMessages` keeps across a pause."""
 
     seen: list[str]
     sources: dict[str, str]
@@ -30,13 +30,13 @@ class Entries(TypedDict):
 
 
 def no_entries(history: Iterable[BaseMessage]) -> Entries:
-    """Give the entries that a turn starts with."""
+    """Return the entries that a turn starts with."""
     seen = [message.id for message in history if message.id]
     return Entries(seen=seen, sources={}, texts={}, placed=[], answer="")
 
 
-class Ledger:
-    """Knows each AI message of a turn by the source that showed it."""
+class ShownMessages:
+    """Maps each AI message of a turn to the source that showed it."""
 
     def __init__(self, ctx: StageContext, before: Entries) -> None:
         self.seen = set(before["seen"])
@@ -51,7 +51,7 @@ class Ledger:
         self._order: list[str] = []
 
     def entries(self) -> Entries:
-        """Give what is known so far."""
+        """Return what is known so far."""
         return Entries(
             seen=list(self.seen),
             sources=self._sources,
@@ -61,14 +61,24 @@ class Ledger:
         )
 
     def aside(self) -> list[str]:
-        """Give the sources that are aside. If the graph kept nothing, all it said is its answer."""
+        """Return the sources that are aside. None is, if the graph kept no message at all."""
         return sorted(set(self._sources.values()) - self._placed) if self._placed else []
+
+    def is_shown(self, message: BaseMessage) -> bool:
+        """Return whether this is an AI message that this turn has shown."""
+        return message.id in self._sources
 
     def name(self, source: str, message: BaseMessage) -> None:
         """Note that this source shows the message."""
         if message.id:
             self.seen.add(message.id)
             self._sources[message.id] = source
+
+    def forget(self, source: str) -> None:
+        """Have the message that this source began shown anew, should the graph keep it."""
+        for message_id in [key for key, own in self._sources.items() if own == source]:
+            self.seen.discard(message_id)
+            del self._sources[message_id]
 
     def said(self, source: str, text: str) -> None:
         """Note the whole text that a source has shown."""
@@ -85,7 +95,7 @@ class Ledger:
         return source is not None
 
     def read(self, items: Sequence[Any]) -> list[BaseMessage]:
-        """Give the graph's `messages` as objects that have ids, whatever form it keeps them in."""
+        """Return the graph's `messages` as objects with ids, whatever form it keeps them in."""
         messages: list[BaseMessage] = []
         counts, nameless = Counter[str](), list[str]()
         for item in items:
@@ -94,19 +104,19 @@ class Ledger:
             except (ValueError, TypeError, KeyError, NotImplementedError):
                 continue
             if not message.id:
-                # By content, which outlasts a pause and a trimmed list.
+                # An id made from the content stays the same after a pause, or a trim of the list.
                 counts[digest := _digest(message)] += 1
                 nameless.append(name := f"{digest}:{counts[digest]}")
                 message = message.model_copy(update={"id": name})
             if isinstance(message, HumanMessage):
-                # Those may be earlier turns, which a node has turned into dicts.
+                # The messages before a user's are earlier turns that a node has turned into dicts.
                 self.seen.update(nameless)
                 nameless.clear()
             messages.append(message)
         return messages
 
     def reconcile(self, messages: Sequence[BaseMessage]) -> list[str]:
-        """Take the graph's `messages`, once all are shown. Give the texts that are news."""
+        """Take the graph's `messages`, once all are shown. Return the new texts to show."""
         kept = {self._sources[m.id]: text_of(m) for m in messages if m.id in self._sources}
         news: list[str] = []
         for source in self._removed([message.id or "" for message in messages]) - kept.keys():
@@ -125,19 +135,19 @@ class Ledger:
         return [text for text in news if text.strip()]
 
     def _removed(self, order: list[str]) -> set[str]:
-        """Give the sources of what was taken off the end. A trim takes from elsewhere."""
+        """Return the sources of what was taken off the end. A trim takes from elsewhere."""
         present, before, self._order = set(order), self._order, order
         last = max((n for n, key in enumerate(before) if key in present), default=len(before))
         return {self._sources[key] for key in before[last + 1 :] if key in self._sources}
 
     def _rewrite(self, source: str, text: str) -> None:
-        # At once, so that it holds however the turn ends.
+        # The annotation is stored now, so that it holds even if the turn fails.
         self._texts[source] = text
         self._ctx.annotate(REWRITTEN, text, source)
 
 
 def text_of(message: BaseMessage) -> str:
-    """Give the text that showing this message writes."""
+    """Return the text that showing this message writes."""
     return "".join(b.get("text", "") for b in message.content_blocks if b["type"] == "text")
 
 
