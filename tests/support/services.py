@@ -159,7 +159,8 @@ class Nginx(Service):
         self.url = f"http://127.0.0.1:{self.port}"
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         (self.folder / "nginx.conf").write_text(
-            f"""daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
+            f"""daemon off; master_process off; pid nginx.pid; error_log stderr;
+            events {{ worker_connections 4096; }}
             http {{
                 access_log off;
                 {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
