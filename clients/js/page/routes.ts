@@ -70,7 +70,7 @@ async function* read(stream: ReadableStream<UIMessageChunk>): Chunks {
     if (done) break;
     // SSE has no error frame, so these refusals look like the end of a run that failed.
     if (value.type === "error" && TRY_AGAIN.includes(value.errorText)) {
-      throw new ManywireError(value.errorText, "unavailable", 503);
+      throw new ManywireError(value.errorText, "refused", 503);
     }
     hasEnded = isEnding(value);
     yield value;

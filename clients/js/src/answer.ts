@@ -4,6 +4,7 @@ import type { Connection } from "./connection.ts";
 import { disconnected, hasStatus, ManywireError } from "./errors.ts";
 import { isEnding, metadataOf, type Request } from "./frames.ts";
 import { Mismatch, Outline } from "./outline.ts";
+import { noteStoredDecision, noteStoredDecisions } from "./pauses.ts";
 import { ending, replay } from "./replay.ts";
 import { canResetStep, RESET_STEP, RESTARTED } from "./take-back.ts";
 
@@ -46,6 +47,7 @@ export class Answer {
           this.#started = true;
           this.#backoff.reset();
           this.#outline.add(chunk);
+          this.#noteDecisions(chunk);
           yield chunk;
           if (isEnding(chunk)) return;
         }
@@ -62,6 +64,12 @@ export class Answer {
         }
       }
     }
+  }
+
+  /** Notes the decisions on approvals that a chunk shows the server to have. */
+  #noteDecisions(chunk: UIMessageChunk): void {
+    if (chunk.type === "start" && this.#continued) noteStoredDecisions(this.#continued);
+    else if ("approved" in chunk) noteStoredDecision(this.#outline.messageId!, chunk.approvalId);
   }
 
   async *#ask(request = this.#request): Chunks {

@@ -1,8 +1,9 @@
 import { hasStatus } from "./errors.ts";
 
-const FIRST_DELAY = 200;
+/** Short, because behind a balancer the very next link may reach a node that is well. */
+const FIRST_DELAY = 50;
 /** Gentle enough that a server which is back within seconds is found within one more. */
-const GROWTH = 1.25;
+const GROWTH = 1.3;
 const LONGEST_DELAY = 5_000;
 
 /** Paces the attempts of one job. */

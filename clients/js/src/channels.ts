@@ -1,7 +1,8 @@
 import { ManywireError } from "./errors.ts";
 
 /**
- * Opens a link that carries frames as JSON text. It is called again after the link closes.
+ * Opens a link that carries frames as JSON text. It is called again after the link closes, and
+ * while the link is still open if its server seems to be shutting down.
  *
  * Call `close` with no error for a loss that a new link may mend. Neither callback may be called
  * before the channel has returned.

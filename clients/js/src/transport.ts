@@ -12,7 +12,7 @@ import { Connection, type ConnectionOptions } from "./connection.ts";
 import { hasStatus, ManywireError } from "./errors.ts";
 import { metadataOf, withDefaults } from "./frames.ts";
 import type { ChatPage, Request, SendDefaults } from "./frames.ts";
-import { noteStoredDecision, noteStoredDecisions } from "./pauses.ts";
+import { noteStoredDecisions } from "./pauses.ts";
 import { isRestarted, RESTARTED_TEXT } from "./take-back.ts";
 
 export type SendOptions<Message extends UIMessage> = Parameters<
@@ -154,8 +154,7 @@ export class ManywireTransport<
     const signal = AbortSignal.any([cancelled.signal, ...(abortSignal ? [abortSignal] : [])]);
     const answer = new Answer(this.connection, request, signal, continued);
     const asked = request.type === "send";
-    const noted = notingDecisions(answer.chunks(), continued);
-    const chunks: Chunks = this.claims.guard(chatId, noted, { asked, continued });
+    const chunks: Chunks = this.claims.guard(chatId, answer.chunks(), { asked, continued });
     const opening = chunks.next();
     let next: typeof opening | undefined = opening;
     const stream = new ReadableStream<UIMessageChunk>(
@@ -172,20 +171,6 @@ export class ManywireTransport<
       { highWaterMark: 0 },
     );
     return { first: opening.then(({ value }) => value ?? undefined), stream };
-  }
-}
-
-/** Passes a stream on, and notes the decisions that it shows the server to have. */
-async function* notingDecisions(chunks: Chunks, sent: UIMessage | undefined): Chunks {
-  let messageId = "";
-  for await (const chunk of chunks) {
-    if (chunk.type === "start") {
-      messageId = chunk.messageId ?? "";
-      if (sent) noteStoredDecisions(sent);
-    } else if ("approved" in chunk) {
-      noteStoredDecision(messageId, chunk.approvalId);
-    }
-    yield chunk;
   }
 }
 

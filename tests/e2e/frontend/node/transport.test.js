@@ -1,5 +1,5 @@
 import * as ai from "ai";
-import { isReadyToContinue } from "manywire";
+import { isReadyToContinue, ManywireTransport, webSocket } from "manywire";
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { callsOf, Chat, connect, essence, outcomeOf, release, server } from "./support.js";
@@ -145,6 +145,37 @@ describe("a lost link", { concurrency: true }, () => {
       assert.equal(notes.length, 1);
     });
     await Promise.all(cuts);
+  });
+
+  it("is replaced for new requests as soon as its server turns one away", async (t) => {
+    const links = [];
+    const channel = (events) => {
+      const link = { ...webSocket(`${server.url}api/chat`)(events), isOpen: true };
+      links.push(link);
+      return {
+        close: () => ((link.isOpen = false), link.close()),
+        send(text) {
+          const { requestId } = JSON.parse(text);
+          const refusal = { type: "error", requestId, code: "unavailable", status: 503 };
+          if (link.isClosing) queueMicrotask(() => events.message(JSON.stringify(refusal)));
+          else link.send(text);
+        },
+      };
+    };
+    const headers = { Authorization: `Bearer ${server.token}` };
+    const transport = new ManywireTransport(channel, { headers });
+    t.after(() => transport.disconnect());
+    const [first, second] = [new Chat({ transport }), new Chat({ transport })];
+    const { done } = await hold(first);
+    links[0].isClosing = true;
+    await second.sendMessage({ text: "a" });
+    assert.equal(textOf(second.lastMessage), "Heard a, message 1");
+    const openLinks = () => links.map(({ isOpen }) => isOpen);
+    assert.deepEqual(openLinks(), [true, true]);
+    release(first);
+    await done;
+    assert.equal(textOf(first.lastMessage), "one two three four");
+    await until(() => openLinks().join() === "false,true");
   });
 
   it("is noticed when it only goes silent", async (t) => {
