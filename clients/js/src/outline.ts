@@ -137,7 +137,7 @@ export class Outline {
 
 /** What `held` lacks of a chunk that has just been folded into `replayed`. */
 function lacking(held: Part, replayed: Part, chunk: Fields): Fields | undefined {
-  if (identityOf(held) !== identityOf(replayed)) throw new Mismatch();
+  if (chunk === replayed.opening && identityOf(held) !== identityOf(replayed)) throw new Mismatch();
   if (held.kind.startsWith("data-")) {
     if (isSameJson(held.value, chunk.data)) return undefined;
     // Only data with an id can be updated in place.
