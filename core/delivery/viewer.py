@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import anyio
 
@@ -44,12 +45,11 @@ class Viewer:
             if isinstance(chunk, Ending):
                 self.on_ending()
         elif (send_now := self._outbox.claim()) and len(chunk.delta) < _SHORT_DELTA:
-            if not self.ended and (payloads := self.encode([chunk])):
-                # Only a long payload is in parts, and `send_now` takes none.
-                is_whole = len(payloads) == 1 and isinstance(payloads[0], bytes)
-                if not (is_whole and send_now(payloads)):  # pyright: ignore[reportArgumentType]
-                    for payload in payloads:
-                        self.put(payload)
+            payloads: list[Any] = [] if self.ended else self.encode([chunk])
+            # `send_now` takes only whole payloads. Anything unusual goes through the backlog.
+            if not (len(payloads) == 1 and payloads[0].__class__ is bytes and send_now(payloads)):
+                for payload in payloads:
+                    self.put(payload)
         else:
             self.put(chunk)
 
@@ -107,7 +107,7 @@ class Viewer:
         return not self._backlog.items and self._refusal is None
 
     def drain(self) -> Iterable[Payload]:
-        """Give the outbox all that is queued. A long backlog is encoded as it is iterated."""
+        """Return the payloads for all that is queued. A long backlog is encoded lazily."""
         self._sending_size, items = self._backlog.size, self._backlog.take()
         if self._sending_size <= SLICE and self._refusal is None:
             return self.encode(items)

@@ -27,8 +27,8 @@ class Limits:
     user_request_rate: int = 6000
     request_memory: int = 256 * MIB
     user_request_memory: int = 32 * MIB
-    unsent_memory: int = 256 * MIB
-    user_unsent_memory: int = 64 * MIB
+    unsent_memory: int = 128 * MIB
+    user_unsent_memory: int = 32 * MIB
     runs: int = 4096
     user_runs: int = 1024
     user_run_memory: int = 512 * MIB

@@ -178,7 +178,7 @@ class Upload:
                 return finished.value
 
     def release(self) -> None:
-        """Give the room back. Calling it again does nothing."""
+        """Stop counting the request, and drop its bytes. Calling it again does nothing."""
         self._data = b""
         self._pool.release(self)
 

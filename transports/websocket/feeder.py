@@ -63,7 +63,7 @@ class FrameSplitter:
 
 
 class FrameFeeder:
-    """Gives frames to `parse`, and reads no more while any wait or `is_app_behind`."""
+    """Passes frames to `parse`, and reads no more while any wait or `is_app_behind`."""
 
     def __init__(
         self,
