@@ -21,7 +21,7 @@ export class HttpJoin {
   readonly #routes: Routes;
   readonly #chatId: string;
   readonly #listener: Listener;
-  /** One source speaks at a time, and the latest wins. */
+  /** Aborted when a later look or send becomes the source of the frames. */
   #turn = new AbortController();
   /** The send whose stream is the source, if one is. */
   #sender: Send | undefined;
@@ -56,7 +56,7 @@ export class HttpJoin {
 
   /**
    * Shows a send's run from the send's own stream, since a resume would take a second connection
-   * and miss transient data. Gives the function that shows the chunks after `start`.
+   * and miss transient data. Returns the function that shows the chunks after `start`.
    */
   async share(sender: Send, start: UIMessageChunk & { type: "start" }) {
     const signal = this.#takeTurn(sender);

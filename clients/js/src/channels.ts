@@ -4,7 +4,7 @@ import { ManywireError } from "./errors.ts";
  * Opens a link that carries frames as JSON text. It is called again after the link closes, and
  * while the link is still open if its server seems to be shutting down.
  *
- * Call `close` with no error for a loss that a new link may mend. Neither callback may be called
+ * Call `close` with no error if a new link is worth trying. Neither callback may be called
  * before the channel has returned.
  */
 export type Channel = (events: {

@@ -32,7 +32,7 @@ export class Claims {
     return true;
   }
 
-  /** The run is over. Whoever continues the answer claims it anew. */
+  /** Drops the claim when its run is over. The tab that continues the answer makes a new one. */
   release(chatId: string, messageId: string | undefined): void {
     if (this.#read(chatId, messageId)) this.#store.removeItem(keyOf(chatId));
   }

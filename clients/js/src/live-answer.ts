@@ -15,6 +15,11 @@ export class LiveAnswer<Message extends UIMessage> {
     void this.#collect(readUIMessageStream<Message>({ stream }));
   }
 
+  /** Whether `message` lacks chunks that wait for `flush`. */
+  get isBehind(): boolean {
+    return this.#batch.length > 0;
+  }
+
   /** Adjacent deltas are joined, because the reducer copies the whole message for each chunk. */
   add(chunk: UIMessageChunk): void {
     const last = this.#batch.at(-1);

@@ -2,7 +2,7 @@
  * The server resumes a stream by replaying the whole message, and versions of `ai` differ in what
  * they do with chunks that they have had. So a reader is never shown a replay: it is compared, part
  * by part, with an outline of what the reader holds, and only the difference is passed on. A
- * replay that is shorter may still catch up, since a step that is asked again can come out the same.
+ * replay that is shorter may still catch up, since a repeated step can come out the same.
  */
 
 import type { UIMessageChunk } from "ai";

@@ -6,9 +6,14 @@ import { LiveAnswer } from "./live-answer.ts";
 export class RoomView<Message extends UIMessage> {
   members: Member[] = [];
   self: string | undefined;
-  isRunning = false;
+  #isInRun = false;
   #history: Message[] | undefined;
   #answer: LiveAnswer<Message> | undefined;
+
+  /** A run counts until `messages` has its end. */
+  get isRunning(): boolean {
+    return this.#isInRun || (this.#answer?.isBehind ?? false);
+  }
 
   /** Undefined until the first `history` frame. */
   get messages(): Message[] | undefined {
@@ -24,7 +29,7 @@ export class RoomView<Message extends UIMessage> {
         .slice(0, reply.from)
         .concat(reply.messages as Message[]);
       this.#answer = undefined;
-      this.isRunning = false;
+      this.#isInRun = false;
     } else if (reply.type === "presence") {
       const changed = new Set([...reply.left, ...reply.joined.map(({ connection }) => connection)]);
       this.members = this.members
@@ -43,9 +48,9 @@ export class RoomView<Message extends UIMessage> {
   #add(chunk: UIMessageChunk): void {
     if (chunk.type === "start") {
       this.#answer = new LiveAnswer();
-      this.isRunning = true;
+      this.#isInRun = true;
     }
-    if (this.isRunning) this.#answer?.add(chunk);
-    if (isEnding(chunk)) this.isRunning = false;
+    if (this.#isInRun) this.#answer?.add(chunk);
+    if (isEnding(chunk)) this.#isInRun = false;
   }
 }

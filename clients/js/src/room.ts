@@ -32,7 +32,7 @@ export interface RoomOptions<Message extends UIMessage>
 }
 
 export interface RoomState {
-  /** `online` once the history is in. `offline` mends itself; `refused` does not. */
+  /** `online` once the history is in. `offline` reconnects by itself; `refused` does not. */
   connection: "connecting" | "online" | "offline" | "refused";
   /** Why the server refused the room. */
   refusal: Error | undefined;
@@ -228,7 +228,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const isBehind =
       own && (own.answerId ? !this.#arrived.has(own.answerId) : !isQueued && !view.isRunning);
     if (!isBehind) this.chat.messages = this.#merge(shared);
-    // The room has made up for a broken stream, unless a message has yet to be sent.
+    // The room shows what a broken stream missed, so that error is over unless a message is unsent.
     const { error, lastMessage } = this.chat;
     const isBroken = error instanceof ManywireError && BROKEN_STREAM.includes(error.code);
     if (isBroken && this.#arrived.has(lastMessage?.id ?? "")) this.chat.clearError();

@@ -40,7 +40,7 @@ export class ManywireTransport<
   readonly #starting = new Map<string, Promise<unknown>>();
   /** By chat, the last message that `history` gave, until a resume has compared it. */
   readonly #loaded = new Map<string, { id: string; outcome: string | undefined }>();
-  /** Messages that the server will never take, and that must not sink the ones after them. */
+  /** Messages that the server will never take, which are left out of later sends. */
   readonly #refused = new Set<string>();
   readonly #defaults: SendDefaults;
 
@@ -97,7 +97,7 @@ export class ManywireTransport<
   }
 
   /**
-   * Goes on with the chat's last answer, if it was stopped, failed, was interrupted or was cut short.
+   * Goes on with the chat's last answer, if it is stopped, failed, interrupted or cut short.
    * No tool runs again. `chat` is a `Chat`, or what `useChat` returns.
    */
   continue(chat: Pick<AbstractChat<Message>, "sendMessage">, options?: ChatRequestOptions) {
@@ -112,7 +112,7 @@ export class ManywireTransport<
     const request: Request = { type: "stop", id: chatId };
     const { stopped } = await this.connection.call<{ stopped: boolean }>(request);
     if (stopped || !starting) return stopped;
-    // The stop overtook the send that it was meant for.
+    // The stop arrived before the send that it was meant for.
     await starting;
     return (await this.connection.call<{ stopped: boolean }>(request)).stopped;
   }

@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it } from "node:test";
 import { enter, pair, settle } from "./rooms.js";
-import { callsOf, Chat, connect, essence, outcomeOf, server } from "./support.js";
+import { callsOf, Chat, connect, essence, outcomeOf, release, server } from "./support.js";
 import { textOf, until, withApprovals } from "./support.js";
 
 const read = (name) => readFileSync(join(server.gates, name), "utf8");
@@ -74,6 +74,22 @@ async function inRoom(test, kind) {
   };
 }
 
+async function withQueuedMessage(test) {
+  const ann = await enter(test, undefined, { whenBusy: "queue" });
+  await stall("other", ann);
+  const name = randomUUID();
+  release({ id: `${name}.stalled` });
+  void ann.chat.sendMessage({ text: `other ${name}` });
+  await until(() => ann.wire.frames("send").length === 2);
+  await ann.transport.history(ann.id);
+  return async () => {
+    await until(() => ann.chat.messages.length === 4);
+    await settle("completed", ann);
+    assert.equal(textOf(ann.chat.messages[1]), "Paying.Second try.");
+    assert.equal(read(`${name}.paid`), "paid\n");
+  };
+}
+
 async function withoutCondition(test) {
   const init = { sendAutomaticallyWhen: undefined };
   if (process.env.RELEASE === "ai7") return withTransport(test, "other", init);
@@ -91,6 +107,7 @@ for (const signal of ["SIGTERM", "SIGKILL"]) {
     if (!withApprovals.skip) kinds.push("approve");
     const checks = await Promise.all([
       ...kinds.flatMap((kind) => [withTransport(t, kind), inRoom(t, kind)]),
+      withQueuedMessage(t),
       withoutCondition(t),
     ]);
 
