@@ -153,12 +153,15 @@ class OpenChat:
         self.relay.send("changed")
         self._look_again()
 
-    def dismiss_viewers(self, refusal: Refusal) -> None:
-        """Send away the members, and the viewers of runs that are not on this node."""
+    def dismiss_viewers(self, refusal: Refusal, *, mid_answer: Refusal | None = None) -> None:
+        """Send away the members, and the viewers of runs that are not on this node.
+
+        The viewers of a run that has begun get `mid_answer`, if there is one.
+        """
         if self._watch:
             self._watch.dismiss_all(refusal)
-        for followed in [followed for followed in self._followed.values() if followed.reader]:
-            followed.subscription.reply(refusal)
+        for subscription in [f.subscription for f in self._followed.values() if f.reader]:
+            subscription.reply(mid_answer if mid_answer and subscription.has_begun else refusal)
 
     def report_presence(self) -> None:
         """Tell the other nodes who is here to see their runs, or that nobody is any more."""

@@ -14,7 +14,7 @@ from ..engine.limits import DEFAULT_LIMITS
 from ..engine.log import report
 from ..engine.resources import open_resources
 from ..engine.tasks import background
-from ..protocol.errors import Unavailable, UsageError
+from ..protocol.errors import Restarted, Unavailable, UsageError
 from .flusher import Flusher
 from .node import ChatOptions, Node, shutting_down
 from .quotas import RunQuotas
@@ -84,7 +84,7 @@ class Supervisor:
         with suppress(Unavailable):
             await self.flusher.release_reserved()
         for open_chat in self.registry.chats:
-            open_chat.dismiss_viewers(shutting_down())
+            open_chat.dismiss_viewers(shutting_down(), mid_answer=Restarted())
 
     async def _repeat(self, step: Callable[[], Awaitable[object]], pause: float) -> None:
         """Call `step` for ever. A failure costs that one call."""

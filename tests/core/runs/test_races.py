@@ -193,3 +193,11 @@ async def test_a_viewer_who_lags_behind_a_hand_over_just_goes_on(shop, db):
             shop.gates["hold"].set()
         await new.history("c")
         assert text_of(await viewer.rest()) == "Done."
+
+
+async def test_a_viewer_of_another_nodes_run_is_told_to_resume_when_its_own_node_closes(puppet, db):
+    async with live(puppet, store=db) as one, live(puppet, store=db) as two, two.socket() as frames:
+        await begun(await one.send("c", "hold"))
+        viewer = await begun(await frames.request("resume", id="c"))
+        await two.runtime.chats.shut_down()
+        assert (await viewer.frame("error"))["code"] == "restarted"
