@@ -24,8 +24,8 @@ from .flusher import Flusher
 from .jobs import Job
 from .journal import Journal
 from .node import Node
+from .open_chat import OpenChat
 from .record import Lease
-from .registry import OpenChat
 
 _DATABASE_RESTART = 5
 """A database server restarts or fails over within this many seconds. Answers outlast that."""
@@ -153,11 +153,11 @@ class Execution(Recorder):
     async def _execute(self, engine: Run) -> None:
         try:
             if self.journal.lease.fence > 1:
-                # This attempt goes on record before the handler can bring the process down again.
+                # The attempt is stored first, so that it counts even if the process crashes.
                 await self._checkpoint()
             await engine.execute(self.run.id)
         finally:
-            # A run that is still here has suspended itself, or could not begin.
+            # This does nothing if the run has ended. Otherwise it was suspended or never began.
             await self._release()
 
     async def _checkpoint(self) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ..chats.store import Chat, Store
+from .open_chat import OpenChat
 from .record import InboxEntry
-from .registry import OpenChat
 
 
 def deliver(open_chat: OpenChat, entries: Mapping[str, InboxEntry]) -> None:

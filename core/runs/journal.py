@@ -23,7 +23,7 @@ Publish = Callable[[int, list[bytes]], None]
 """Sends lines to the other nodes. The number says how many counted lines came before them."""
 
 _TIME_TO_BE_HEARD = 0.5
-"""For how long a run is published in any case, while other nodes say who they have."""
+"""For how many seconds a new run is published, so that other nodes can report their viewers."""
 
 
 class Journal:
@@ -46,6 +46,7 @@ class Journal:
         self._published_until = anyio.current_time() + _TIME_TO_BE_HEARD
         self._items: list[Chunk | bytes] = []
         self._room = MIB
+        """How many more bytes may be collected before the items are compacted."""
         self._lines: list[bytes] = []
         self._line_count = 0
         self._notes: dict[str | None, bytes] = {None: base.notes}

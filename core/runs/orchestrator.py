@@ -18,7 +18,7 @@ from ..protocol.errors import Deleted, Forbidden, UsageError
 from ..protocol.messages import Message
 from ..protocol.raw import freeze_transient
 from .node import DEFAULT_AGENT, shutting_down
-from .registry import OpenChat
+from .open_chat import OpenChat
 from .replies import retell
 from .started import StartedRun
 from .stopping import stop_runs
@@ -83,10 +83,14 @@ class Orchestrator:
 
         It waits behind a live run and never interrupts one. With `at`, it joins the chat then.
         """
+        _check_type("chat_id", chat_id, str)
+        _check_type("message", message, str, Message)
+        _check_type("user", user, User)
+        _check_type("body", body or {}, Mapping)
+        if at is not None:
+            _check_type("at", at, datetime.datetime)
         if not (0 < len(chat_id) <= 256 and chat_id.isprintable()):
             raise UsageError("A chat's id is 1 to 256 characters, with no control characters.")
-        if not isinstance(at, datetime.datetime | None):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise UsageError(f"at is a datetime, not {type(at).__name__}.")
         message = Message.user(message) if isinstance(message, str) else message
         command = Append(await read_messages([message.to_wire()]))
         copied: JsonObject = codec.plain(dict(body or {}))
@@ -254,3 +258,9 @@ class Orchestrator:
         following.callback(subscription.remove, [writer])
         subscription.add([writer], "reader")
         return True
+
+
+def _check_type(name: str, value: object, *kinds: type) -> None:
+    if not isinstance(value, kinds):
+        wanted = " or a ".join(kind.__name__ for kind in kinds)
+        raise UsageError(f"{name} is a {wanted}, not {type(value).__name__}.")

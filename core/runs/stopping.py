@@ -9,8 +9,8 @@ from ..engine.context import User
 from ..protocol.errors import Unavailable
 from . import inbox
 from .node import Node
+from .open_chat import OpenChat
 from .record import InboxEntry
-from .registry import OpenChat
 from .subscription import Subscription
 from .worker import Worker
 

@@ -18,8 +18,8 @@ from . import inbox
 from .flusher import Flusher
 from .locks import Ticket
 from .node import DEFAULT_AGENT, Node, shutting_down
+from .open_chat import OpenChat
 from .record import InboxEntry, Lease, RunRecord, new_run_id
-from .registry import OpenChat
 from .replies import retell
 from .subscription import Subscription
 from .worker import Worker
@@ -183,7 +183,7 @@ class Submission:
             own_live = [live.id] if live and live.user_id == user_id else []
             entries = dict.fromkeys([*own_live, *inbox.waiting_messages_of(chat, user_id)], entry)
         if not live and all(run.state == "blocked" for run in chat.queue):
-            # It waits for a moment only, or it lets a pause lapse and so gets the queue moving.
+            # The limit is waived: this command is next, or it unblocks the queue by ending a pause.
             return entries
         # A message that takes the place of its user's run has room even if nothing may queue.
         if ahead >= (max(limits.queued_sends, 1) if entries else limits.queued_sends):
@@ -222,7 +222,11 @@ class Submission:
 
 
 def _goes_before(waiting: RunRecord, command: Command) -> bool:
-    """An answer ends a pause and an edit takes it back, so neither waits for a blocked run."""
+    """Whether a new command has to wait for this run.
+
+    An `Answer` waits only for other answers. A run that a pause has blocked holds up only an
+    `Append`, since the other commands act on the paused message or replace it.
+    """
     if isinstance(command, Answer):
         return waiting.is_answer
     return waiting.state == "queued" or isinstance(command, Append)

@@ -41,6 +41,7 @@ class Subscription:
         self._viewers: dict[int, tuple[StreamWriter, Role]] = {}
         self._replay: Replay | None = None
         self._passes_only_the_ending = False
+        """Whether `begin` has closed the viewers' parts, which the run must not close again."""
 
     @property
     def has_begun(self) -> bool:

@@ -17,7 +17,7 @@ from .record import RunRecord
 from .subscription import Subscription
 
 if TYPE_CHECKING:
-    from .registry import OpenChat
+    from .open_chat import OpenChat
 
 _PAUSE_BETWEEN_LOOKS = 0.02
 
@@ -96,7 +96,7 @@ class Watch:
 
     def nudge(self) -> None:
         """Look at the store soon. Nudges during a look lead to one more."""
-        # Whoever holds the lock may be about to join, with what was read before this news.
+        # The lock's holder may be a new member, whose copy of the chat is older than this change.
         if self.is_between_runs or self._open_chat.lock.is_held:
             self._is_nudged = True
             if not self._is_looking:

@@ -22,8 +22,9 @@ from .flusher import Flusher
 from .jobs import Job, is_too_old, new_job, rebuild_user, stored_user, take_over
 from .lines import reply_line
 from .node import Node
+from .open_chat import OpenChat
 from .record import JournalEntry, RunRecord
-from .registry import ChatRegistry, OpenChat
+from .registry import ChatRegistry
 from .replies import acknowledge, retell
 
 WORK_TOPIC = "work"
@@ -73,7 +74,7 @@ class Worker:
                 self.offer(run.chat_id)
 
     def shut_down(self, how: Shutdown, *, is_grace_over: bool) -> None:
-        """Have the runs leave: after their step or their answer while there is grace, else now."""
+        """Hand the runs over or interrupt them. During the grace they may finish what they do."""
         self._shutdown = self._shutdown or how
         for execution in list(self.executions.values()):
             self._see_out(execution, is_grace_over=is_grace_over)

@@ -139,6 +139,8 @@ async def test_a_run_is_started_at_its_time_by_whichever_node_is_there(shop, db)
         )
         with pytest.raises(UsageError, match="datetime"):
             await chats.start("c", "do", user=ANN, at="tomorrow")
+        with pytest.raises(UsageError, match="user is a User, not str"):
+            await chats.start("c", "do", user="ann")
     async with live(shop.handler, store=db) as ann:
         question, answer = await until_length(ann, "c", 2)
     assert (text_of(question), shop.seen) == ("do", [(ANN, {"n": 1})])
