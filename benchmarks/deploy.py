@@ -57,7 +57,7 @@ class Trial:
     def __init__(self, folder, answers, step):
         self._folder, self._answers, self._step = folder, answers, step
         self._ends = {}
-        """By process id: how it ended, and from when the wait counts if not from its last token."""
+        """By process id: how it ended, and from when the wait counts if not its last output."""
         self.clients = []
 
     async def on_cluster(self, store, bus, *, kills):

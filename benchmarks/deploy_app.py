@@ -1,6 +1,6 @@
 """The durable agent of the deploy benchmark. It takes steps until the file `finish` exists.
 
-Each token names its process and its time, so a step that is asked again comes out differently.
+Each token and result names its process and time, so a step asked again comes out differently.
 """
 
 import os
@@ -16,13 +16,17 @@ TOKENS_A_SECOND = 10
 TOKENS_A_STEP = round(float(os.environ["DEPLOY_STEP"]) * TOKENS_A_SECOND)
 
 
+def stamp():
+    return f"{os.getpid()}@{time.time():.3f}"
+
+
 @tool
 async def charge(ctx: Context, step: int) -> str:
     """Record the call. It must not be made twice."""
     with (FOLDER / "calls").open("a") as calls:
         calls.write(f"{ctx.chat_id} {step}\n")
     await anyio.sleep(0.02)
-    return "charged"
+    return stamp()
 
 
 class Stepper(Model):
@@ -30,7 +34,7 @@ class Stepper(Model):
 
     async def generate(self, request, output):
         for _ in range(TOKENS_A_STEP):
-            output.text(f"{os.getpid()}@{time.time():.3f} ")
+            output.text(f"{stamp()} ")
             await anyio.sleep(1 / TOKENS_A_SECOND)
         if (FOLDER / "finish").exists():
             return ModelResponse("stop")

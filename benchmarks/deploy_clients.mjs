@@ -13,7 +13,7 @@ class Client {
   /** Each time that the answer went on in another process, as this client's chat showed it. */
   moves = [];
   errors = [];
-  /** The newest token that the chat has shown. */
+  /** The newest token or tool result that the chat has shown. */
   latest;
 
   constructor(number) {
@@ -31,8 +31,9 @@ class Client {
   }
 
   look() {
-    const text = this.chat.messages[1]?.parts.findLast((part) => part.text)?.text;
-    if (!text) return;
+    const part = this.chat.messages[1]?.parts.findLast(({ text, output }) => text || output);
+    if (!part) return;
+    const text = part.text ?? part.output;
     const [pid, written] = text.trimEnd().split(" ").at(-1).split("@").map(Number);
     const before = this.latest;
     if (before && written <= before.written) return;
