@@ -54,6 +54,11 @@ def photo(size):
     return file("data:image/png;base64," + base64.b64encode(bytes(size * 3 // 4)).decode())
 
 
+def long_texts(last_character):
+    text = "x" * (LIMITS.request_characters - 1) + last_character
+    return request("c", *[{"type": "text", "text": text}] * (FULL // len(text)))
+
+
 async def post(http, body):
     """Return the status of a refusal, or else the type of the last chunk."""
     try:
@@ -223,12 +228,12 @@ async def request_at_limit(http):
 @case
 async def wide_text_at_limit(http):
     """One emoji makes Python keep four bytes for every character."""
-    return await send_all(http, [request("c", text="x" * FULL + "😀")])
+    return await send_all(http, [long_texts("😀")])
 
 
 @case
 async def lone_surrogate_at_limit(http):
-    return await send_all(http, [request("c", text="x" * FULL + "\ud800")])
+    return await send_all(http, [long_texts("\ud800")])
 
 
 @case
@@ -253,12 +258,20 @@ async def values_held_by_runs(http):
     await begin()
     data = [[0]] * (LIMITS.request_values // 2 - 100)
     bodies = (io.BytesIO(request(str(n), do="hold", x=data)) for n in range(30))
-    return [(await http.call("POST", data=body)).status for body in bodies]
+    responses = await asyncio.gather(*(http.call("POST", data=body) for body in bodies))
+    return [response.status for response in responses]
+
+
+@case
+async def values_grown_to_limit(http):
+    await begin()
+    data = {"type": "data-x", "data": [[0]] * (LIMITS.request_values // 2 - 100)}
+    return [await post(http, request("c", data)) for _ in range(6)]
 
 
 @case
 async def messages_at_limit(http):
-    messages = [{"id": "m", "role": "assistant", "parts": []}] * (LIMITS.request_values // 5 - 9)
+    messages = [{"id": "m", "role": "assistant", "parts": []}] * (LIMITS.request_messages - 1)
     body = {"id": "c", "messages": [*messages, user("hi")]}
     return await send_all(http, [json.dumps(body).encode()])
 

@@ -117,7 +117,7 @@ class _Decoder:
         return {key: (yield from self._value(depth))}
 
     def _string(self) -> Steps[str]:
-        raw, pieces = self._raw, [""]
+        raw, pieces, length, is_ascii = self._raw, [""], 0, True
         self._at += 1
         while raw[self._at : self._at + 1] != b'"':
             # A slice must not end within an escape, or within the bytes of a character.
@@ -134,6 +134,10 @@ class _Decoder:
             if "\udc00" <= piece[0] <= "\udfff":  # It may be the second half of a pair.
                 pieces[-1], piece = pieces[-1][:-1], codec.join_text([pieces[-1][-1:], piece])
             pieces.append(piece)
+            # One character outside ASCII can make Python take four bytes for every character.
+            length, is_ascii = length + len(piece), is_ascii and piece.isascii()
+            if length > self._limits.request_characters and not is_ascii:
+                raise too_large(self._limits, "request_characters")
             yield
         self._at += 1
         return "".join(pieces)

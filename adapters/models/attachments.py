@@ -14,8 +14,8 @@ import attrs
 from ...core.chats.files import decode_data_url, is_data_url
 from ...core.engine.resources import Resources
 from ...core.protocol.content import File
+from ...core.protocol.long_text import SLICE, slices
 from ...core.protocol.messages import Message, TextPart
-from .long_text import SLICE, slices
 
 PDF = "application/pdf"
 _CACHE_SIZE = 128 << 20

@@ -11,10 +11,10 @@ from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.long_text import LongText, encode_in_pieces
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from .attachments import PDF, Attachments, Media, TextFile, only_a_link, unreadable
 from .chat_calls import SIGNATURES
-from .long_text import LongText, encode_in_pieces
 from .metadata import CHAT_COMPLETIONS, instructions_for, kept
 from .turns import BAD_ORDER, alternating
 

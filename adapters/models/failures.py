@@ -17,9 +17,9 @@ from ...core.agents.prompt import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
+from ...core.protocol.long_text import slices
 from ...core.protocol.messages import Message, ReasoningPart, ToolPart
 from .attachments import Attachments, Media
-from .long_text import slices
 from .turns import BAD_ORDER
 
 _READ, _QUOTED = 2000, 400

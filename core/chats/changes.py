@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-import anyio.lowlevel
 import attrs
 
 from ..engine.context import Turn, User
 from ..engine.hooks import Hooks
-from ..engine.limits import MIB
 from ..engine.recovery import seal
 from ..engine.run import first_draft
 from ..protocol import codec
@@ -17,10 +15,10 @@ from ..protocol.messages import Message
 from ..runs.record import RunRecord
 from .admission import Continuation, NewTurn
 from .answers import expire
+from .serialization import decode_messages, encode_message, weigh_messages
 from .store import Change, Chat, StoredMessage
 
 _TITLE_LENGTH = 80
-_DECODED_AT_ONCE = MIB // 2
 
 
 @attrs.frozen
@@ -33,11 +31,8 @@ class Start:
     """The answer as the run finds it."""
     messages: Sequence[StoredMessage]
     """The chat after the change, with that answer last."""
-
-    @property
-    def size(self) -> int:
-        """How many bytes the chat takes after the change."""
-        return sum(message.size for message in self.messages)
+    size: int
+    """How much memory those messages take."""
 
 
 async def prepare_start(
@@ -55,7 +50,7 @@ async def prepare_start(
         body = merged_body(chat.messages[-1], body)
         turn = Turn(messages=history, chat_id=chat.id, user=user, body=body, continues=plan.message)
         base = first_draft(turn, hooks)
-        messages.append(revised := StoredMessage.of(base, codec.dumps(body)))
+        messages.append(revised := await encode_message(base, codec.dumps(body)))
         hide_from, added = None, []
     else:
         if revised := last and _ended_for_good(last):
@@ -68,7 +63,8 @@ async def prepare_start(
         base = attrs.evolve(base, metadata=base.metadata | plan.metadata)
         if any(message.id == base.id for message in history):
             raise UsageError(f"generate_id gave {base.id!r}, which the chat already has.")
-        added = [*map(StoredMessage.of, plan.added), StoredMessage.of(base, codec.dumps(body))]
+        added = [await encode_message(message) for message in plan.added]
+        added.append(StoredMessage.of(base, codec.dumps(body)))
         messages += added
     change = Change(
         chat_id=chat.id,
@@ -80,25 +76,12 @@ async def prepare_start(
         added=added,
         unblocks=revised is not None,
     )
-    return Start(change, turn, base, messages)
+    return Start(change, turn, base, messages, await weigh_messages(messages))
 
 
 def merged_body(answer: StoredMessage, update: Mapping[str, Json]) -> dict[str, Json]:
     """Return the body of the request that began an answer, updated by a later request's."""
     return {**codec.loads(answer.request_body or b"{}"), **update}
-
-
-async def decode_messages(stored: Sequence[StoredMessage]) -> list[Message]:
-    """Decode a chat's messages. Other tasks get their turns while a large chat is decoded."""
-    messages: list[Message] = []
-    size = 0
-    for message in stored:
-        if size > _DECODED_AT_ONCE:
-            await anyio.lowlevel.checkpoint()
-            size = 0
-        messages.append(message.decode())
-        size += message.size
-    return messages
 
 
 def title_of(messages: Sequence[Message]) -> str:

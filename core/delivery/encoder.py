@@ -40,6 +40,13 @@ def concatenate(*parts: bytes) -> Payload:
     return parts if sum(map(len, parts)) > SLICE else b"".join(parts)
 
 
+def json_array(items: Sequence[bytes]) -> list[bytes]:
+    """Return the parts of an array of these JSON values."""
+    listed = [b","] * (2 * len(items) - 1)
+    listed[::2] = items
+    return [b"[", *listed, b"]"]
+
+
 def slices(parts: Sequence[bytes]) -> Iterator[bytes]:
     """Yield the bytes of the parts, `SLICE` at a time."""
     pending = bytearray()

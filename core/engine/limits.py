@@ -13,11 +13,13 @@ class Limits:
 
     request_size: int = 64 * MIB
     request_values: int = 1_000_000
+    request_messages: int = 50_000
     request_parts: int = 10_000
+    request_characters: int = 16_000_000
     nesting: int = 100
     answer_size: int = 64 * MIB
     answer_parts: int = 100_000
-    chat_size: int = 256 * MIB
+    chat_size: int = 128 * MIB
     step_calls: int = 256
     viewer_backlog: int = 16 * MIB
     queued_sends: int = 16
@@ -31,7 +33,7 @@ class Limits:
     user_unsent_memory: int = 32 * MIB
     runs: int = 4096
     user_runs: int = 1024
-    user_run_memory: int = 512 * MIB
+    user_run_memory: int = 256 * MIB
     resume_attempts: int = 3
 
     heartbeat: float = 15

@@ -10,7 +10,8 @@ from contextlib import ExitStack
 
 import anyio
 
-from ..chats.store import Finished, StoredMessage, Verdict
+from ..chats.serialization import encode_message
+from ..chats.store import Finished, Verdict
 from ..engine.log import report
 from ..engine.recorder import Recorder, Superseded
 from ..engine.recovery import can_continue, is_durable
@@ -144,7 +145,7 @@ class Execution(Recorder):
             raise Superseded
 
     async def _finish(self, message: Message, last_chunks: Sequence[Chunk] = ()) -> None:
-        stored = StoredMessage.of(message, self._request_body if can_continue(message) else b"")
+        stored = await encode_message(message, self._request_body if can_continue(message) else b"")
         entries, pauses = self.journal.last_entries(last_chunks), _is_paused(message)
         self._finished = await self._node.store.finish(self.journal.lease, stored, entries, pauses)
         self._flusher.remove(self)

@@ -137,13 +137,13 @@ class Orchestrator:
         with self._registry.hold(chat_id) as open_chat:
             return await stop_runs(self._node, self._worker, open_chat, user, "stop")
 
-    async def history(self, chat_id: str, user: User) -> bytes:
-        """Return the chat as a JSON array of UI messages, without the answer being written."""
+    async def history(self, chat_id: str, user: User) -> list[bytes]:
+        """Return the JSON of each of the chat's UI messages, without the answer being written."""
         with self._registry.hold(chat_id) as open_chat:
             async with open_chat.lock.ticket():
                 chat = await self._read(open_chat, user)
                 unfinished = (live := open_chat.live_run(chat)) and live.message_id
-        return b"[%b]" % b",".join(m.body for m in chat.messages if m.id != unfinished)
+        return [message.body for message in chat.messages if message.id != unfinished]
 
     async def list_chats(self, user: User, limit: int, cursor: str | None) -> JsonObject:
         """Return a page of the chats that the user created, newest first, and the next cursor."""

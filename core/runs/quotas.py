@@ -30,7 +30,7 @@ class RunQuotas:
     def check_runs(self, user: User) -> None:
         """Raise a `Refusal` unless there is room for one more run of this user's."""
         limits = self._limits
-        if user != LOCAL_USER and self._runs[user.id] >= limits.user_runs:
+        if user is not LOCAL_USER and self._runs[user.id] >= limits.user_runs:
             raise TooMany(f"You are at {limits.describe('user_runs')}. Stop a run, or wait.")
         if not self.free:
             raise Unavailable(f"The server is at {limits.describe('runs')}. Try again soon.")
@@ -38,7 +38,7 @@ class RunQuotas:
     def check_memory(self, user: User, size: int) -> None:
         """Raise a `Refusal` unless this user may run a chat of this size beside their others."""
         limits, held = self._limits, self._memory[user.id]
-        if user != LOCAL_USER and held and held + size > limits.user_run_memory:
+        if user is not LOCAL_USER and held and held + size > limits.user_run_memory:
             raise TooMany(f"You are at {limits.describe('user_run_memory')}. Stop a run, or wait.")
 
     def check_chat_size(self, size: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from ..chats.changes import decode_messages
+from ..chats.serialization import decode_messages
 from ..chats.store import Chat, StoredMessage
 from ..engine.context import User
 from ..engine.hooks import RunResult

@@ -9,6 +9,7 @@ import attrs
 from ..chats.admission import Continuation, NewTurn, Plan, Repeat, Revision, admit, position_of
 from ..chats.changes import merged_body, prepare_start
 from ..chats.commands import decode_command
+from ..chats.serialization import weigh
 from ..chats.store import Change, Chat, StoredMessage
 from ..engine.context import User
 from ..engine.log import as_refusal
@@ -104,6 +105,7 @@ class Worker:
         if isinstance(plan, Revision):
             (message, chunks), last = acknowledge(plan.message), chat.messages[-1]
             kept = last.request_body and codec.dumps(merged_body(last, body))
+            self._node.quotas.check_chat_size(weigh(kept))
             return await self._reply(open_chat, chat, run, chunks, StoredMessage.of(message, kept))
         return await self._start(open_chat, chat, run, plan, user, body)
 
@@ -219,6 +221,9 @@ class Worker:
         start = await prepare_start(chat, plan, run, user, body, node.options)
         if isinstance(plan, NewTurn) and plan.added:
             node.quotas.check_chat_size(start.size)
+        else:
+            # A full chat may still be continued, but the body that it keeps must not grow for ever.
+            node.quotas.check_chat_size(weigh(start.messages[-1].request_body))
         job = new_job(node, chat, start)
         if open_chat.has_members:
             await open_chat.watch.prepare(job.owner)

@@ -22,7 +22,7 @@ from support.wire import Events, Request, text_of, user
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 MARKS = st.text('"\\,[]{}:a界\ud800', max_size=12)
 VALUES = st.recursive(
-    st.none() | st.integers() | MARKS,
+    st.none() | st.integers(-(2**63), 2**63) | MARKS,
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(MARKS, inner, max_size=4),
     max_leaves=12,
 )

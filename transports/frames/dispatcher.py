@@ -10,6 +10,7 @@ import attrs
 from anyio.abc import TaskGroup
 from pydantic import BeforeValidator, StringConstraints
 
+from ...core.delivery.encoder import json_array
 from ...core.delivery.outbox import Outbox
 from ...core.engine.context import User
 from ...core.engine.log import as_refusal
@@ -168,7 +169,8 @@ class Dispatcher:
             case "history":
                 chat_id = request.read(ChatRequest).id
                 async with self._loading(request):
-                    request.writer.end_with_result(await self._chats.history(chat_id, request.user))
+                    bodies = await self._chats.history(chat_id, request.user)
+                    request.writer.end_with_result(*json_array(bodies))
             case _:
                 # As over HTTP, a stop or a deletion is carried out even if its sender leaves.
                 with anyio.CancelScope(shield=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...core.delivery.encoder import SLICE, Payload, concatenate
+from ...core.delivery.encoder import SLICE, Payload, concatenate, json_array
 from ...core.protocol import codec
 from ...core.protocol.chunks import Chunk, Delta, Ending
 from ...core.protocol.codec import Json
@@ -39,16 +39,14 @@ class FrameEncoder:
         """Encode a frame that is not a chunk."""
         return self._open(kind, **fields) + self._tail
 
-    def result(self, data: bytes) -> Payload:
-        """Encode a `result` frame around JSON."""
-        return concatenate(self._open("result"), b',"data":', data, self._tail)
+    def result(self, parts: Sequence[bytes]) -> Payload:
+        """Encode a `result` frame around the parts of a JSON value."""
+        return concatenate(self._open("result"), b',"data":', *parts, self._tail)
 
     def history(self, start: int, bodies: Sequence[bytes]) -> Payload:
         """Encode a `history` frame around the JSON of messages."""
-        listed = [b","] * (2 * len(bodies) - 1)
-        listed[::2] = bodies
         head = self._open("history", **{"from": start})
-        return concatenate(head, b',"messages":[', *listed, b"]", self._tail)
+        return concatenate(head, b',"messages":', *json_array(bodies), self._tail)
 
     def _open(self, kind: str, /, **fields: Json) -> bytes:
         """Encode a frame without its closing brace."""

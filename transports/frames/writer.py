@@ -22,9 +22,9 @@ class FrameWriter(Viewer):
         if not self.frames.is_join:
             self.end()
 
-    def end_with_result(self, data: bytes) -> None:
-        """End the request with a `result` frame around this JSON."""
-        self.end(self.frames.result(data))
+    def end_with_result(self, *parts: bytes) -> None:
+        """End the request with a `result` frame around the parts of a JSON value."""
+        self.end(self.frames.result(parts))
 
     def show_history(self, start: int, bodies: Sequence[bytes]) -> None:
         """Write a `history` frame."""

@@ -1,6 +1,6 @@
 """An ASGI response that is sent through an outbox: a stream of events, or a long result."""
 
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
@@ -34,10 +34,11 @@ class BufferedResponse:
         """Whether the headers have gone out."""
         return self._body.has_started
 
-    def set_result(self, body: bytes, headers: Mapping[str, str]) -> None:
-        """Make this the whole response, in place of a stream."""
-        self._body.headers = _encode_headers({**headers, "content-length": str(len(body))})
-        self.writer.end(concatenate(body))
+    def set_result(self, parts: Sequence[bytes], headers: Mapping[str, str]) -> None:
+        """Make these bytes the whole response, in place of a stream."""
+        length = str(sum(map(len, parts)))
+        self._body.headers = _encode_headers({**headers, "content-length": length})
+        self.writer.end(concatenate(*parts))
 
     async def send(self) -> None:
         """Start the response, even with nothing to say yet, and send until the writer has ended.

@@ -10,6 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from ...core.delivery.encoder import json_array
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.log import as_refusal
@@ -102,13 +103,14 @@ class _Exchange:
 
     async def history(self) -> None:
         async with self._loading():
-            self._out.set_result(await self._chats.history(self._chat_id, self._user), _JSON)
+            bodies = await self._chats.history(self._chat_id, self._user)
+            self._out.set_result(json_array(bodies), _JSON)
         await self._out.send()
 
     async def list_chats(self) -> None:
         page = read_fields(ListRequest, dict(self._request.query_params))
         found = await self._chats.list_chats(self._user, page.limit, page.cursor)
-        self._out.set_result(codec.dumps(found), _JSON)
+        self._out.set_result([codec.dumps(found)], _JSON)
         await self._out.send()
 
     async def delete(self) -> Response:

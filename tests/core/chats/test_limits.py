@@ -42,6 +42,27 @@ async def test_a_request_past_a_limit(puppet, limit, message, status):
             assert text_of(await (await client.send("c", "hi")).rest()) == "re: hi"
 
 
+async def test_a_request_with_too_many_messages(puppet):
+    async with live(puppet, limits=Limits(request_messages=2)) as ann:
+        status, text = await refusal(await ann.send("c", "one", "two", "three"))
+        assert status == 413 and "request_messages" in text and "messages.slice(-1)" in text
+        assert text_of(await ann.ask("c", "one", "two")) == "re: two"
+
+
+async def test_only_ascii_strings_may_be_very_long(puppet):
+    async with live(puppet, limits=Limits(request_characters=100_000)) as ann:
+        status, text = await refusal(await ann.send("c", "x" * 200_000 + "😀"))
+        assert status == 413 and "request_characters" in text
+        assert text_of(await ann.ask("c", "x" * 200_000)).startswith("re: x")
+
+
+async def test_a_long_text_is_stored_exactly(puppet):
+    text = ('é"\n😀\ud800' + "x" * 100) * 6000
+    async with live(puppet) as ann:
+        await ann.ask("c", text)
+        assert (await ann.history("c"))[0]["parts"][0]["text"] == text
+
+
 async def test_a_frame_is_measured_in_bytes(puppet):
     frame = json.dumps({"type": "ping", "requestId": "r", "x": "界" * 400}, ensure_ascii=False)
     async with live(puppet, limits=Limits(request_size=1000)) as ann, ann.socket() as frames:

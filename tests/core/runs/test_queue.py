@@ -208,16 +208,34 @@ async def test_one_users_large_chats_run_one_after_another(puppet):
         assert text_of(await ann.ask("b", "hi")) == "re: hi"
 
 
+async def test_many_small_values_count_for_the_memory_that_they_take(puppet):
+    async with live(puppet, limits=Limits(chat_size=20_000, user_run_memory=10_000)) as ann:
+        status, text = await refusal(await ann.send("a", "hi", x=[[0]] * 400))
+        assert status == 413 and "chat_size" in text
+        await begun(await ann.send("a", "hold", x=[[0]] * 150))
+        status, text = await refusal(await ann.send("b", "hi"))
+        assert status == 429 and "user_run_memory" in text
+
+
+async def test_continuing_cannot_grow_the_kept_body_for_ever(puppet):
+    async with live(puppet, limits=Limits(chat_size=5000)) as ann:
+        await begun(await ann.send("c", "hold", first="x" * 3000))
+        await ann.stop("c")
+        again = {"trigger": "continue", "messageId": (await ann.history("c"))[-1]["id"]}
+        status, text = await refusal(await ann.send("c", second="x" * 3000, **again))
+        assert status == 413 and "chat_size" in text
+
+
 async def test_a_full_chat_takes_no_new_message_until_it_is_shortened(puppet):
-    async with live(puppet, limits=Limits(chat_size=3000), on_busy="queue") as ann:
-        await ann.ask("c", user("x" * 1000, "first"))
+    async with live(puppet, limits=Limits(chat_size=30_000), on_busy="queue") as ann:
+        await ann.ask("c", user("x" * 10_000, "first"))
         await begun(await ann.send("c", "hold"))
         for _ in ("while busy", "while idle"):
-            status, text = await refusal(await ann.send("c", "y" * 1000))
+            status, text = await refusal(await ann.send("c", "y" * 10_000))
             assert status == 413 and "chat_size" in text
             await ann.stop("c")
         await ann.ask("c", user("short", "first"), messageId="first")
-        assert text_of(await ann.ask("c", "y" * 1000)).startswith("re: y")
+        assert text_of(await ann.ask("c", "y" * 10_000)).startswith("re: y")
 
 
 async def test_a_hook_may_start_the_chats_next_run(puppet):

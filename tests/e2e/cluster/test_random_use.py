@@ -130,7 +130,7 @@ class World:
         return user(" ".join([name, *steps]), message_id or name)
 
     async def history(self, chat):
-        return json.loads(await self._node().history(chat, ANN))
+        return [json.loads(body) for body in await self._node().history(chat, ANN)]
 
     async def _watch(self, screen, what):
         self.open_streams.append(what)

@@ -28,11 +28,11 @@ from ....core.chats.commands import (
 )
 from ....core.chats.store import Chat
 from ....core.engine.limits import Limits
-from ....core.protocol.codec import JsonObject
+from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import BadRequest, Conflict, TooLarge
 from ....core.protocol.messages import Message
 from ....core.protocol.records import UNSET
-from ...requests import ChatRequest, Id, Incoming, read_fields
+from ...requests import ChatRequest, Id, Incoming, read_fields, too_large
 
 Trigger = Literal["submit-message", "regenerate-message", "continue"]
 _PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId")
@@ -65,6 +65,9 @@ def read_send(
     `whenBusy` may stand in either, since the stock WebSocket transport can set only the body. So
     may `agent`, if the runtime `takes_agent`. Otherwise that key is the app's own.
     """
+    messages: Json = value.get("messages")
+    if messages.__class__ is list and len(messages) > limits.request_messages:
+        raise too_large(limits, "request_messages")
     fields = read_fields(_Send, value)
     if not fields.messages and not (fields.trigger == "continue" and fields.message_id):
         raise BadRequest("messages: at least one is needed")

@@ -5,8 +5,8 @@ from typing import AnyStr
 
 import attrs
 
-from ...core.protocol import codec
-from ...core.protocol.codec import Json
+from . import codec
+from .codec import Json
 
 SLICE = 1 << 16
 

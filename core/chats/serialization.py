@@ -1,0 +1,64 @@
+"""Encodes, decodes and weighs stored messages. Other tasks get their turns during a large job."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import TypeVar
+
+import anyio.lowlevel
+
+from ..engine.limits import MIB
+from ..protocol import codec
+from ..protocol.long_text import encode_in_pieces
+from ..protocol.messages import Message, ReasoningPart, TextPart
+from .store import StoredMessage
+
+T = TypeVar("T")
+
+_BYTES_AT_ONCE = MIB // 2
+_CONTAINER_WEIGHT = 64
+_VALUE_WEIGHT = 24
+
+
+async def encode_message(message: Message, request_body: bytes = b"") -> StoredMessage:
+    """Return a message as the store keeps it."""
+    texts = [part.text for part in message.parts if isinstance(part, TextPart | ReasoningPart)]
+    if sum(map(len, texts)) < _BYTES_AT_ONCE:
+        return StoredMessage.of(message, request_body)
+    body = bytearray()
+    async for piece in _paced(encode_in_pieces(message.to_wire()), _cost_of_piece):
+        body += piece
+    notes = codec.dumps(message.notes)
+    return StoredMessage(message.id, message.role, message.author, bytes(body), notes, request_body)
+
+
+async def decode_messages(stored: Sequence[StoredMessage]) -> list[Message]:
+    """Decode a chat's messages."""
+    return [message.decode() async for message in _paced(stored, lambda it: it.size)]
+
+
+async def weigh_messages(stored: Sequence[StoredMessage]) -> int:
+    """Estimate the memory that these messages take once they are decoded."""
+    total = 0
+    async for message in _paced(stored, lambda it: it.size):
+        total += weigh(message.body) + weigh(message.request_body) + len(message.notes)
+    return total
+
+
+def weigh(json: bytes) -> int:
+    """Estimate the memory of decoded JSON. Many small values take far more than their bytes."""
+    containers = json.count(b"[") + json.count(b"{")
+    return len(json) + _CONTAINER_WEIGHT * containers + _VALUE_WEIGHT * json.count(b",")
+
+
+def _cost_of_piece(piece: bytes) -> int:
+    """Even the shortest piece takes as long to make as a few hundred bytes of text."""
+    return max(len(piece), 256)
+
+
+async def _paced(items: Iterable[T], size_of: Callable[[T], int]) -> AsyncIterator[T]:
+    size = 0
+    for item in items:
+        if size > _BYTES_AT_ONCE:
+            await anyio.lowlevel.checkpoint()
+            size = 0
+        size += size_of(item)
+        yield item
