@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from ..protocol.chunks import Chunk, FinishStep, StartStep
+from ..protocol.content import Data
 from ..protocol.reducer import Reducer
 
 
@@ -22,7 +23,7 @@ class StepMarkers:
         self._reducer = reducer
         self._start_wanted = False
         self._finishes_wanted: deque[FinishStep] = deque()
-        self._resumed_at = len(reducer) if is_resumed else 0
+        self._is_step_cut = is_resumed and reducer.current_step.start > 0
 
     def start(self) -> None:
         """Ask for a step boundary."""
@@ -44,12 +45,17 @@ class StepMarkers:
             yield self._finishes_wanted.popleft()
         start = self._start_wanted and self.open_steps > 0
         self._start_wanted = False
-        # A run that was cut off before its step's first token has left that step empty.
-        is_reusable = reducer.in_step or 0 < self._resumed_at == len(reducer)
-        if start and is_reusable and not reducer.current_step:
+        if start and self._reuses_step():
             reducer.in_step = True
             return
         if reducer.in_step and (start or not self.open_steps):
             yield FinishStep()
         if start:
             yield StartStep()
+
+    def _reuses_step(self) -> bool:
+        """Whether the last step is open and empty, or was cut off with only data left in it."""
+        reducer, was_cut, self._is_step_cut = self._reducer, self._is_step_cut, False
+        if was_cut:
+            return all(isinstance(reducer.part(index), Data) for index in reducer.current_step)
+        return reducer.in_step and not reducer.current_step

@@ -8,8 +8,9 @@ from collections import Counter
 import anyio
 import pytest
 
-from manywire.adapters.models import Call, Reasoning
+from manywire.adapters.models import Call, Reasoning, ScriptedModel
 from manywire.core import (
+    Agent,
     AgentResult,
     Context,
     Data,
@@ -235,6 +236,29 @@ async def test_rewinding_drops_only_a_half_streamed_step(pay):
     cut = await run_once(agent, dies_at=at(StartStep, 2))
     assert cut.rewound().parts == cut.journal.fold().message.parts
     assert len((await resume(agent, cut)).message.parts) == 5
+
+
+@pytest.mark.parametrize("dies_at", [(Data, 1), (TextDelta, 2)])
+async def test_a_cut_step_that_holds_merged_data_is_not_marked_twice(dies_at):
+    async def handler(ctx):
+        asked, shown = anyio.Event(), anyio.Event()
+
+        async def card():
+            await asked.wait()
+            yield Data("card", 1, id="card")
+            shown.set()
+
+        async def think():
+            asked.set()
+            await shown.wait()
+
+        ctx.merge(card())
+        await Agent(ScriptedModel([[think, "one two three"]]))(ctx)
+
+    undisturbed = (await run_once(handler)).returned.message
+    resumed = (await resume(handler, await run_once(handler, dies_at=at(*dies_at)))).message
+    assert [type(part) for part in resumed.parts] == [type(part) for part in undisturbed.parts]
+    assert isinstance(resumed.parts[1], Data) and resumed.text == "one two three"
 
 
 @pytest.mark.parametrize(
