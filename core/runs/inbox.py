@@ -22,8 +22,9 @@ async def post(store: Store, open_chat: OpenChat, entries: Mapping[str, InboxEnt
     a run on this node is stored too, since that run may be in the middle of a hand-over.
     """
     if entries:
-        deliver(open_chat, entries)
+        # They are stored first, since the end of a live run starts the next one.
         await store.post(entries)
+        deliver(open_chat, entries)
 
 
 def waiting_messages_of(chat: Chat, user_id: str) -> list[str]:
