@@ -1,5 +1,6 @@
 """Deleting from a SQLite store whose disk is full, or whose process is killed meanwhile."""
 
+import os
 import resource
 import sqlite3
 import subprocess
@@ -17,8 +18,8 @@ def disk(tmp_path):
     """An 8 MB file system of this test's own."""
     (path := tmp_path / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", path]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("mounting a tmpfs is not allowed here")
+    if subprocess.run(mount, capture_output=True, check="CI" in os.environ).returncode:
+        pytest.skip("mounting a tmpfs needs root")
     yield path
     subprocess.run(["umount", path], check=True)
 
