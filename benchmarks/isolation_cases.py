@@ -24,6 +24,8 @@ from support.wire import Request, http_client, user
 LIMITS = Limits()
 MB = 1_000_000
 FULL = LIMITS.request_size - 1000
+MOST_LISTS = LIMITS.chat_size // 300
+"""About as many as one chat may hold."""
 CASES = {}
 
 
@@ -249,14 +251,14 @@ async def values_at_limit(http):
 
 @case
 async def stored_values_at_limit(http):
-    data = [[0]] * (LIMITS.request_values // 2 - 100)
+    data = [[0]] * MOST_LISTS
     return await send_all(http, [request("c", {"type": "data-x", "data": data})])
 
 
 @case
 async def values_held_by_runs(http):
     await begin()
-    data = [[0]] * (LIMITS.request_values // 2 - 100)
+    data = [[0]] * MOST_LISTS
     bodies = (io.BytesIO(request(str(n), do="hold", x=data)) for n in range(30))
     responses = await asyncio.gather(*(http.call("POST", data=body) for body in bodies))
     return [response.status for response in responses]
@@ -265,7 +267,7 @@ async def values_held_by_runs(http):
 @case
 async def values_grown_to_limit(http):
     await begin()
-    data = {"type": "data-x", "data": [[0]] * (LIMITS.request_values // 2 - 100)}
+    data = {"type": "data-x", "data": [[0]] * (MOST_LISTS // 4)}
     return [await post(http, request("c", data)) for _ in range(6)]
 
 

@@ -11,7 +11,7 @@ from ..engine.run import first_draft
 from ..protocol import codec
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
-from ..protocol.messages import Message
+from ..protocol.messages import Message, TextPart
 from ..runs.record import RunRecord
 from .admission import Continuation, NewTurn
 from .answers import expire
@@ -86,7 +86,8 @@ def merged_body(answer: StoredMessage, update: Mapping[str, Json]) -> dict[str, 
 
 def title_of(messages: Sequence[Message]) -> str:
     """Return the title of a chat that begins with these messages."""
-    text = next((message.text for message in messages if message.role == "user"), "")
+    parts = next((message.parts for message in messages if message.role == "user"), ())
+    text = " ".join(part.text[: 4 * _TITLE_LENGTH] for part in parts if isinstance(part, TextPart))
     words = "".join(c if c.isprintable() else " " for c in text[: 4 * _TITLE_LENGTH]).split()
     return " ".join(words)[:_TITLE_LENGTH]
 

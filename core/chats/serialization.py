@@ -7,14 +7,14 @@ import anyio.lowlevel
 
 from ..engine.limits import MIB
 from ..protocol import codec
-from ..protocol.long_text import encode_in_pieces
+from ..protocol.long_text import encode_in_pieces, slices
 from ..protocol.messages import Message, ReasoningPart, TextPart
 from .store import StoredMessage
 
 T = TypeVar("T")
 
 _BYTES_AT_ONCE = MIB // 2
-_CONTAINER_WEIGHT = 64
+_CONTAINER_WEIGHT = 256
 _VALUE_WEIGHT = 24
 
 
@@ -26,8 +26,9 @@ async def encode_message(message: Message, request_body: bytes = b"") -> StoredM
     body = bytearray()
     async for piece in _paced(encode_in_pieces(message.to_wire()), _cost_of_piece):
         body += piece
-    notes = codec.dumps(message.notes)
-    return StoredMessage(message.id, message.role, message.author, bytes(body), notes, request_body)
+    encoded, notes = bytes(body), codec.dumps(message.notes)
+    await anyio.lowlevel.checkpoint()
+    return StoredMessage(message.id, message.role, message.author, encoded, notes, request_body)
 
 
 async def decode_messages(stored: Sequence[StoredMessage]) -> list[Message]:
@@ -37,16 +38,16 @@ async def decode_messages(stored: Sequence[StoredMessage]) -> list[Message]:
 
 async def weigh_messages(stored: Sequence[StoredMessage]) -> int:
     """Estimate the memory that these messages take once they are decoded."""
-    total = 0
-    async for message in _paced(stored, lambda it: it.size):
-        total += weigh(message.body) + weigh(message.request_body) + len(message.notes)
-    return total
+    return await weigh(*(json for m in stored for json in (m.body, m.request_body, m.notes)))
 
 
-def weigh(json: bytes) -> int:
+async def weigh(*documents: bytes) -> int:
     """Estimate the memory of decoded JSON. Many small values take far more than their bytes."""
-    containers = json.count(b"[") + json.count(b"{")
-    return len(json) + _CONTAINER_WEIGHT * containers + _VALUE_WEIGHT * json.count(b",")
+    total = 0
+    async for json in _paced((piece for whole in documents for piece in slices(whole)), len):
+        containers = json.count(b"[") + json.count(b"{")
+        total += len(json) + _CONTAINER_WEIGHT * containers + _VALUE_WEIGHT * json.count(b",")
+    return total
 
 
 def _cost_of_piece(piece: bytes) -> int:
@@ -55,10 +56,13 @@ def _cost_of_piece(piece: bytes) -> int:
 
 
 async def _paced(items: Iterable[T], size_of: Callable[[T], int]) -> AsyncIterator[T]:
-    size = 0
+    """Yield the items in batches, and let other tasks run around each large batch."""
+    batch = 0
     for item in items:
-        if size > _BYTES_AT_ONCE:
+        size = size_of(item)
+        if (batch := batch + size) > _BYTES_AT_ONCE:
             await anyio.lowlevel.checkpoint()
-            size = 0
-        size += size_of(item)
+            batch = size
         yield item
+    if batch > _BYTES_AT_ONCE:
+        await anyio.lowlevel.checkpoint()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from ..chats.access import Action
 from ..chats.audience import Member, Watcher
 from ..chats.commands import Append, SendRequest, read_messages
+from ..chats.serialization import decode_messages
 from ..chats.store import Chat
 from ..engine.context import User
 from ..engine.limits import Limits
@@ -251,8 +252,9 @@ class Orchestrator:
             if not chat.live_run and chat.run and chat.run.idle_seconds <= _RESUMABLE_AFTER_END:
                 chat = await self._node.store.load(open_chat.id)
             if (run := open_chat.live_run(chat)) is None:
-                for chunk in retell(chat.messages[-1].decode()) if chat.messages else ():
-                    writer.write(chunk)
+                for last in await decode_messages(chat.messages[-1:]):
+                    for chunk in retell(last):
+                        writer.write(chunk)
                 return bool(chat.messages)
         subscription = following.enter_context(open_chat.subscribe(run.id))
         following.callback(subscription.remove, [writer])

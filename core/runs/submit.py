@@ -61,7 +61,7 @@ class Submission:
         """
         await self._answered.wait()
         if self._refusal:
-            raise self._refusal
+            raise _bare_copy(self._refusal)
 
     def detach(self) -> None:
         """Write no more to the sender."""
@@ -81,7 +81,7 @@ class Submission:
                     pass
         except Exception as error:
             self._unsubscribe()
-            self._refusal = as_refusal(error)
+            self._refusal = _bare_copy(as_refusal(error))
         finally:
             self._answered.set()
 
@@ -219,6 +219,13 @@ class Submission:
     async def _is_waiting(self) -> bool:
         chat = await self._node.store.load(self._open_chat.id, messages=False)
         return any(run.id == self.run_id for run in chat.queue)
+
+
+def _bare_copy(refusal: Refusal) -> Refusal:
+    """Copy a refusal without its traceback, which would hold the request in a reference cycle."""
+    copy = Exception.__new__(type(refusal), *refusal.args)
+    vars(copy).update(vars(refusal))
+    return copy
 
 
 def _goes_before(waiting: RunRecord, command: Command) -> bool:

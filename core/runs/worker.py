@@ -105,7 +105,7 @@ class Worker:
         if isinstance(plan, Revision):
             (message, chunks), last = acknowledge(plan.message), chat.messages[-1]
             kept = last.request_body and codec.dumps(merged_body(last, body))
-            self._node.quotas.check_chat_size(weigh(kept))
+            self._node.quotas.check_chat_size(await weigh(kept))
             return await self._reply(open_chat, chat, run, chunks, StoredMessage.of(message, kept))
         return await self._start(open_chat, chat, run, plan, user, body)
 
@@ -223,7 +223,7 @@ class Worker:
             node.quotas.check_chat_size(start.size)
         else:
             # A full chat may still be continued, but the body that it keeps must not grow for ever.
-            node.quotas.check_chat_size(weigh(start.messages[-1].request_body))
+            node.quotas.check_chat_size(await weigh(start.messages[-1].request_body))
         job = new_job(node, chat, start)
         if open_chat.has_members:
             await open_chat.watch.prepare(job.owner)

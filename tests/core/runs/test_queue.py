@@ -1,6 +1,7 @@
 """What waits for a busy or paused chat is stored, and keeps its place."""
 
 import datetime
+import gc
 
 import anyio
 import pytest
@@ -198,9 +199,9 @@ async def test_one_users_runs_leave_room_for_others(puppet):
 
 
 async def test_one_users_large_chats_run_one_after_another(puppet):
-    async with live(puppet, limits=Limits(user_run_memory=3000)) as ann:
+    async with live(puppet, limits=Limits(user_run_memory=30_000)) as ann:
         for chat in "ab":
-            await ann.ask(chat, "x" * 1000)
+            await ann.ask(chat, "x" * 10_000)
         await begun(await ann.send("a", "hold"))
         status, text = await refusal(await ann.send("b", "hi"))
         assert status == 429 and "user_run_memory" in text
@@ -212,17 +213,28 @@ async def test_many_small_values_count_for_the_memory_that_they_take(puppet):
     async with live(puppet, limits=Limits(chat_size=20_000, user_run_memory=10_000)) as ann:
         status, text = await refusal(await ann.send("a", "hi", x=[[0]] * 400))
         assert status == 413 and "chat_size" in text
-        await begun(await ann.send("a", "hold", x=[[0]] * 150))
+        await begun(await ann.send("a", "hold", x=[[0]] * 40))
         status, text = await refusal(await ann.send("b", "hi"))
         assert status == 429 and "user_run_memory" in text
 
 
+async def test_a_refused_request_is_freed_without_the_garbage_collector(puppet):
+    async with live(puppet, limits=Limits(chat_size=20_000)) as ann:
+        gc.disable()
+        try:
+            assert (await refusal(await ann.send("c", "hi", x=[["freed"]] * 400)))[0] == 413
+            kept = [item for item in gc.get_objects() if type(item) is list and item == ["freed"]]
+        finally:
+            gc.enable()
+        assert len(kept) < 400
+
+
 async def test_continuing_cannot_grow_the_kept_body_for_ever(puppet):
-    async with live(puppet, limits=Limits(chat_size=5000)) as ann:
-        await begun(await ann.send("c", "hold", first="x" * 3000))
+    async with live(puppet, limits=Limits(chat_size=50_000)) as ann:
+        await begun(await ann.send("c", "hold", first="x" * 30_000))
         await ann.stop("c")
         again = {"trigger": "continue", "messageId": (await ann.history("c"))[-1]["id"]}
-        status, text = await refusal(await ann.send("c", second="x" * 3000, **again))
+        status, text = await refusal(await ann.send("c", second="x" * 30_000, **again))
         assert status == 413 and "chat_size" in text
 
 
