@@ -44,14 +44,15 @@ async def weigh_messages(stored: Sequence[StoredMessage]) -> int:
 async def weigh(*documents: bytes) -> int:
     """Estimate the memory of decoded JSON. Many small values take far more than their bytes."""
     total = 0
-    async for json in _paced((piece for whole in documents for piece in slices(whole)), len):
+    pieces = (piece for whole in documents for piece in slices(whole))
+    async for json in _paced(pieces, _cost_of_piece):
         containers = json.count(b"[") + json.count(b"{")
         total += len(json) + _CONTAINER_WEIGHT * containers + _VALUE_WEIGHT * json.count(b",")
     return total
 
 
 def _cost_of_piece(piece: bytes) -> int:
-    """Even the shortest piece takes as long to make as a few hundred bytes of text."""
+    """Even the shortest piece takes as long as a few hundred bytes of text."""
     return max(len(piece), 256)
 
 
