@@ -51,16 +51,14 @@ def admit(chat: Chat, command: Command, user_id: str) -> Plan:
     """Return the plan for a command, or raise the `Refusal` that it earns."""
     if chat.deleted:
         raise Deleted
-    if isinstance(command, Regenerate | Continue):
-        live = chat.live_run
-        if live and live.message_id and live.key == repeat_key(command):
-            return Repeat(live.message_id)
     match command:
         case Append(messages):
             return _append(chat, messages, user_id)
         case Edit():
             return _edit(chat, command, user_id)
         case Regenerate(message_id):
+            if (live := chat.live_run) and live.message_id and live.key == repeat_key(command):
+                return Repeat(live.message_id)
             return _new_turn(chat, user_id, position_of(chat, message_id) + 1)
         case Answer(message_id, replies):
             paused, is_live = _last_answer(chat, message_id), chat.live_run is not None

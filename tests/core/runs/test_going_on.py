@@ -244,7 +244,8 @@ async def test_only_a_last_answer_that_ended_early_can_be_continued(shop):
         live_answer = {"id": start["messageId"]}
         assert "still being written" in await refused(live_answer)
         await ann.stop("c")
-        twice = [await ann.send("c", trigger="continue", messageId=live_answer["id"]) for _ in "ab"]
+        continued = await ann.send("c", trigger="continue", messageId=live_answer["id"])
+        assert "still being written" in await refused(live_answer)
         shop.gates["stall"].set()
-        assert [(await stream.rest())[-1]["type"] for stream in twice] == ["finish"] * 2
+        assert (await continued.rest())[-1]["type"] == "finish"
     assert len(shop.seen) == 3
