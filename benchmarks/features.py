@@ -15,6 +15,7 @@ from benchmarks import harness, tokens
 from benchmarks.load import Answer, Http, Socket, send_body, streams, user_message
 from manywire.adapters.stores import SQLiteStore
 from manywire.core.chats.store import Change
+from manywire.core.runs.record import RunRecord
 
 APP = "benchmarks.feature_app:handler"
 _RUNS = 5
@@ -117,13 +118,17 @@ async def attachment(bench, size):
     await bench.ask("", messages=[user_message("tokens=20", part)])
 
 
+def new_chat(chat_id):
+    run = RunRecord(id=chat_id, chat_id=chat_id, user_id="local", agent="agent", state="ended")
+    return Change(chat_id=chat_id, version=0, run=run, title=chat_id)
+
+
 async def listing(bench, size):
     with tempfile.TemporaryDirectory() as folder:
         async with (store := SQLiteStore(f"{folder}/chats.db")).open():
             for start in range(0, size, 1000):
                 ids = map(str, range(start, start + 1000))
-                changes = [Change(chat_id=id, version=0, owner="local", title=id) for id in ids]
-                await asyncio.gather(*map(store.commit, changes))
+                await asyncio.gather(*(store.commit(new_chat(id)) for id in ids))
         async with harness.manywire(bench.env, "--store", store.path) as server:
             await Http.fetch(server.port)
             async with bench.timed(server):
@@ -136,7 +141,7 @@ CASES = {
     "SSE, tokens one by one": (100, sse),
     "WebSocket, tokens one by one": (100, websocket),
     "stdio, tokens one by one": (100, stdio),
-    "parallel tool calls": (100, lambda bench, n: bench.ask(f"calls={n}", n)),
+    "parallel tool calls": (25, lambda bench, n: bench.ask(f"calls={n}", n)),
     "steps with a call each": (20, lambda b, n: b.ask(f"calls=1 steps={n}", n, handler="steps")),
     "argument deltas": (10_000, lambda bench, n: bench.ask(f"calls=1 pieces={n}", 1)),
     "sub-agents": (10, lambda b, n: b.ask(f"calls={n} tool=helper", n, handler="sub-agents")),
