@@ -25,7 +25,9 @@ export async function pair(test, options) {
 
 /** Waits until every tab is idle with this outcome, and checks that each holds what is stored. */
 export async function settle(outcome, ...tabs) {
-  const isThere = ({ room, chat }) => room.state.activity === "idle" && outcomeOf(chat) === outcome;
+  // After a restart, a tab's own stream may end before its room has rejoined.
+  const isThere = ({ room: { state }, chat }) =>
+    state.connection === "online" && state.activity === "idle" && outcomeOf(chat) === outcome;
   await until(() => tabs.every(isThere));
   const stored = essence(await tabs[0].transport.history(tabs[0].id));
   for (const { chat } of tabs) assert.deepEqual(essence(chat.messages), stored);
