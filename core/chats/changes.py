@@ -53,7 +53,7 @@ async def prepare_start(
         messages.append(revised := await encode_message(base, codec.dumps(body)))
         hide_from, added = None, []
     else:
-        if revised := last and _ended_for_good(last):
+        if revised := last and await _ended_for_good(last):
             messages[-1] = revised
         hide_from = messages[plan.keep].id if plan.keep < len(messages) else None
         del messages[plan.keep :]
@@ -92,9 +92,10 @@ def title_of(messages: Sequence[Message]) -> str:
     return " ".join(words)[:_TITLE_LENGTH]
 
 
-def _ended_for_good(last: StoredMessage) -> StoredMessage | None:
+async def _ended_for_good(last: StoredMessage) -> StoredMessage | None:
     """Return the last message without what it kept for going on, or `None` if it kept nothing."""
     if last.role != "assistant":
         return None
-    ended = seal(expire(message := last.decode()))
-    return StoredMessage.of(ended) if ended is not message or last.request_body else None
+    (message,) = await decode_messages([last])
+    ended = seal(expire(message))
+    return await encode_message(ended) if ended is not message or last.request_body else None

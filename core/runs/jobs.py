@@ -6,7 +6,7 @@ import attrs
 
 from ..chats.access import load_user
 from ..chats.changes import Start, merged_body
-from ..chats.serialization import decode_messages, weigh_messages
+from ..chats.serialization import decode_messages, encode_message, weigh_messages
 from ..chats.store import Chat, StoredMessage
 from ..engine.context import Context, Handler, Turn, User
 from ..engine.limits import Limits
@@ -84,7 +84,7 @@ async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
         handler=handler,
         turn=turn,
         base=base,
-        stored_base=StoredMessage.of(base.message, stored.request_body),
+        stored_base=await encode_message(base.message, stored.request_body),
         chat_size=await weigh_messages(chat.messages),
     )
 

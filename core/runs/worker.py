@@ -9,7 +9,7 @@ import attrs
 from ..chats.admission import Continuation, NewTurn, Plan, Repeat, Revision, admit, position_of
 from ..chats.changes import merged_body, prepare_start
 from ..chats.commands import decode_command
-from ..chats.serialization import weigh
+from ..chats.serialization import encode_message, weigh
 from ..chats.store import Change, Chat, StoredMessage
 from ..engine.context import User
 from ..engine.log import as_refusal
@@ -106,7 +106,8 @@ class Worker:
             (message, chunks), last = acknowledge(plan.message), chat.messages[-1]
             kept = last.request_body and codec.dumps(merged_body(last, body))
             self._node.quotas.check_chat_size(await weigh(kept))
-            return await self._reply(open_chat, chat, run, chunks, StoredMessage.of(message, kept))
+            revised = await encode_message(message, kept)
+            return await self._reply(open_chat, chat, run, chunks, revised)
         return await self._start(open_chat, chat, run, plan, user, body)
 
     def _take_soon(self, chat_id: str) -> None:
