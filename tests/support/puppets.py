@@ -54,6 +54,23 @@ class SlowSaves(MemoryStore):
         return saved or await super().finish(*arguments)
 
 
+@pytest.fixture
+def puppet():
+    return Puppet()
+
+
+@pytest.fixture
+async def ann(puppet):
+    async with live(puppet) as client:
+        yield client
+
+
+@pytest.fixture
+def anyio_backend():
+    """These tests start servers, which run on asyncio."""
+    return "asyncio"
+
+
 @pytest.fixture(autouse=True)
 async def open_responses(anyio_backend, monkeypatch):
     """Keep a stream that a test has stopped reading open until the test ends, and close it then."""

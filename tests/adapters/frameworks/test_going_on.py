@@ -267,7 +267,8 @@ async def test_a_pydantic_ai_agent_goes_on_by_itself_after_a_restart(during, tmp
     assert ("may have taken effect" if during == "a tool" else "21") in shown(it.model)[-1][1]
 
 
-async def test_a_pydantic_ai_agent_is_handed_over_once_its_tool_has_ended(tmp_path):
+def held_weather():
+    """Return a tool, an event that it sets when it begins, and one that lets it end."""
     began, release = anyio.Event(), anyio.Event()
 
     async def weather(city: str) -> str:
@@ -275,6 +276,12 @@ async def test_a_pydantic_ai_agent_is_handed_over_once_its_tool_has_ended(tmp_pa
         began.set()
         await release.wait()
         return "drizzle"
+
+    return weather, began, release
+
+
+async def test_a_pydantic_ai_agent_is_handed_over_once_its_tool_has_ended(tmp_path):
+    weather, began, release = held_weather()
 
     async with scene(with_pydantic_ai, OSLO, answers("Done.")) as it:
         it.tools.weather = weather
@@ -293,13 +300,7 @@ async def test_a_pydantic_ai_agent_is_handed_over_once_its_tool_has_ended(tmp_pa
 
 @both
 async def test_steering_keeps_the_steps_tool_result_and_takes_no_further_step(build):
-    began, release = anyio.Event(), anyio.Event()
-
-    async def weather(city: str) -> str:
-        """Give the weather."""
-        began.set()
-        await release.wait()
-        return "drizzle"
+    weather, began, release = held_weather()
 
     def reply(body):
         return answers("Steered.") if "Rather" in str(body) else OSLO
