@@ -185,6 +185,10 @@ class Context:
         """Add a whole text part. Like data, it is not doubled when written again after a pause."""
         self._on_loop(self._write_whole, TextDelta(new_id(), text).frozen())
 
+    def add_notice(self, code: str, text: str) -> None:
+        """Tell the user that something was left out, guessed or cut short. Repeats are dropped."""
+        self._on_loop(self.source.draft.add_notice, code, text)
+
     def progress(self, output: Json) -> None:
         """In a tool, show a preliminary result. The model sees only the final one."""
         if self.tool_call_id is None:

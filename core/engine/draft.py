@@ -16,10 +16,13 @@ from ..protocol.messages import Message, new_id
 from ..protocol.reducer import Reducer
 from .limits import Limits
 from .markers import StepMarkers
+from .notices import notices_in
 from .recorder import Recorder
 from .sizes import Sizes
 from .usage import Usage
 from .writer import StreamWriter
+
+_MOST_NOTICES = 100
 
 
 def now() -> int:
@@ -154,6 +157,12 @@ class Draft:
         if chunk.message_metadata.__class__ is not dict:
             raise ChunkError("messageMetadata: expected an object, since the run adds keys to it")
         self.write(chunk)
+
+    def add_notice(self, code: str, text: str) -> None:
+        """Add to `metadata.notices`, unless the message has this notice or a great many."""
+        notice, earlier = {"code": code, "text": text}, notices_in(self.reducer.metadata)
+        if notice not in earlier and len(earlier) < _MOST_NOTICES and not self.halted:
+            self.add_metadata({"notices": [*earlier, notice]})
 
     @property
     def usage(self) -> Usage:

@@ -19,6 +19,8 @@ PROGRESS = "progress"
 """How many steps, tool calls and `once` functions have finished."""
 SEALED = "sealed"
 """Set when the notes that this message needed in order to go on were dropped."""
+SUMMARY = "summary"
+"""Summaries of earlier turns, which models are given in place of those turns."""
 
 
 def origin(index: int) -> str:
