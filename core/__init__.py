@@ -67,6 +67,7 @@ from .protocol.errors import (
     TooSlow,
     Unauthenticated,
     Unavailable,
+    UnreadableFile,
     UsageError,
 )
 from .protocol.messages import Message, ReasoningPart, StepStartPart, TextPart, ToolPart
@@ -164,6 +165,7 @@ __all__ = [
     "Toolset",
     "Unauthenticated",
     "Unavailable",
+    "UnreadableFile",
     "Usage",
     "UsageError",
     "User",

@@ -11,9 +11,9 @@ from typing import Self
 import anyio.lowlevel
 import attrs
 
-from ...core.chats.files import decode_data_url, is_data_url
 from ...core.engine.resources import Resources
 from ...core.protocol.content import File
+from ...core.protocol.data_urls import decode_data_url, is_data_url
 from ...core.protocol.long_text import SLICE, slices
 from ...core.protocol.messages import Message, TextPart
 

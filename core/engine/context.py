@@ -28,6 +28,7 @@ from ..protocol.messages import Message, TextPart, new_id
 from ..protocol.raw import RawChunk, freeze, freeze_transient
 from ..protocol.tool_chunks import ToolOutputAvailable
 from .boundaries import Boundaries
+from .files import Files
 from .identity import checksum
 from .limits import Limits
 from .merging import read_stream
@@ -99,6 +100,7 @@ class RunState:
     resources: Resources
     spawn: Callable[[Callable[[], Awaitable[object]]], None]
     is_durable: bool
+    files: Files
     boundaries: Boundaries = attrs.field(factory=Boundaries)
     thread: int = attrs.field(factory=threading.get_ident)
     loop: anyio.lowlevel.EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
@@ -154,6 +156,11 @@ class Context:
         After a crash it is what it was in the run that was cut off.
         """
         return self.run.turn.is_continuation
+
+    @property
+    def files(self) -> Files:
+        """The chat's files. Reading one does not put it in a prompt."""
+        return self.run.files
 
     @property
     def limits(self) -> Limits:

@@ -16,6 +16,7 @@ from .conclusion import Conclusion
 from .context import Context, Handler, Paused, RunState, Turn, call_handler
 from .draft import Draft, Listener, now
 from .endings import Outcome
+from .files import Files, FileStorage
 from .hooks import HookCaller, Hooks, RunResult
 from .limits import Limits
 from .log import report, run_ids
@@ -63,17 +64,19 @@ class Run:
         limits: Limits,
         resources: Resources,
         recorder: Recorder,
+        storage: FileStorage | None = None,
     ) -> None:
         self.start = Start(base.id, base.metadata).frozen()
         """The first chunk. The caller writes it, since a viewer may need a replay in its place."""
         self._handler = handler
         self._hooks = HookCaller(hooks, limits.hook_timeout)
-        self._state = RunState(turn, limits, resources, self._spawn, is_durable(handler))
-        self._boundaries = self._state.boundaries
         calls = (call.tool_call_id for message in turn.messages for call in message.tool_calls)
         self._draft = draft = Draft(
             base, out, recorder, limits, taken_ids=calls, is_resumed=turn.is_resumed
         )
+        files = Files(turn.messages, draft.reducer, storage)
+        self._state = RunState(turn, limits, resources, self._spawn, is_durable(handler), files)
+        self._boundaries = self._state.boundaries
         draft.listener = Listener(
             describe=hooks.get("message_metadata"),
             on_step_start=self._boundaries.step.end_if_idle,

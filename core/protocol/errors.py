@@ -7,6 +7,7 @@ ManywireError
 ├── ModelError       a model call failed
 └── PublicError      its text is meant for clients
     ├── ToolError    a tool failed, and the model may know why
+    │   ├── UnreadableFile   a file is not the chat's, is gone or is damaged
     │   └── Interrupted   a `once` function was cut off, and may have taken effect
     └── Refusal      a request is turned down, with a status and a code
 """
@@ -54,6 +55,10 @@ class PublicError(ManywireError):
 
 class ToolError(PublicError):
     """Raise it in a tool to tell the model and the client why the call failed."""
+
+
+class UnreadableFile(ToolError):
+    """A file is not one of this chat's, is gone, or cannot be decoded."""
 
 
 class Interrupted(ToolError):

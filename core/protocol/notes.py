@@ -33,6 +33,11 @@ def seen(tool_call_id: str) -> str:
     return f"seen:{tool_call_id}"
 
 
+def files(tool_call_id: str) -> str:
+    """The files in this call's result that the model is shown, as the JSON of file parts."""
+    return f"files:{tool_call_id}"
+
+
 def decided_by(tool_call_id: str) -> str:
     """The id of the user who approved or denied this call."""
     return f"decided:{tool_call_id}"

@@ -8,7 +8,8 @@ import anyio
 import pytest
 
 from manywire.core import File, Message, TextPart
-from manywire.core.chats.files import check_files, decode_data_url
+from manywire.core.chats.files import check_files
+from manywire.core.protocol.data_urls import decode_data_url
 from manywire.core.protocol.errors import BadRequest
 
 pytestmark = pytest.mark.anyio

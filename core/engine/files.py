@@ -1,0 +1,98 @@
+"""`ctx.files`: the files of a chat, which messages hold by link or inline."""
+
+import abc
+import io
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+import anyio.lowlevel
+import attrs
+
+from ..protocol.content import File
+from ..protocol.data_urls import decode_data_url, is_data_url
+from ..protocol.errors import UnreadableFile
+from ..protocol.messages import Message
+from ..protocol.reducer import Reducer
+
+
+@attrs.frozen
+class FileInfo:
+    """A file's size in bytes, and its media type."""
+
+    size: int
+    media_type: str
+
+
+class FileStorage(abc.ABC):
+    """What a run needs from the place where its chat's files are kept."""
+
+    @abc.abstractmethod
+    async def describe(self, link: str) -> FileInfo | None:
+        """Return what is known of a file, or `None` if the link is not to one of this chat's."""
+
+    @abc.abstractmethod
+    def read(self, link: str) -> AsyncGenerator[bytes]:
+        """Yield the bytes of a file that `describe` has found."""
+
+
+class Files:
+    """Finds and reads the files of one chat. It never fetches a URL.
+
+    The methods that take a file raise `UnreadableFile` for a web address, for another chat's file
+    and for one that is gone or damaged.
+    """
+
+    def __init__(
+        self, messages: Sequence[Message], answer: Reducer, storage: FileStorage | None
+    ) -> None:
+        self._messages = messages
+        self._answer = answer
+        self._storage = storage
+
+    def list(self) -> Sequence[File]:
+        """Return the files of the chat and of this answer so far, oldest first."""
+        messages = (*self._messages, self._answer.message)
+        parts = (part for message in messages for part in message.parts if isinstance(part, File))
+        return tuple({(part.url, part.filename): part for part in parts}.values())
+
+    def find(self, filename: str) -> File:
+        """Return the newest file of this name, or raise `UnreadableFile` with the other names."""
+        named = {file.filename: file for file in self.list() if file.filename}
+        if filename not in named:
+            names = ", ".join(map(repr, named)) or "none"
+            raise UnreadableFile(f"This chat has no file named {filename!r}. It has: {names}.")
+        return named[filename]
+
+    async def describe(self, file: File) -> FileInfo:
+        """Return a file's size and type. A stored file is not read for this."""
+        if is_data_url(file.url):
+            return FileInfo(sum([len(block) async for block in self.stream(file)]), file.media_type)
+        if self._storage and (info := await self._storage.describe(file.url)):
+            return info
+        raise UnreadableFile(f"{_name(file)} is not stored in this chat.")
+
+    async def read(self, file: File) -> bytes:
+        """Return a file's bytes."""
+        data = io.BytesIO()
+        async with aclosing(self.stream(file)) as blocks:
+            async for block in blocks:
+                data.write(block)
+        return data.getvalue()
+
+    async def stream(self, file: File) -> AsyncGenerator[bytes]:
+        """Yield a file's bytes in pieces, so that a large one need not be held whole."""
+        if is_data_url(file.url):
+            try:
+                for block in decode_data_url(file.url):
+                    yield block
+                    await anyio.lowlevel.checkpoint()
+            except ValueError as error:
+                raise UnreadableFile(f"{_name(file)} is damaged: {error}.") from None
+        elif await self.describe(file) and self._storage:
+            async with aclosing(self._storage.read(file.url)) as blocks:
+                async for block in blocks:
+                    yield block
+
+
+def _name(file: File) -> str:
+    return f"The file {file.filename!r}" if file.filename else "The file"
