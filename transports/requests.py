@@ -2,7 +2,7 @@
 
 from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 
 from ..core.engine.limits import Limits
@@ -10,7 +10,6 @@ from ..core.protocol.codec import Json
 from ..core.protocol.errors import BadRequest, TooLarge, explain_invalid
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^\P{Cc}*$")]
-_Cursor = Annotated[str, StringConstraints(max_length=300, pattern=r"^([0-9]{1,16}:\P{Cc}+)?$")]
 _SEND_LESS = (
     "The server keeps the history, so send only the last message: "
     "in prepareSendMessagesRequest, pass messages.slice(-1)."
@@ -30,13 +29,6 @@ class ChatRequest(Incoming):
     """Names a chat."""
 
     id: Id
-
-
-class ListRequest(Incoming):
-    """Asks for a page of chats."""
-
-    limit: Annotated[int, Field(ge=1, le=200)] = 50
-    cursor: _Cursor | None = None
 
 
 def too_large(limits: Limits, limit: str = "request_size") -> TooLarge:

@@ -11,6 +11,9 @@ from ...core.engine.limits import Limits
 from ..extensions import find_send_now
 from .writer import HEADERS, HEARTBEAT, SSEWriter
 
+PRIVATE_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+JSON_HEADERS = {**PRIVATE_HEADERS, "content-type": "application/json"}
+
 
 def _encode_headers(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
     return [(name.encode(), value.encode()) for name, value in headers.items()]
