@@ -1,6 +1,7 @@
 """The tables, as a list of migrations. A released migration never changes."""
 
 from ...core.protocol.errors import UsageError
+from . import file_rows
 from .session import Session
 
 MIGRATIONS = [
@@ -93,6 +94,7 @@ MIGRATIONS = [
             SELECT run_id, 0, fence, line_count, lines FROM {p}old_journal""",
         "DROP TABLE {p}old_journal",
         "DROP TABLE {p}old_runs",
+        *file_rows.TABLES,
     ],
 ]
 

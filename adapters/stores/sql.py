@@ -31,6 +31,7 @@ from ...core.runs.record import InboxEntry, JournalEntry, Lease, RunRecord
 from . import chat_rows, run_rows
 from .lane import Lane
 from .session import Session, select_in
+from .sql_files import SqlFiles
 
 T = TypeVar("T")
 LEASE_MS = 10_000
@@ -48,7 +49,7 @@ class Lanes:
     others: Sequence[Lane] = ()
 
 
-class SqlStore(Store):
+class SqlStore(SqlFiles, Store):
     """Chats in four tables. `schema.py` has them."""
 
     node: str

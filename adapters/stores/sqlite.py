@@ -4,6 +4,7 @@ import functools
 import os
 import sqlite3
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -98,23 +99,30 @@ class SQLiteStore(SqlStore):
             raise Unavailable("The store's disk is full.")
 
     async def delete(self, chat_id: str) -> None:
-        with anyio.CancelScope(shield=True):  # A cancelled write is still done.
-            async with self._eraser.deleting():
-                try:
-                    await super().delete(chat_id)
-                except _NoRoom:
-                    await self._delete_from_full_disk(chat_id)
+        await self._erasing(functools.partial(super().delete, chat_id))
+
+    async def remove_contents(self, content_ids: Sequence[str]) -> None:
+        await self._erasing(functools.partial(super().remove_contents, content_ids))
 
     async def sweep(self) -> None:
         await super().sweep()
         await self._eraser.catch_up()
         await anyio.to_thread.run_sync(self._reserve.refill)
 
-    async def _delete_from_full_disk(self, chat_id: str) -> None:
+    async def _erasing(self, delete: Callable[[], Awaitable[object]]) -> None:
+        """Carry out a deletion, also on a full disk, and clear the files of what it deleted."""
+        with anyio.CancelScope(shield=True):  # A cancelled write is still done.
+            async with self._eraser.deleting():
+                try:
+                    await delete()
+                except _NoRoom:
+                    await self._delete_from_full_disk(delete)
+
+    async def _delete_from_full_disk(self, delete: Callable[[], Awaitable[object]]) -> None:
         await anyio.to_thread.run_sync(self._reserve.release)
         await anyio.to_thread.run_sync(self._eraser.shrink_log)
         try:
-            await super().delete(chat_id)
+            await delete()
         except _NoRoom as error:
             raise StoreFailed(
                 "The store's disk is full, and deleting a chat takes about as much free space as "

@@ -13,6 +13,7 @@ import pytest
 from ..engine.draft import now
 from ..protocol.messages import Message, TextPart
 from ..runs.record import JournalEntry, Lease, RunRecord, new_run_id
+from .file_contract import FileContract
 from .store import Change, Chat, Store, StoredMessage
 
 NewStore = Callable[[], Store]
@@ -74,7 +75,7 @@ async def _available(store: Store) -> set[str]:
 
 
 @pytest.mark.anyio
-class StoreContract:
+class StoreContract(FileContract):
     """Subclass it under a name that begins with `Test`, and give it the `new_store` fixture."""
 
     @pytest.fixture

@@ -17,6 +17,7 @@ from ..protocol import codec
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message
 from ..runs.record import InboxEntry, JournalEntry, Lease, RunRecord
+from .file_store import FileStore
 
 JOURNAL_KEPT = 60
 """For how many seconds an ended run and its journal stay, for viewers on other nodes."""
@@ -127,7 +128,7 @@ class ChatSummary:
         return {"id": self.id, "title": self.title, **times}
 
 
-class Store(abc.ABC):
+class Store(FileStore):
     """Keeps chats. Each call is atomic and durable, has a deadline, and never blocks the loop.
 
     A call that cannot be done raises `Unavailable`. It has then changed nothing, or everything if

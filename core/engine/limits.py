@@ -20,6 +20,9 @@ class Limits:
     answer_size: int = 64 * MIB
     answer_parts: int = 100_000
     chat_size: int = 128 * MIB
+    file_size: int = 256 * MIB
+    user_files_size: int = 10_240 * MIB
+    file_downloads: int = 256
     step_calls: int = 256
     viewer_backlog: int = 16 * MIB
     queued_sends: int = 16
@@ -44,6 +47,7 @@ class Limits:
     stop_grace: float = 2
     shutdown_grace: float = 5
     resume_within: float = 900
+    upload_lifetime: float = 86_400
 
     def __attrs_post_init__(self) -> None:
         for name, value in attrs.asdict(self).items():

@@ -1,5 +1,6 @@
 """Chunks that arrive whole, and so are their own parts: data, files and sources."""
 
+import base64
 import re
 from collections.abc import Mapping
 from typing import Any, Self, cast
@@ -11,6 +12,8 @@ from .codec import Json, JsonObject
 from .errors import ChunkError
 from .records import ProviderMetadata
 from .shapes import SteeringPart
+
+UNKNOWN_TYPE = "application/octet-stream"
 
 _KEBAB_CASE = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 _WORD = re.compile(r"[A-Z]+[0-9]*(?![a-z])|[A-Z]?[a-z0-9]+")
@@ -85,15 +88,26 @@ class _RawData(Data):
         pass
 
 
-@attrs.frozen
+@attrs.frozen(init=False)
 class File(Content):
-    """A file, by URL or inline as a data URL."""
+    """A file, by URL or inline as a data URL. Bytes in place of the URL become a data URL."""
 
     TYPE = "file"
     url: str
     media_type: str
     filename: str | None = None
     provider_metadata: ProviderMetadata | None = None
+
+    def __init__(
+        self,
+        url: str | bytes,
+        media_type: str = UNKNOWN_TYPE,
+        filename: str | None = None,
+        provider_metadata: ProviderMetadata | None = None,
+    ) -> None:
+        if isinstance(url, bytes):
+            url = f"data:{media_type};base64,{base64.b64encode(url).decode()}"
+        cast(Any, self).__attrs_init__(url, media_type, filename, provider_metadata)
 
 
 @attrs.frozen

@@ -38,6 +38,11 @@ def files(tool_call_id: str) -> str:
     return f"files:{tool_call_id}"
 
 
+def file_link(identity: str) -> str:
+    """The id that a file got when it was written inline, by a hash of its bytes and its name."""
+    return f"file:{identity}"
+
+
 def decided_by(tool_call_id: str) -> str:
     """The id of the user who approved or denied this call."""
     return f"decided:{tool_call_id}"
