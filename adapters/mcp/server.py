@@ -17,7 +17,7 @@ from ...core.protocol.errors import UsageError
 from ..extras import needs_extra
 from .endpoints import Child, Endpoint, Remote, looks_like_sse
 from .link import Link, open_link
-from .results import ListedTool, text_for_model
+from .results import ListedTool, result_for_model
 
 _LONGEST_NAME = 64
 _PLAIN_SERVER = re.compile(r"[A-Za-z](_?[A-Za-z0-9-])*")
@@ -103,7 +103,7 @@ class MCPServer(Toolset):
             execute=functools.partial(link.call, listed.name),
             needs_approval=not _is_in(listed.name, self.safe),
             timeout=self.timeout,
-            to_model=text_for_model,
+            to_model=result_for_model,
             dynamic=True,
         )
 

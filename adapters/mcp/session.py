@@ -20,7 +20,7 @@ from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ToolError, explain_invalid
 from .endpoints import Child, Endpoint
 from .link import Disconnected, SessionExpired
-from .results import ListedTool, text_for_model
+from .results import ListedTool, text_of, with_files
 
 _MOST_PAGES = 1000
 _LARGEST_EVENT = 32 << 20
@@ -92,8 +92,9 @@ class Session:
         output = result.model_dump(
             mode="json", by_alias=True, exclude_none=True, include={"content", "structured_content"}
         )
+        output = with_files(output)
         if result.is_error:
-            raise ToolError(text_for_model(output))
+            raise ToolError(text_of(output) or "The tool failed, and gave no reason.")
         return output
 
     def explain(self, error: BaseException) -> str:

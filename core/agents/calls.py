@@ -11,7 +11,7 @@ from ..engine.tasks import first_cause, is_cancelled
 from ..engine.tracing import span
 from ..protocol import codec, notes
 from ..protocol.codec import Json
-from ..protocol.errors import ToolError
+from ..protocol.errors import ChunkError, JSONError, ToolError
 from ..protocol.messages import ToolPart
 from ..protocol.records import UNSET
 from ..protocol.tool_chunks import (
@@ -22,6 +22,7 @@ from ..protocol.tool_chunks import (
 )
 from .inputs import ReadyCall, Tools, check_object, explain_failure, find_tool
 from .stage_context import StageContext
+from .tool_files import bytes_as_files
 
 
 async def run_calls(ctx: StageContext, calls: Sequence[ReadyCall]) -> None:
@@ -97,14 +98,23 @@ async def _result(ctx: StageContext, call: ReadyCall) -> tuple[ToolOutput, Json]
     try:
         with span("execute_tool", tool.name, facts):
             output = await _output(Context(ctx.run, ctx.source.child(call_id), call_id), call)
-            # An approved call gets its mark only now, in time to keep onToolCall quiet in a replay.
-            chunk = ToolOutputAvailable(call_id, output, provider_executed=True).frozen()
-            return chunk, codec.plain(tool.to_model(output)) if tool.to_model else UNSET
+            seen = tool.to_model(output) if tool.to_model else UNSET
+            try:
+                return _encode(call_id, output, seen)
+            except (ChunkError, JSONError):
+                # Binary data has no JSON form. Looking for it only now spares every other result.
+                return _encode(call_id, bytes_as_files(output), bytes_as_files(seen))
     except (Exception, SystemExit, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
         if is_cancelled() or isinstance(first_cause(error), Paused):
             raise
         text = explain_failure(error, tool.name)
         return ToolOutputError(call_id, text, provider_executed=True), UNSET
+
+
+def _encode(call_id: str, output: Json, seen: Json) -> tuple[ToolOutput, Json]:
+    # An approved call gets its mark only now, in time to keep onToolCall quiet in a replay.
+    chunk = ToolOutputAvailable(call_id, output, provider_executed=True).frozen()
+    return chunk, seen if seen is UNSET else codec.plain(seen)
 
 
 async def _output(ctx: Context, call: ReadyCall) -> Json:

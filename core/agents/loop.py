@@ -115,6 +115,7 @@ class Loop:
             finally:
                 self.usage += response.usage
                 ctx.add_usage(response.usage, plan.model.name)
+            await ctx.source.draft.inline_files.until_stored()
             await ctx.raise_if_stopped("The step")
             if not calls:
                 self._answers[str(ctx.source.cursor.step)] = reason

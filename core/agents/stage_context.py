@@ -9,11 +9,13 @@ from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.chunks import FinishReason
 from ..protocol.codec import Json
+from ..protocol.file_parts import held_files, may_hold_files, without_urls
 from ..protocol.messages import Message, ToolPart
 from ..protocol.raw import freeze
 from ..protocol.records import UNSET
 from ..protocol.tool_chunks import ToolInputAvailable, ToolOutput
 from .prompt import GO_ON, as_steps, steps_of
+from .tool_files import show_files, store_files
 
 
 class StageContext(Context):
@@ -152,9 +154,15 @@ class StageContext(Context):
     async def finish_call(self, result: ToolOutput, seen: Json = UNSET) -> None:
         """Commit a call's result, and then show it. Raises `ChunkError` if it cannot be shown."""
         draft, result = self.source.draft, result.frozen()
+        if not self.stopped:
+            result, seen = await store_files(self, result, seen)
         if self.stopped:
             return
         draft.check_room(result)
+        shown = getattr(result, "output", None) if seen is UNSET else seen
+        if (seen is not UNSET or may_hold_files(result.json)) and (files := held_files(shown)):
+            draft.note(notes.files(result.tool_call_id), codec.plain(files))
+            seen = without_urls(shown)
         if seen is not UNSET:
             self.set_seen(result.tool_call_id, seen)
         draft.note(notes.unshown(result.tool_call_id), result.to_wire())
@@ -167,7 +175,8 @@ class StageContext(Context):
         draft = self.source.draft
         if self.stopped or notes.unshown(call_id) not in draft.notes:
             return False
-        self.write(result or freeze(draft.notes[notes.unshown(call_id)]))
+        self.write(shown := result or freeze(draft.notes[notes.unshown(call_id)]))
+        show_files(self, shown)
         for kind in (notes.started, notes.on_hold, notes.unshown):
             draft.drop_note(kind(call_id))
         return True

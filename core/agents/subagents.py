@@ -79,6 +79,7 @@ class _Child(Recorder):
         self._draft.listener = Listener(
             on_step_finish=self._store, on_ending=ctx.source.write, on_failure=_raise
         )
+        self._draft.inline_files = self._parent.inline_files
         self._source = Source(self._draft, Checkpoints(base, self._draft))
         self._usage, self._progress = self._draft.usage, progress(base)
         for call in base.tool_calls:

@@ -14,6 +14,7 @@ from ..protocol.content import Data
 from ..protocol.errors import ChunkError, TooLarge
 from ..protocol.messages import Message, new_id
 from ..protocol.reducer import Reducer
+from .inline_files import InlineFiles
 from .limits import Limits
 from .markers import StepMarkers
 from .notices import notices_in
@@ -66,6 +67,8 @@ class Draft:
         self.markers = StepMarkers(self.reducer, is_resumed=is_resumed)
         self.listener = Listener()
         self.recorder = recorder
+        self.inline_files: InlineFiles
+        """Set by the owner of the draft, before any source writes."""
         self.halted = False
         """Once set, nothing that a source writes is taken."""
         self.facts: JsonObject = dict(base.notes.get(notes.FACTS, {}))
@@ -198,6 +201,7 @@ class Draft:
     def detach(self) -> None:
         """Let go of the writer, the recorder and the listener, once nothing more is written."""
         self.halted, self.recorder, self.listener = True, Recorder(), Listener()
+        self.inline_files.detach()
         del self._out
 
     def _too_large(self, limit: str) -> TooLarge:

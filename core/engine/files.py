@@ -2,17 +2,23 @@
 
 import abc
 import io
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, aclosing
 
 import anyio.lowlevel
+import anyio.to_thread
 import attrs
 
 from ..protocol.content import File
 from ..protocol.data_urls import decode_data_url, is_data_url
 from ..protocol.errors import UnreadableFile
+from ..protocol.long_text import slices
 from ..protocol.messages import Message
 from ..protocol.reducer import Reducer
+from .media_types import media_type_of
+
+Blocks = Callable[[], Iterable[bytes]]
+"""Returns a file's bytes in small blocks, each time that it is called."""
 
 
 @attrs.frozen
@@ -34,9 +40,19 @@ class FileStorage(abc.ABC):
     def read(self, link: str) -> AsyncGenerator[bytes]:
         """Yield the bytes of a file that `describe` has found."""
 
+    @abc.abstractmethod
+    async def save(
+        self, blocks: Blocks, filename: str | None, label: str | None, file_id: str | None = None
+    ) -> File:
+        """Store a file unless the chat has it, and return its part. It may raise a `Refusal`."""
+
+    @abc.abstractmethod
+    def promised(self, file_id: str) -> AbstractContextManager[object]:
+        """Make those who load this file wait until the end of a block, which saves it."""
+
 
 class Files:
-    """Finds and reads the files of one chat. It never fetches a URL.
+    """Finds, reads and saves the files of one chat. It never fetches a URL.
 
     The methods that take a file raise `UnreadableFile` for a web address, for another chat's file
     and for one that is gone or damaged.
@@ -92,6 +108,18 @@ class Files:
             async with aclosing(self._storage.read(file.url)) as blocks:
                 async for block in blocks:
                     yield block
+
+    async def save(
+        self, data: bytes, filename: str | None = None, media_type: str | None = None
+    ) -> File:
+        """Store bytes in the chat. Write the result, or return it from a tool, to show it.
+
+        Other tasks run meanwhile, however large the file. Raises `TooLarge` past a limit. With no
+        store, as under `run_handler`, the result holds a data URL.
+        """
+        if self._storage:
+            return await self._storage.save(lambda: slices(data), filename, media_type)
+        return File(data, await anyio.to_thread.run_sync(media_type_of, data, media_type), filename)
 
 
 def _name(file: File) -> str:

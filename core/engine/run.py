@@ -18,6 +18,7 @@ from .draft import Draft, Listener, now
 from .endings import Outcome
 from .files import Files, FileStorage
 from .hooks import HookCaller, Hooks, RunResult
+from .inline_files import InlineFiles
 from .limits import Limits
 from .log import report, run_ids
 from .recorder import Recorder
@@ -75,6 +76,7 @@ class Run:
             base, out, recorder, limits, taken_ids=calls, is_resumed=turn.is_resumed
         )
         files = Files(turn.messages, draft.reducer, storage)
+        draft.inline_files = InlineFiles(draft, storage, limits, self._spawn)
         self._state = RunState(turn, limits, resources, self._spawn, is_durable(handler), files)
         self._boundaries = self._state.boundaries
         draft.listener = Listener(

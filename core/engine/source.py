@@ -94,7 +94,7 @@ class Source:
         if self._muted or draft.halted:
             return
         if not isinstance(chunk, Delta):
-            self._route(chunk)
+            self._route(draft.inline_files.with_links(chunk))
             draft.release_markers()
         elif self._open.get((type(chunk), chunk.id)) == chunk.id:
             draft.write(chunk)

@@ -37,7 +37,7 @@ def make_server():
 
     @server.tool()
     def picture():
-        return Image(data=b"\x89PNG" * 300_000, format="png")
+        return Image(data=b"\x89PNG\r\n\x1a\n" * 150_000, format="png")
 
     @server.tool()
     async def hang(ctx: Context) -> str:

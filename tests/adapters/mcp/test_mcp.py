@@ -94,8 +94,8 @@ async def test_tools_work_over_each_transport(place):
         assert re.fullmatch("Error: .*No such city.", text_of(second))
 
         answer = await say(server, "c", "t__picture")
-        assert text_of(answer) == "[image, not shown here: image/png]"
-        assert len(calls_of(answer)[0]["output"]["content"][0]["data"]) == 1_600_000
+        assert text_of(answer) == '{"text":"","files":[{"type":"file","mediaType":"image/png"}]}'
+        assert calls_of(answer)[0]["output"]["content"][0] in answer["parts"]
 
         answer = await say(server, "c", r't__echo {"text": "\ud83d"}')
         assert "not valid Unicode" in text_of(answer)
