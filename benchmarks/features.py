@@ -14,7 +14,7 @@ import orjson
 from benchmarks import harness, tokens
 from benchmarks.load import Answer, Http, Socket, send_body, streams, user_message
 from manywire.adapters.stores import SQLiteStore
-from manywire.core.chats.store import Change
+from manywire.core.chats.chat import Change
 from manywire.core.runs.record import RunRecord
 
 APP = "benchmarks.feature_app:handler"
@@ -120,7 +120,7 @@ async def attachment(bench, size):
 
 def new_chat(chat_id):
     run = RunRecord(id=chat_id, chat_id=chat_id, user_id="local", agent="agent", state="ended")
-    return Change(chat_id=chat_id, version=0, run=run, title=chat_id)
+    return Change(chat_id=chat_id, version=0, user_id="local", run=run, title=chat_id)
 
 
 async def listing(bench, size):

@@ -7,7 +7,7 @@ from .agents.stage import AgentResult, Stage
 from .agents.stage_context import StageContext
 from .agents.steps import StepPlan, has_tool_call
 from .agents.tools import Tool, Toolset
-from .chats.access import ChatInfo, Credentials
+from .chats.access import ChatInfo, Credentials, SendInfo
 from .chats.bus import Bus
 from .chats.commands import SendRequest
 from .chats.store import Store
@@ -58,6 +58,7 @@ from .protocol.errors import (
     Interrupted,
     ManywireError,
     ModelError,
+    NotFound,
     PublicError,
     Refusal,
     Restarted,
@@ -119,6 +120,7 @@ __all__ = [
     "ModelRequest",
     "ModelResponse",
     "ModelSettings",
+    "NotFound",
     "PublicError",
     "ReasoningDelta",
     "ReasoningEnd",
@@ -131,6 +133,7 @@ __all__ = [
     "ResetStep",
     "Restarted",
     "RunResult",
+    "SendInfo",
     "SendRequest",
     "SourceDocument",
     "SourceUrl",

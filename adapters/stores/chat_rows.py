@@ -1,77 +1,106 @@
-"""The statements on the tables of chats and messages."""
+"""The statements that load a chat, and all those that add, change or delete its messages."""
 
-from ...core.chats.store import Change, Chat, StoredMessage
-from . import run_rows
-from .session import Session, insert
+from typing import Any
 
-_LOAD = f"""SELECT c.version, c.owner, c.agent, c.deleted, {run_rows.COLUMNS}
+import attrs
+
+from ...core.chats.chat import DISCARDED, Change, Chat, Span, StoredMessage
+from ...core.chats.tree import number_versions
+from ...core.protocol import codec
+from . import message_rows, run_rows
+from .session import Session, in_batches, insert, marks
+
+_LOAD = f"""SELECT c.version, c.owner, c.agent, c.deleted, c.length, c.size, c.metadata, c.members,
+        {run_rows.COLUMNS}
     FROM {{p}}chats c LEFT JOIN {{p}}runs r ON r.chat_id = c.id
         AND (r.id = c.run_id OR r.ended_at IS NULL AND r.due_at <= {{now}})
     WHERE c.id = ? ORDER BY r.is_answer DESC, r.position"""
-_MESSAGES = """SELECT hidden, id, role, author,
-        CASE WHEN hidden = 0 THEN body ELSE '' END,
-        CASE WHEN hidden = 0 THEN notes ELSE '' END,
-        COALESCE(request_body, CAST('' AS {blob}))
-    FROM {p}messages WHERE chat_id = ? ORDER BY position"""
 
 
-def load(db: Session, chat_id: str, is_alive: run_rows.IsAlive, with_messages: bool) -> Chat:
+def load(db: Session, chat_id: str, is_alive: run_rows.IsAlive, span: Span | None) -> Chat:
     """Read a chat with its runs."""
     if not (rows := db.rows(_LOAD, [chat_id])):
         return Chat(id=chat_id)
-    version, owner, agent, deleted = rows[0][:4]
-    runs = [run_rows.read(row[4:], is_alive) for row in rows if row[4] is not None]
+    version, owner, agent, deleted, length, size, metadata, members = rows[0][:8]
+    runs = [run_rows.read(row[8:], is_alive) for row in rows if row[8] is not None]
     queue = [run for run in runs if run.state in ("queued", "blocked")]
-    messages = db.many(_MESSAGES, [chat_id], values=4, blobs=3) if with_messages else []
+    if span and span.with_commands:
+        queue = [run_rows.with_command(db, run) for run in queue]
     return Chat(
         id=chat_id,
         version=version,
         owner=owner,
         agent=agent,
+        metadata=codec.loads(metadata) if metadata else {},
+        members=tuple(codec.loads(members)) if members else (),
         deleted=bool(deleted),
+        length=length,
+        size=size,
         run=next((run for run in runs if run.state not in ("queued", "blocked")), None),
-        queue=tuple(run_rows.with_command(db, run) if with_messages else run for run in queue),
-        messages=tuple(StoredMessage(*row[1:]) for row in messages if not row[0]),
-        hidden_ids=tuple(row[1] for row in messages if row[0]),
+        queue=tuple(queue),
+        **_load_span(db, chat_id, span, length) if span else {},
     )
 
 
 def apply(db: Session, change: Change) -> bool:
     """Claim the chat's next version and change its messages. Return False if it is not free."""
     chat_id = change.chat_id
-    if (length := _create(db, change) if change.version == 0 else _advance(db, change)) is None:
+    if not (_create(db, change) if change.version == 0 else _advance(db, change)):
         return False
     if change.revised:
-        _revise(db, chat_id, change.revised)
+        rewrite(db, chat_id, change.revised)
     if change.hide_from is not None:
         db.count(
-            """UPDATE {p}messages SET hidden = 1 WHERE chat_id = ? AND hidden = 0
-            AND position >= (SELECT position FROM {p}messages
-                WHERE chat_id = ? AND id = ? AND hidden = 0)""",
-            [chat_id, chat_id, change.hide_from],
+            "UPDATE {p}messages SET hidden = ? WHERE chat_id = ? AND position >= ? AND hidden = 0",
+            [change.version + 1, chat_id, change.hide_from],
         )
-    rows = [
-        (chat_id, position, m.id, m.role, m.author, m.body, m.notes, m.request_body or None)
-        for position, m in enumerate(change.added, length - len(change.added))
-    ]
-    insert(db, "{p}messages (chat_id, position, id, role, author, body, notes, request_body)", rows)
+    for some in in_batches(change.shows):
+        query = (
+            f"UPDATE {{p}}messages SET hidden = 0 WHERE chat_id = ? AND position IN {marks(some)}"
+        )
+        db.count(query, [chat_id, *some])
+    insert(
+        db,
+        """{p}messages (chat_id, position, parent, id, role, author, is_post, weight,
+        body, notes, request_body)""",
+        [
+            (chat_id, m.position, m.parent, m.id, m.role, m.author, int(m.is_post), *_content(m))
+            for m in change.added
+        ],
+    )
     return True
 
 
-def save_answer(db: Session, chat_id: str, message: StoredMessage) -> None:
+def save_answer(db: Session, chat_id: str, message: StoredMessage, discards: bool) -> None:
     """Store the answer of a run that has ended, and free its chat."""
     db.count(
         "UPDATE {p}chats SET version = version + 1, is_busy = 0, updated_at = {now} WHERE id = ?",
         [chat_id],
     )
-    _revise(db, chat_id, message)
+    rewrite(db, chat_id, message)
+    if discards:
+        _discard(db, chat_id, message)
+
+
+def rewrite(db: Session, chat_id: str, message: StoredMessage) -> None:
+    """Replace the content of the message at this one's position."""
+    db.count(
+        """UPDATE {p}chats SET size = size + ? - (
+            SELECT weight FROM {p}messages WHERE chat_id = ? AND position = ?) WHERE id = ?""",
+        [message.weight, chat_id, message.position, chat_id],
+    )
+    db.count(
+        """UPDATE {p}messages SET weight = ?, body = ?, notes = ?, request_body = ?
+        WHERE chat_id = ? AND position = ?""",
+        [*_content(message), chat_id, message.position],
+    )
 
 
 def delete(db: Session, chat_id: str) -> None:
     """Erase all of a chat but its id, owner and times."""
     if db.count(
-        """UPDATE {p}chats SET deleted = 1, title = '', run_id = NULL, is_busy = 0,
-        version = version + 1 WHERE id = ?""",
+        """UPDATE {p}chats SET deleted = 1, title = '', metadata = NULL, members = NULL, size = 0,
+        run_id = NULL, is_busy = 0, version = version + 1 WHERE id = ?""",
         [chat_id],
     ):
         db.count("DELETE FROM {p}messages WHERE chat_id = ?", [chat_id])
@@ -79,39 +108,68 @@ def delete(db: Session, chat_id: str) -> None:
         db.count("DELETE FROM {p}runs WHERE chat_id = ?", [chat_id])
 
 
-def _create(db: Session, change: Change) -> int | None:
-    """Add the chat's row, and return how many message positions it has taken."""
-    run, length = change.run, len(change.added)
-    started = run.id if run.state == "running" else None
-    created = db.count(
-        """INSERT INTO {p}chats
-        (id, owner, agent, title, version, length, run_id, is_busy, created_at, updated_at)
-        VALUES (?, ?, ?, ?, 1, ?, ?, ?, {now}, {now}) ON CONFLICT DO NOTHING""",
-        [change.chat_id, run.user_id, run.agent, change.title, length, started, int(bool(started))],
+def _load_span(db: Session, chat_id: str, span: Span, length: int) -> dict[str, Any]:
+    ids = span.ids if span.before is None else [span.before]
+    found = message_rows.find(db, chat_id, ids)
+    if span.last is not None and span.last >= length:
+        span = attrs.evolve(span, last=None)
+    messages = message_rows.shown(db, chat_id, span, found)
+    is_all_shown = len(messages) == length
+    alternatives = {} if is_all_shown else message_rows.alternatives(db, chat_id, messages)
+    numbered = number_versions(messages, alternatives)
+    return {"found": found, "alternatives": alternatives, "messages": numbered}
+
+
+def _create(db: Session, change: Change) -> bool:
+    return bool(
+        db.count(
+            """INSERT INTO {p}chats (length, size, is_busy, run_id, agent, title, id, owner,
+                version, created_at, updated_at)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, {now}, {now}) ON CONFLICT DO NOTHING""",
+            [*_effects(change), change.chat_id, change.user_id],
+        )
     )
-    return length if created else None
 
 
-def _advance(db: Session, change: Change) -> int | None:
-    """Raise the chat's version, and return how many message positions it has then taken."""
-    run = change.run
-    started = run.id if run.state == "running" else None
-    changes = [len(change.added), int(bool(started)), started, run.agent]
-    updated = db.count(
-        """UPDATE {p}chats SET version = version + 1, length = length + ?, is_busy = is_busy + ?,
-        run_id = COALESCE(?, run_id), agent = ?, updated_at = {now}
-        WHERE id = ? AND version = ? AND is_busy <= ? AND deleted = 0""",
-        [*changes, change.chat_id, change.version, int(run.state == "queued")],
+def _advance(db: Session, change: Change) -> bool:
+    return bool(
+        db.count(
+            """UPDATE {p}chats SET length = length + ?, size = size + ?, is_busy = is_busy + ?,
+                run_id = COALESCE(?, run_id), agent = COALESCE(?, agent),
+                title = CASE WHEN title = '' THEN ? ELSE title END,
+                version = version + 1, updated_at = {now}
+            WHERE id = ? AND version = ? AND is_busy <= ? AND deleted = 0""",
+            [*_effects(change), change.chat_id, change.version, int(not change.needs_idle_chat)],
+        )
     )
-    query = "SELECT length FROM {p}chats WHERE id = ?"
-    return db.rows(query, [change.chat_id])[0][0] if updated else None
 
 
-def _revise(db: Session, chat_id: str, message: StoredMessage) -> None:
+def _effects(change: Change) -> list[object]:
+    """Return what a change brings to a chat's length, size, is_busy, run_id, agent and title."""
+    started = change.run.id if change.run and change.run.state == "running" else None
+    weight = sum(message.weight for message in change.added)
+    return [len(change.added), weight, int(bool(started)), started, change.agent, change.title]
+
+
+def _content(message: StoredMessage) -> tuple[int, bytes, bytes, bytes | None]:
+    return message.weight, message.body, message.notes, message.request_body or None
+
+
+def _discard(db: Session, chat_id: str, answer: StoredMessage) -> None:
+    """Hide an answer for good, and show again what it replaced, unless a post has followed it."""
+    [(hidden, first)] = db.rows(
+        """SELECT hidden, position FROM {p}messages WHERE chat_id = ? AND parent = ?
+        AND hidden <> 0 ORDER BY hidden DESC LIMIT 1""",
+        [chat_id, answer.parent],
+    )
+    later = "SELECT 1 FROM {p}messages WHERE chat_id = ? AND position > ? LIMIT 1"
+    if db.rows(later, [chat_id, answer.position]):
+        return
     db.count(
-        """UPDATE {p}messages SET body = ?, notes = ?, request_body = ?
-        WHERE chat_id = ? AND position = (
-            SELECT position FROM {p}messages WHERE chat_id = ? AND id = ? AND hidden = 0
-            ORDER BY position DESC LIMIT 1)""",
-        [message.body, message.notes, message.request_body or None, chat_id, chat_id, message.id],
+        "UPDATE {p}messages SET hidden = ?, request_body = NULL WHERE chat_id = ? AND position = ?",
+        [DISCARDED, chat_id, answer.position],
+    )
+    db.count(
+        "UPDATE {p}messages SET hidden = 0 WHERE chat_id = ? AND position >= ? AND hidden = ?",
+        [chat_id, first, hidden],
     )

@@ -1,10 +1,15 @@
 """The tables, as a list of migrations. A released migration never changes."""
 
+from collections.abc import Callable
+
 from ...core.protocol.errors import UsageError
 from . import file_rows
 from .session import Session
+from .tree_migration import plant_trees
 
-MIGRATIONS = [
+Step = str | Callable[[Session], None]
+
+MIGRATIONS: list[list[Step]] = [
     [
         """CREATE TABLE {p}chats (
             id {text} PRIMARY KEY,
@@ -48,6 +53,12 @@ MIGRATIONS = [
     ],
     [
         "ALTER TABLE {p}chats ADD COLUMN agent {text}",
+        "ALTER TABLE {p}chats ADD COLUMN size BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE {p}chats ADD COLUMN metadata {blob}",
+        "ALTER TABLE {p}chats ADD COLUMN members {blob}",
+        "ALTER TABLE {p}messages ADD COLUMN parent BIGINT NOT NULL DEFAULT -1",
+        "ALTER TABLE {p}messages ADD COLUMN is_post INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE {p}messages ADD COLUMN weight BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE {p}messages ADD COLUMN request_body {blob}",
         "CREATE TABLE {p}old_runs AS SELECT * FROM {p}runs WHERE ended_at IS NULL",
         """CREATE TABLE {p}old_journal AS
@@ -95,6 +106,10 @@ MIGRATIONS = [
         "DROP TABLE {p}old_journal",
         "DROP TABLE {p}old_runs",
         *file_rows.TABLES,
+        plant_trees,
+        "CREATE INDEX {p}messages_by_id ON {p}messages (chat_id, id)",
+        """CREATE INDEX {p}hidden_messages ON {p}messages (chat_id, parent, position)
+            WHERE hidden <> 0""",
     ],
 ]
 
@@ -112,7 +127,10 @@ def migrate(db: Session, *, create: bool) -> None:
             f"The store has schema version {version}, from a newer manywire; this one knows up to "
             f"{len(MIGRATIONS)}. Upgrade manywire, or use another store. Nothing was changed."
         )
-    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-        for statement in statements:
-            db.count(statement)
+    for number, steps in enumerate(MIGRATIONS[version:], version + 1):
+        for step in steps:
+            if isinstance(step, str):
+                db.count(step)
+            else:
+                step(db)
         db.count("INSERT INTO {p}schema VALUES (?)", [number])

@@ -1,7 +1,7 @@
 """The store's logic, once for every SQL database.
 
-Each call is a synchronous transaction, which a `Lane` runs off the event loop. Most statements are
-in `chat_rows` and `run_rows`. They take `?` parameters, and the marks in braces of `Dialect`.
+Each call is a synchronous transaction, which a `Lane` runs off the event loop. The statements are
+in the `_rows` modules. They take `?` parameters, and the marks in braces of `Dialect`.
 
 No two writers wait in a circle: a chat's row is locked before its runs' rows, a writer that
 locks runs alone does so in the order of their ids, and a sweep waits for nobody.
@@ -15,20 +15,12 @@ from typing import TypeVar
 import anyio.to_thread
 import attrs
 
-from ...core.chats.store import (
-    JOURNAL_KEPT,
-    Change,
-    Chat,
-    ChatSummary,
-    Finished,
-    Store,
-    StoredMessage,
-    Verdict,
-)
+from ...core.chats.chat import Change, Chat, Span, StoredMessage, TreeNode
+from ...core.chats.store import JOURNAL_KEPT, ChatSummary, Finished, Store, Verdict
 from ...core.engine.tasks import background
 from ...core.protocol.messages import new_id
 from ...core.runs.record import InboxEntry, JournalEntry, Lease, RunRecord
-from . import chat_rows, run_rows
+from . import chat_rows, message_rows, run_rows
 from .lane import Lane
 from .session import Session, select_in
 from .sql_files import SqlFiles
@@ -50,7 +42,7 @@ class Lanes:
 
 
 class SqlStore(SqlFiles, Store):
-    """Chats in four tables. `schema.py` has them."""
+    """Chats in the tables of `schema.py`."""
 
     node: str
     """Names this opening of the store as the owner of runs."""
@@ -92,8 +84,17 @@ class SqlStore(SqlFiles, Store):
     async def check(self) -> None:
         await self.write(lambda db: db.count("UPDATE {p}schema SET version = version"))
 
-    async def load(self, chat_id: str, *, messages: bool = True) -> Chat:
-        return await self.read(lambda db: chat_rows.load(db, chat_id, self.is_alive, messages))
+    async def load(self, chat_id: str, span: Span | None = None) -> Chat:
+        return await self.read(lambda db: chat_rows.load(db, chat_id, self.is_alive, span))
+
+    async def outline(self, chat_id: str, since: int = 0) -> list[TreeNode]:
+        return await self.read(lambda db: message_rows.outline(db, chat_id, since))
+
+    async def siblings(self, chat_id: str, message_id: str) -> list[TreeNode]:
+        return await self.read(lambda db: message_rows.siblings(db, chat_id, message_id))
+
+    async def read_messages(self, chat_id: str, positions: Sequence[int]) -> list[StoredMessage]:
+        return await self.read(lambda db: message_rows.at(db, chat_id, positions))
 
     async def versions(self, chat_ids: Collection[str]) -> Mapping[str, int]:
         query = "SELECT id, version FROM {p}chats WHERE id IN {list}"
@@ -106,7 +107,8 @@ class SqlStore(SqlFiles, Store):
             if change.unblocks:
                 run_rows.unblock(db, change.chat_id)
             run_rows.post(db, change.inbox)
-            run_rows.save(db, change.run, self.node)
+            if change.run:
+                run_rows.save(db, change.run, self.node)
             run_rows.append(db, change.journal)
             return True
 
@@ -127,12 +129,17 @@ class SqlStore(SqlFiles, Store):
         return await self._lanes.checkpoints.run(work)
 
     async def finish(
-        self, lease: Lease, message: StoredMessage, entries: Sequence[JournalEntry], pauses: bool
+        self,
+        lease: Lease,
+        message: StoredMessage,
+        entries: Sequence[JournalEntry],
+        pauses: bool,
+        discards: bool = False,
     ) -> Finished:
         def work(db: Session) -> Finished:
             db.lock("SELECT 1 FROM {p}chats WHERE id = ? {lock}", [lease.chat_id])
             if run_rows.end(db, lease, entries, pauses):
-                chat_rows.save_answer(db, lease.chat_id, message)
+                chat_rows.save_answer(db, lease.chat_id, message, discards)
             elif not run_rows.has_fence(db, lease):
                 return "lost"
             return "queued" if run_rows.has_queue(db, lease.chat_id) else "idle"

@@ -10,8 +10,10 @@ from .sql import SqlStore
 
 Outcome = Literal["copied", "same", "differs"]
 
-_CHAT = "id, owner, agent, title, version, length, run_id, is_busy, deleted, created_at, updated_at"
-_MESSAGE = "chat_id, position, id, role, author, hidden, notes, body, request_body"
+_CHAT = """id, owner, agent, title, version, length, size, metadata, members, run_id, is_busy,
+    deleted, created_at, updated_at"""
+_MESSAGE = """chat_id, position, parent, id, role, author, hidden, is_post, weight,
+    notes, body, request_body"""
 _RUN = """id, chat_id, position, state, agent, user_id, user_name, user_has_data, request_key,
     is_answer, is_background, due_at, message_id, fence, renewed_at, inbox, command, body"""
 _ENTRY = "run_id, is_notes, fence, line_count, lines"

@@ -1,6 +1,6 @@
 """Who is asking, and what they may do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, TypeVar, cast
 
 import anyio
@@ -10,7 +10,9 @@ from ..engine.context import User
 from ..engine.limits import Limits
 from ..engine.log import report
 from ..engine.tasks import MaybeAwaitable, resolve
+from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import Forbidden, Refusal, Unauthenticated, UsageError
+from ..protocol.messages import Message
 
 T = TypeVar("T")
 Action = Literal["read", "write", "stop", "delete"]
@@ -52,10 +54,31 @@ class Credentials:
 
 @attrs.frozen
 class ChatInfo:
-    """The chat that is asked for. `owner` is its creator's id, or `None` while it is unused."""
+    """The chat that is asked for. `owner` is its creator's id, or `None` while it is unused.
+
+    `metadata` and `members` are what the app has set through `runtime.chats`.
+    """
 
     id: str
     owner: str | None
+    agent: str | None = attrs.field(default=None, eq=False)
+    metadata: Mapping[str, Json] = attrs.field(factory=JsonObject, eq=False)
+    members: Collection[str] = attrs.field(default=(), eq=False)
+
+
+@attrs.frozen(kw_only=True)
+class SendInfo:
+    """A message that a user sends, before it is stored. `body` is its request's."""
+
+    user: User
+    chat: ChatInfo
+    message: Message
+    body: Mapping[str, Json] = attrs.field(repr=False)
+
+    @property
+    def text(self) -> str:
+        """The message's text."""
+        return self.message.text
 
 
 Authenticate = Callable[[Credentials], MaybeAwaitable[User | None]]
@@ -67,10 +90,13 @@ Authorize = Callable[[User, Action, ChatInfo], MaybeAwaitable[bool]]
 LoadUser = Callable[[str], MaybeAwaitable[User | None]]
 """Returns the user who has this id, or `None` to refuse to run anything for them."""
 
+ShouldAnswer = Callable[[SendInfo], MaybeAwaitable[bool]]
+"""Says whether the agent answers a message. If not, the message is stored as a post."""
 
-def owner_only(user: User, action: Action, chat: ChatInfo) -> bool:
-    """Let anyone start a chat, and only its creator use it."""
-    return chat.owner in (None, user.id)
+
+def owner_and_members(user: User, action: Action, chat: ChatInfo) -> bool:
+    """Let anyone start a chat, its creator do all with it, and its members all but delete it."""
+    return chat.owner in (None, user.id) or (action != "delete" and user.id in chat.members)
 
 
 async def identify(hook: Authenticate, credentials: Credentials, limits: Limits) -> User:
@@ -93,6 +119,11 @@ async def require(
     """Return if the user may do this, and otherwise raise a `Refusal`."""
     if not await _ask("authorize", lambda: hook(user, action, chat), limits):
         raise Forbidden(f"You may not {action} this chat.")
+
+
+async def should_answer(hook: ShouldAnswer, send: SendInfo, limits: Limits) -> bool:
+    """Return whether the agent answers a message, or raise a `Refusal`."""
+    return bool(await _ask("should_answer", lambda: hook(send), limits))
 
 
 async def _ask_for_user(name: str, hook: Callable[[], object], limits: Limits) -> User | None:

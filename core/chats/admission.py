@@ -1,143 +1,177 @@
-"""Decides what a command may do to a chat. It is pure: a chat goes in and a plan comes out."""
+"""Decides what a command may do to a chat. It is pure: a chat goes in and a plan comes out.
 
-from collections.abc import Sequence
+The chat need not be whole. It is loaded from the first message that the command names.
+"""
+
+from collections.abc import Collection, Sequence
 
 import attrs
 
+from ..engine.context import User
 from ..engine.recovery import can_continue, reopen
 from ..protocol.codec import JsonObject
 from ..protocol.errors import BadRequest, Conflict, Deleted
 from ..protocol.messages import Message
 from .answers import apply_replies
-from .commands import Answer, Append, Command, Continue, Edit, Regenerate, repeat_key
+from .authors import written_by
+from .chat import Chat, Span
+from .commands import Answer, Append, Command, Continue, Edit, Post, Regenerate, repeat_key
 from .imports import import_turns
-from .store import Chat
+from .tree import check_own, index_of
 
 
 @attrs.frozen
 class Repeat:
-    """The command was taken before, and the message with this id answers it."""
+    """The command was taken before. The message with this id answers it, unless it was a post."""
 
-    message_id: str
+    message_id: str | None
 
 
 @attrs.frozen(kw_only=True)
 class NewTurn:
-    """Keep the first `keep` messages, add some, and write an answer that has this metadata."""
+    """Hide the last `hides` messages, add some, and write an answer that has this metadata."""
 
-    keep: int
+    hides: int = 0
     added: Sequence[Message] = ()
     metadata: JsonObject = attrs.field(factory=JsonObject)
 
 
+@attrs.frozen(kw_only=True)
+class NewPosts:
+    """Hide the last `hides` messages and add some, with no answer."""
+
+    hides: int = 0
+    added: Sequence[Message]
+
+
+@attrs.frozen
+class Switch:
+    """Show the path that ends at this position, as the sender does. Then admit again."""
+
+    position: int
+
+
 @attrs.frozen
 class Continuation:
-    """Run the handler again, to go on with this last message."""
+    """Run the handler again, to go on with this last answer."""
 
     message: Message
 
 
 @attrs.frozen
 class Revision:
-    """Store this as the last message. The handler has nothing to do, or nothing yet."""
+    """Store this as the last answer. The handler has nothing to do, or nothing yet."""
 
     message: Message
 
 
-Plan = Repeat | NewTurn | Continuation | Revision
+Plan = Repeat | NewTurn | NewPosts | Switch | Continuation | Revision
+
+_RECENT_MESSAGES = 50
+"""A chat of up to this many messages is loaded whole at first, which saves its run a read."""
 
 
-def admit(chat: Chat, command: Command, user_id: str) -> Plan:
+def span_for_admission(ids: Collection[str]) -> Span:
+    """Return what `admit` has to see of a chat, for a command that names these ids."""
+    return Span(last=_RECENT_MESSAGES, ids=ids, with_commands=True)
+
+
+def admit(chat: Chat, command: Command, user: User) -> Plan:
     """Return the plan for a command, or raise the `Refusal` that it earns."""
     if chat.deleted:
         raise Deleted
     match command:
-        case Append(messages):
-            return _append(chat, messages, user_id)
-        case Edit():
-            return _edit(chat, command, user_id)
+        case Append() | Edit():
+            is_edit = isinstance(command, Edit)
+            plan = _edit(chat, command, user) if is_edit else _append(chat, command, user)
+            if isinstance(plan, NewTurn) and not command.wants_answer:
+                return NewPosts(hides=plan.hides, added=plan.added)
+            return plan
+        case Post(message):
+            if not _unseen(chat, [message]):
+                return Repeat(None)
+            return NewPosts(added=[written_by(user, message)])
         case Regenerate(message_id):
             if (live := chat.live_run) and live.message_id and live.key == repeat_key(command):
                 return Repeat(live.message_id)
-            return _new_turn(chat, user_id, position_of(chat, message_id) + 1)
+            return _new_turn(chat, user, index_of(chat, message_id) + 1)
         case Answer(message_id, replies):
             paused, is_live = _last_answer(chat, message_id), chat.live_run is not None
-            message, goes_on = apply_replies(paused, replies, user_id, is_live=is_live)
+            message, goes_on = apply_replies(paused, replies, user.id, is_live=is_live)
             return Continuation(message) if goes_on else Revision(message)
         case Continue(message_id):
             return _continue(chat, _last_answer(chat, message_id))
 
 
-def position_of(chat: Chat, message_id: str) -> int:
-    """Return a message's index in the chat, or raise `Conflict` if it is hidden or unknown."""
-    for index in reversed(range(len(chat.messages))):
-        if chat.messages[index].id == message_id:
-            return index
-    raise Conflict("This message is not in the chat's history. Reload it.")
-
-
-def _append(chat: Chat, messages: Sequence[Message], user_id: str) -> Repeat | NewTurn:
-    if not messages or messages[-1].role != "user":
-        raise Conflict("The server never wrote this message, so it cannot continue it.")
-    if not chat.messages:
-        earlier = max((n for n, m in enumerate(messages, 1) if m.role != "user"), default=0)
-        imported, metadata = import_turns(messages[:earlier])
-        added = _written_by(user_id, [*imported, *messages[earlier:]])
-        return NewTurn(keep=0, added=added, metadata=metadata)
-    taken = {*(message.id for message in chat.messages), *chat.hidden_ids}
-    for message in (message for message in messages if message.id in taken):
-        if not is_unchanged(chat, message):
-            raise Conflict(
-                "This message's id was sent before with other content. "
-                "To edit the message, name it in messageId."
-            )
-    if new := [message for message in messages if message.id not in taken]:
-        return _new_turn(chat, user_id, len(chat.messages), new)
-    return _repeat(chat, messages[-1].id, user_id)
-
-
-def _edit(chat: Chat, edit: Edit, user_id: str) -> Repeat | NewTurn:
-    position = position_of(chat, edit.message_id)
-    # With its text unchanged, an edit still takes back the turns that follow.
-    is_last_turn = all(message.role != "user" for message in chat.messages[position + 2 :])
-    is_in_place = [message.id for message in edit.messages] == [edit.message_id]
-    if is_last_turn and is_in_place and is_unchanged(chat, edit.messages[0]):
-        return _repeat(chat, edit.message_id, user_id)
-    return _new_turn(chat, user_id, position, edit.messages)
-
-
 def is_unchanged(chat: Chat, message: Message) -> bool:
     """Whether the chat shows a message with this id, role and content."""
-    stored = chat.messages[position_of(chat, message.id)].decode()
+    stored = chat.messages[index_of(chat, message.id)].decode()
     if stored.metadata.__class__ is dict and stored.metadata.get("imported"):
         (message,), _ = import_turns([message])
     return (stored.role, stored.parts) == (message.role, message.parts)
 
 
-def _repeat(chat: Chat, message_id: str, user_id: str) -> Repeat | NewTurn:
-    later = chat.messages[position_of(chat, message_id) + 1 :]
+def _append(chat: Chat, append: Append, user: User) -> Repeat | NewTurn | Switch:
+    messages = append.messages
+    if not messages or messages[-1].role != "user":
+        raise Conflict("The server never wrote this message, so it cannot continue it.")
+    if not chat.length:
+        earlier = max((n for n, m in enumerate(messages, 1) if m.role != "user"), default=0)
+        imported, metadata = import_turns(messages[:earlier])
+        added = [written_by(user, message) for message in (*imported, *messages[earlier:])]
+        return NewTurn(added=added, metadata=metadata)
+    if not (new := _unseen(chat, messages)):
+        return _repeat(chat, messages[-1].id, user)
+    previous = chat.found.get(append.previous_id or "")
+    if previous and previous.hidden and append.wants_answer:
+        return Switch(previous.position)
+    return _new_turn(chat, user, len(chat.messages), new)
+
+
+def _unseen(chat: Chat, messages: Sequence[Message]) -> list[Message]:
+    """Return the messages that the chat lacks. It has to show the others as they are."""
+    if not all(is_unchanged(chat, message) for message in messages if message.id in chat.found):
+        raise Conflict(
+            "This message's id was sent before with other content. "
+            "To edit the message, name it in messageId."
+        )
+    return [message for message in messages if message.id not in chat.found]
+
+
+def _edit(chat: Chat, edit: Edit, user: User) -> Repeat | NewTurn:
+    index = index_of(chat, edit.message_id)
+    # With its text unchanged, an edit still takes back the turns that follow.
+    later = chat.messages[index + 1 :]
+    is_last_turn = all(message.is_post or message.role != "user" for message in later)
+    is_in_place = [message.id for message in edit.messages] == [edit.message_id]
+    if is_last_turn and is_in_place and is_unchanged(chat, edit.messages[0]):
+        return _repeat(chat, edit.message_id, user)
+    return _new_turn(chat, user, index, edit.messages)
+
+
+def _repeat(chat: Chat, message_id: str, user: User) -> Repeat | NewTurn:
+    sent, *later = chat.messages[index_of(chat, message_id) :]
+    if sent.is_post:
+        return Repeat(None)
     answer = next((message for message in later if message.role == "assistant"), None)
-    return Repeat(answer.id) if answer else _new_turn(chat, user_id, len(chat.messages))
+    return Repeat(answer.id) if answer else _new_turn(chat, user, len(chat.messages))
 
 
-def _new_turn(chat: Chat, user_id: str, keep: int, added: Sequence[Message] = ()) -> NewTurn:
+def _new_turn(chat: Chat, user: User, keep: int, added: Sequence[Message] = ()) -> NewTurn:
     if any(message.role != "user" for message in added):
         raise BadRequest("Only a new chat takes messages that are not a user's.")
-    if any(message.author != user_id for message in chat.messages[keep:]):
-        raise Conflict("This would hide another user's turn.")
-    return NewTurn(keep=keep, added=_written_by(user_id, added))
-
-
-def _written_by(user_id: str, messages: Sequence[Message]) -> list[Message]:
-    return [attrs.evolve(message, author=user_id) for message in messages]
+    check_own(hidden := chat.messages[keep:], user.id)
+    return NewTurn(hides=len(hidden), added=[written_by(user, message) for message in added])
 
 
 def _last_answer(chat: Chat, message_id: str) -> Message:
-    if position_of(chat, message_id) < len(chat.messages) - 1:
+    """Return the message, if it is an answer that nothing but posts follows."""
+    answer, *later = chat.messages[index_of(chat, message_id) :]
+    if not all(message.is_post for message in later):
         raise Conflict("The chat has moved on, so that message cannot be continued.")
-    if chat.messages[-1].role != "assistant":
+    if answer.role != "assistant" or answer.is_post:
         raise Conflict("That message is not an answer, so it cannot be continued.")
-    return chat.messages[-1].decode()
+    return answer.decode()
 
 
 def _continue(chat: Chat, message: Message) -> Continuation:

@@ -1,6 +1,6 @@
 """Those who have joined a chat: what they are told of its history and of each other."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Protocol
 
 import anyio
@@ -12,8 +12,8 @@ from ..protocol.codec import JsonObject
 from ..protocol.content import Data
 from ..protocol.errors import Refusal
 from ..protocol.messages import new_id
+from .chat import ROOT, Span, StoredMessage
 from .presence import RemotePresence
-from .store import StoredMessage
 
 _PRESENCE_PAUSE = 0.1
 
@@ -21,8 +21,11 @@ _PRESENCE_PAUSE = 0.1
 class Watcher(StreamWriter, Protocol):
     """A writer that stays for one run after another. Its methods neither wait nor raise."""
 
-    def show_history(self, start: int, bodies: Sequence[bytes]) -> None:
-        """Keep the first `start` messages that it was shown, and add these."""
+    def show_history(self, start: int, bodies: Sequence[bytes], has_earlier: bool) -> None:
+        """Keep the first `start` messages that it was shown, and add these.
+
+        `has_earlier` says that the chat has messages before all of those.
+        """
         ...
 
     def show_presence(self, joined: Sequence[JsonObject], left: Sequence[str], own: str) -> None:
@@ -36,13 +39,17 @@ class Watcher(StreamWriter, Protocol):
 
 @attrs.define(eq=False)
 class Member:
-    """One watcher's place. `shown` has a hash of each message that it holds."""
+    """One watcher's place. With a `limit`, its history begins that many messages from the end."""
 
     watcher: Watcher
     user: User
     name: str
+    limit: int | None = None
     connection: str = attrs.field(factory=new_id)
+    first: int | None = None
+    """The position of the first message that it holds."""
     shown: Sequence[int] | None = None
+    """A hash of each message that it holds."""
 
     def to_wire(self) -> JsonObject:
         """Return what the others are told of it."""
@@ -124,16 +131,19 @@ class Audience:
 
     def show(self, messages: Sequence[StoredMessage], members: Sequence[Member]) -> None:
         """Bring members' histories up to date, sending only what has changed."""
-        bodies = [message.body for message in messages] if members else []
-        hashes = [hash(body) for body in bodies]
-        shared: dict[int, int] = {}
-        befores = [member.shown for member in members]
-        for member, before in zip(members, befores, strict=True):
-            if (start := shared.get(id(before))) is None:
-                start = shared[id(before)] = _common_length(before or (), hashes)
-            if before is None or not start == len(before) == len(hashes):
-                member.watcher.show_history(start, bodies[start:])
-            member.shown = hashes
+        if not members:
+            return
+        indexes = {message.position: index for index, message in enumerate(messages)}
+        # Most members hold the very same list, so each update is worked out once.
+        groups: dict[tuple[int, int], list[Member]] = {}
+        for member in members:
+            by_limit = max(len(messages) - member.limit, 0) if member.limit else 0
+            first = by_limit if member.first is None else indexes.get(member.first, by_limit)
+            groups.setdefault((first, id(member.shown)), []).append(member)
+        hashes = [hash((message.position, message.version, message.body)) for message in messages]
+        tails = {first: hashes[first:] for first, _ in groups}
+        for (first, _), group in groups.items():
+            _update(group, messages[first:], tails[first])
 
     def _announce_soon(self) -> None:
         if not self._announcing:
@@ -159,6 +169,25 @@ class Audience:
         left = [key for key in self._present if key not in present]
         self._present = present
         return (joined, left) if joined or left else None
+
+
+def span_for(members: Collection[Member]) -> Span:
+    """Return the span that covers these members' histories, and an answer that they leave out."""
+    if any(member.limit is None for member in members):
+        return Span()
+    since = min((member.first for member in members if member.first is not None), default=None)
+    return Span(last=max((member.limit or 0 for member in members), default=0) + 1, since=since)
+
+
+def _update(group: list[Member], messages: Sequence[StoredMessage], hashes: list[int]) -> None:
+    before = group[0].shown
+    start = _common_length(before or (), hashes)
+    bodies = [message.to_json() for message in messages[start:]]
+    first = messages[0] if messages else None
+    for member in group:
+        if before is None or not start == len(before) == len(hashes):
+            member.watcher.show_history(start, bodies, first is not None and first.parent != ROOT)
+        member.first, member.shown = first and first.position, hashes
 
 
 def _common_length(first: Sequence[int], second: Sequence[int]) -> int:

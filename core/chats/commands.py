@@ -1,7 +1,8 @@
 """What a client can ask a chat to do. A dialect turns each request into one of these commands."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal
+import abc
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, get_args
 
 import attrs
 
@@ -11,8 +12,9 @@ from ..protocol.content import Data, File
 from ..protocol.errors import BadRequest, ChunkError
 from ..protocol.messages import Message, TextPart
 from ..protocol.records import UNSET, Record
+from .authors import without_server_keys
+from .chat import Chat
 from .files import check_files
-from .store import Chat
 
 WhenBusy = Literal["interrupt", "steer", "queue", "refuse"]
 
@@ -22,19 +24,30 @@ class Append:
     """Add a user's messages and answer them. On a new chat, earlier turns may come first."""
 
     messages: Sequence[Message]
+    previous_id: str | None = None
+    """The id of the message that the sender shows before these. If it is hidden, it is shown."""
+    wants_answer: bool = True
 
 
 @attrs.frozen
 class Edit:
-    """Hide the message with this id and all after it, add these in their place, and answer."""
+    """Add these messages as a new version of the one with this id, and answer them."""
 
     message_id: str
     messages: Sequence[Message]
+    wants_answer: bool = True
+
+
+@attrs.frozen
+class Post:
+    """Add a message at once, also during a run. It starts and stops nothing."""
+
+    message: Message
 
 
 @attrs.frozen
 class Regenerate:
-    """Hide all that follows the message with this id, and answer again."""
+    """Answer the message with this id again, as a new version of what follows it."""
 
     message_id: str
 
@@ -77,10 +90,19 @@ class Continue:
     message_id: str
 
 
-Command = Append | Edit | Regenerate | Answer | Continue
+Command = Append | Edit | Post | Regenerate | Answer | Continue
 
-Interpreter = Callable[[Chat], Awaitable[Command]]
-"""Finds the command of a request whose meaning depends on what the chat already has."""
+
+class Interpreter(abc.ABC):
+    """Finds the command of a request whose meaning depends on what the chat already has."""
+
+    @abc.abstractmethod
+    def message_ids(self) -> Collection[str]:
+        """Return the ids to look up. They include all that the command may name."""
+
+    @abc.abstractmethod
+    async def interpret(self, chat: Chat) -> Command:
+        """Return the command. The chat is loaded from the first message with one of those ids."""
 
 
 @attrs.frozen
@@ -97,12 +119,20 @@ class SendRequest:
     agent: str | None = attrs.field(default=None, kw_only=True)
     when_busy: WhenBusy | None = attrs.field(default=None, kw_only=True)
 
+    def message_ids(self) -> Collection[str]:
+        """Return the ids of the messages that the request may name or repeat."""
+        if isinstance(self.command, Command):
+            return ids_named_by(self.command)
+        if isinstance(self.command, Interpreter):
+            return self.command.message_ids()
+        return [wire["id"] for wire in self.command if isinstance(wire.get("id"), str)]
+
     async def command_for(self, chat: Chat) -> Command:
         """Return the command that the request means on this chat."""
         if isinstance(self.command, Command):
             return self.command
-        if callable(self.command):
-            return await self.command(chat)
+        if isinstance(self.command, Interpreter):
+            return await self.command.interpret(chat)
         return Append(await read_messages(self.command))
 
 
@@ -116,6 +146,7 @@ async def read_messages(wires: Sequence[JsonObject], first: int = 0) -> list[Mes
                 raise BadRequest("id: two messages have this id")
             if message.role == "user":
                 _check_user_parts(message, is_last=index == len(wires) - 1)
+                message = attrs.evolve(message, metadata=without_server_keys(message.metadata))
             await check_files(message)
         except (BadRequest, ChunkError) as error:
             raise BadRequest(f"messages[{index}].{error}") from None
@@ -132,10 +163,28 @@ def _check_user_parts(message: Message, *, is_last: bool) -> None:
         raise BadRequest("parts: the message is empty")
 
 
+def ids_named_by(command: Command) -> list[str]:
+    """Return the ids that decide what a command may do. The last is the one that it is about."""
+    match command:
+        case Append(messages, previous_id):
+            return [*([previous_id] if previous_id else []), *(message.id for message in messages)]
+        case Post(message):
+            return [message.id]
+        case _:
+            return [command.message_id]
+
+
 def repeat_key(command: Command) -> str:
     """Return a key that is the same for a command and its repeat."""
-    subject = command.messages[-1].id if isinstance(command, Append) else command.message_id
-    return f"{type(command).__name__.lower()}:{subject}"
+    return f"{type(command).__name__.lower()}:{ids_named_by(command)[-1]}"
+
+
+def is_repeat(command: Command, encoded: bytes) -> bool:
+    """Whether a command repeats a queued one. Its sender may have seen more of the chat since."""
+    earlier = decode_command(encoded)
+    if isinstance(command, Append | Edit) and isinstance(earlier, Append | Edit):
+        return list(command.messages) == list(earlier.messages)
+    return command == earlier
 
 
 def encode_command(command: Command) -> bytes:
@@ -146,7 +195,7 @@ def encode_command(command: Command) -> bytes:
 def decode_command(encoded: bytes) -> Command:
     """Undo `encode_command`."""
     fields = codec.loads(encoded)
-    kinds = {kind.__name__: kind for kind in (Append, Edit, Regenerate, Answer, Continue)}
+    kinds = {kind.__name__: kind for kind in get_args(Command)}
     replies = {kind.TYPE: kind for kind in (ApprovalReply, ToolReply)}
     if "messages" in fields:
         fields["messages"] = [Message.from_wire(wire) for wire in fields["messages"]]

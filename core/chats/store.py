@@ -9,14 +9,13 @@ has what was written since, and `finish` replaces the answer. Every write of a r
 import abc
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Self
+from typing import Literal
 
 import attrs
 
-from ..protocol import codec
 from ..protocol.codec import JsonObject
-from ..protocol.messages import Message
 from ..runs.record import InboxEntry, JournalEntry, Lease, RunRecord
+from .chat import Change, Chat, Span, StoredMessage, TreeNode
 from .file_store import FileStore
 
 JOURNAL_KEPT = 60
@@ -27,90 +26,6 @@ Verdict = InboxEntry | Literal["lost"]
 
 Finished = Literal["idle", "queued", "lost"]
 """What is left when a run has ended: nothing to start, a queued run, or a lease that was lost."""
-
-
-@attrs.frozen
-class StoredMessage:
-    """A message as JSON. Clients get `body` and nothing else.
-
-    `request_body` is the `ctx.body` of an answer, kept for as long as the answer may go on.
-    """
-
-    id: str
-    role: str
-    author: str | None
-    body: bytes = attrs.field(repr=False)
-    notes: bytes = attrs.field(repr=False)
-    request_body: bytes = attrs.field(default=b"", repr=False)
-
-    @classmethod
-    def of(cls, message: Message, request_body: bytes = b"") -> Self:
-        """Encode a message."""
-        body, notes = codec.dumps(message.to_wire()), codec.dumps(message.notes)
-        return cls(message.id, message.role, message.author, body, notes, request_body)
-
-    @property
-    def size(self) -> int:
-        """How many bytes it takes."""
-        return len(self.body) + len(self.notes) + len(self.request_body)
-
-    def decode(self) -> Message:
-        """Return the message."""
-        return Message.from_wire(codec.loads(self.body), self.author, codec.loads(self.notes))
-
-
-@attrs.frozen(kw_only=True)
-class Chat:
-    """A consistent view of a chat. One that was never stored has version 0 and no owner."""
-
-    id: str
-    version: int = 0
-    owner: str | None = None
-    agent: str | None = None
-    deleted: bool = False
-    run: RunRecord | None = None
-    """The run that started last, until it is swept."""
-    queue: Sequence[RunRecord] = ()
-    """The queued and blocked runs that are due: answers first, then as they became due."""
-    messages: Sequence[StoredMessage] = ()
-    """Those that are not hidden, in order, with the live run's answer as it began."""
-    hidden_ids: Collection[str] = ()
-
-    @property
-    def live_run(self) -> RunRecord | None:
-        """The run that has started and not ended, if there is one."""
-        return self.run if self.run and self.run.state != "ended" else None
-
-    @property
-    def size(self) -> int:
-        """How many bytes its messages take, with those that wait."""
-        waiting = sum(len(run.command) + len(run.body) for run in self.queue)
-        return waiting + sum(message.size for message in self.messages)
-
-
-@attrs.frozen(kw_only=True)
-class Change:
-    """What a command does to a chat at `version`, in the order of these fields."""
-
-    chat_id: str
-    version: int
-    run: RunRecord
-    """A new run or one that waits, in its next state: `queued`, `running` or `ended`.
-
-    Its user owns the chat if that is new, and its agent becomes the chat's.
-    """
-    title: str = ""
-    """Used only for a new chat."""
-    revised: StoredMessage | None = None
-    """Replaces the message that has its id."""
-    hide_from: str | None = None
-    """The id of the first message to hide. All after it are hidden too."""
-    added: Sequence[StoredMessage] = ()
-    unblocks: bool = False
-    """Whether the chat's blocked runs are queued again."""
-    inbox: Mapping[str, InboxEntry] = attrs.field(factory=dict[str, InboxEntry])
-    """Entries for the inboxes of the chat's other runs, by their ids."""
-    journal: Sequence[JournalEntry] = ()
 
 
 @attrs.frozen
@@ -153,8 +68,24 @@ class Store(FileStore):
         """Return if the store can be written to, and otherwise raise `Unavailable`."""
 
     @abc.abstractmethod
-    async def load(self, chat_id: str, *, messages: bool = True) -> Chat:
-        """Read a chat, with or without its messages and the commands of its queue."""
+    async def load(self, chat_id: str, span: Span | None = None) -> Chat:
+        """Read a chat. Without a `span`, no message is read."""
+
+    @abc.abstractmethod
+    async def outline(self, chat_id: str, since: int = 0) -> list[TreeNode]:
+        """List the places of a chat's messages from this position on, in order, shown or not."""
+
+    @abc.abstractmethod
+    async def siblings(self, chat_id: str, message_id: str) -> list[TreeNode]:
+        """List in order the messages that share a parent with this one, which is among them.
+
+        The id names the shown message that has it, or else the newest. If none has it, none are
+        listed.
+        """
+
+    @abc.abstractmethod
+    async def read_messages(self, chat_id: str, positions: Sequence[int]) -> list[StoredMessage]:
+        """Read the messages at these rising positions, shown or not, without their `version`."""
 
     @abc.abstractmethod
     async def versions(self, chat_ids: Collection[str]) -> Mapping[str, int]:
@@ -164,8 +95,9 @@ class Store(FileStore):
     async def commit(self, change: Change) -> bool:
         """Make a change, or return False if the chat has another version or is deleted.
 
-        While a run is live, only a change that queues a run is made. This node gets the lease of a
-        run that starts, with fence 1, and of one that `is_reserved`, with fence 0.
+        While a run is live, it also returns False for a change that `needs_idle_chat`. This node
+        gets the lease of a run that starts, with fence 1, and of one that `is_reserved`, with
+        fence 0.
         """
 
     @abc.abstractmethod
@@ -179,12 +111,23 @@ class Store(FileStore):
 
     @abc.abstractmethod
     async def finish(
-        self, lease: Lease, message: StoredMessage, entries: Sequence[JournalEntry], pauses: bool
+        self,
+        lease: Lease,
+        message: StoredMessage,
+        entries: Sequence[JournalEntry],
+        pauses: bool,
+        discards: bool = False,
     ) -> Finished:
         """Save a run's answer and last entries, erase its private entries, and end it.
 
-        If it `pauses` and its inbox is empty, the queued runs that are due are blocked, apart from
-        answers. A second call with the lease that ended the run changes nothing.
+        The answer replaces the content of the message at its position. If the run `pauses` and its
+        inbox is empty, the queued runs that are due are blocked, apart from answers.
+
+        `discards` is given only for an answer that has other versions. Unless a message has
+        followed it, it loses its request's body and becomes `DISCARDED`, and the version that was
+        hidden last is shown again with its followers.
+
+        A second call with the lease that ended the run changes nothing.
         """
 
     @abc.abstractmethod

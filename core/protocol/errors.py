@@ -92,6 +92,12 @@ class Forbidden(Refusal):
     status, code = 403, "forbidden"
 
 
+class NotFound(Refusal):
+    """The request names something that does not exist."""
+
+    status, code = 404, "not-found"
+
+
 class Conflict(Refusal):
     """The request does not fit the chat as it now stands."""
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 import anyio
+import attrs
 
 from ..chats.serialization import encode_message
 from ..chats.store import Finished, Verdict
@@ -20,7 +21,7 @@ from ..protocol.chunks import Chunk, Delta, Ending
 from ..protocol.codec import Json
 from ..protocol.content import Data
 from ..protocol.errors import Refusal, Restarted, Unavailable
-from ..protocol.messages import Message
+from ..protocol.messages import Message, ReasoningPart, StepStartPart, TextPart
 from .flusher import Flusher
 from .jobs import Job
 from .journal import Journal
@@ -47,7 +48,7 @@ class Execution(Recorder):
         job: Job,
         on_done: Callable[[bool], None],
     ) -> None:
-        self.run, self.owner = job.run, job.owner
+        self.run, self.chat = job.run, job.chat
         self.can_move = is_durable(job.handler) and node.can_rebuild(job.turn.user)
         """Whether another node could go on with it."""
         self.last_watched = anyio.current_time()
@@ -61,7 +62,8 @@ class Execution(Recorder):
         self._open_chat = open_chat
         self._flusher = flusher
         self._on_done = on_done
-        self._request_body = job.stored_base.request_body
+        self._place = attrs.evolve(job.stored_base, body=b"", notes=b"")
+        self._is_regeneration = bool(job.stored_base.version) and not job.turn.is_continuation
         self._finished: Finished | None = None
         engine = Run(
             job.handler,
@@ -145,9 +147,11 @@ class Execution(Recorder):
             raise Superseded
 
     async def _finish(self, message: Message, last_chunks: Sequence[Chunk] = ()) -> None:
-        stored = await encode_message(message, self._request_body if can_continue(message) else b"")
+        request_body = self._place.request_body if can_continue(message) else b""
+        stored = self._place.with_content(await encode_message(message, request_body))
         entries, pauses = self.journal.last_entries(last_chunks), _is_paused(message)
-        self._finished = await self._node.store.finish(self.journal.lease, stored, entries, pauses)
+        lease, discards = self.journal.lease, self._is_regeneration and _came_to_nothing(message)
+        self._finished = await self._node.store.finish(lease, stored, entries, pauses, discards)
         self._flusher.remove(self)
         self.saved.set()
 
@@ -221,6 +225,14 @@ class Execution(Recorder):
 
 def _is_paused(message: Message) -> bool:
     return message.metadata.get("outcome") == "paused"
+
+
+def _came_to_nothing(message: Message) -> bool:
+    return message.metadata.get("outcome") in ("failed", "interrupted") and all(
+        isinstance(part, StepStartPart)
+        or (isinstance(part, TextPart | ReasoningPart) and not part.text.strip())
+        for part in message.parts
+    )
 
 
 def _publish(open_chat: OpenChat, lease: Lease, start: int, lines: list[bytes]) -> None:

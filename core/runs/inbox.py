@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from ..chats.store import Chat, Store
+from ..chats.chat import Chat
+from ..chats.store import Store
 from .open_chat import OpenChat
 from .record import InboxEntry
 

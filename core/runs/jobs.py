@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from ..chats.access import load_user
+from ..chats.access import ChatInfo, load_user
 from ..chats.changes import Start, merged_body
-from ..chats.serialization import decode_messages, encode_message, weigh_messages
-from ..chats.store import Chat, StoredMessage
+from ..chats.chat import Chat, StoredMessage
+from ..chats.serialization import decode_messages, encode_message
+from ..chats.tree import index_of
 from ..engine.context import Context, Handler, Turn, User
 from ..engine.limits import Limits
 from ..engine.log import logger, report
@@ -26,8 +27,8 @@ class Job:
 
     run: RunRecord
     lease: Lease
-    owner: str
-    """The id of the chat's owner."""
+    chat: ChatInfo
+    """The chat as it was when the run began here."""
     handler: Handler
     turn: Turn
     base: Base
@@ -37,22 +38,23 @@ class Job:
 
 def new_job(node: Node, chat: Chat, start: Start) -> Job:
     """Return the job of a run that starts for the first time."""
-    run = start.change.run
+    run = start.run
     return Job(
         run=run,
         lease=Lease(chat.id, run.id, 1),
-        owner=chat.owner or run.user_id,
+        chat=attrs.evolve(chat.info, owner=chat.owner or run.user_id, agent=run.agent),
         handler=node.agents.get(run.agent, _no_agent),
         turn=start.turn,
         base=Base(start.base),
-        stored_base=start.messages[-1],
-        chat_size=start.size,
+        stored_base=start.stored_base,
+        chat_size=sum(message.weight for message in start.messages),
     )
 
 
 async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
     """Claim an orphaned run, to go on with it or to end it. `None` if another node was first."""
-    handler, stored = node.agents.get(run.agent, _no_agent), chat.messages[-1]
+    index = index_of(chat, run.message_id or "")
+    handler, stored = node.agents.get(run.agent, _no_agent), chat.messages[index]
     user, obstacle = stored_user(run), None
     if is_too_old(run, node.limits):
         obstacle = f"It was cut off longer ago than {node.limits.describe('resume_within')}."
@@ -61,7 +63,7 @@ async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
     else:
         try:
             user = await rebuild_user(node, run)
-            await node.require(user, "write", chat.id, chat.owner)
+            await node.require(user, "write", chat.info)
         except Refusal as refusal:
             obstacle = str(refusal)
     if not (lease := await node.store.take_over(run)):
@@ -70,7 +72,7 @@ async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
     entries = await node.store.journal(run.id, private=True) or []
     base = _base_after(stored.decode(), entries, lease, node.limits, obstacle)
     turn = Turn(
-        messages=await decode_messages(chat.messages[:-1]),
+        messages=await decode_messages(chat.messages[:index]),
         chat_id=chat.id,
         user=user,
         body=merged_body(stored, {}),
@@ -80,12 +82,12 @@ async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
     return Job(
         run=attrs.evolve(run, state="running"),
         lease=lease,
-        owner=chat.owner or run.user_id,
+        chat=chat.info,
         handler=handler,
         turn=turn,
         base=base,
-        stored_base=await encode_message(base.message, stored.request_body),
-        chat_size=await weigh_messages(chat.messages),
+        stored_base=stored.with_content(await encode_message(base.message, stored.request_body)),
+        chat_size=sum(message.weight for message in chat.messages),
     )
 
 

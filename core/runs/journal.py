@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import anyio
 
-from ..chats.store import StoredMessage
+from ..chats.chat import StoredMessage
 from ..engine.limits import MIB
 from ..protocol import codec
 from ..protocol.chunks import Chunk, Delta

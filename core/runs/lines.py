@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from ..chats.store import StoredMessage
+from ..chats.chat import StoredMessage
 from ..engine.log import report
 from ..protocol import codec
 from ..protocol.chunks import Chunk

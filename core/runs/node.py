@@ -6,8 +6,17 @@ from typing import TypeVarTuple, get_args
 import attrs
 from anyio.abc import TaskGroup
 
-from ..chats.access import Action, Authorize, ChatInfo, LoadUser, owner_only, require
+from ..chats.access import (
+    Action,
+    Authorize,
+    ChatInfo,
+    LoadUser,
+    ShouldAnswer,
+    owner_and_members,
+    require,
+)
 from ..chats.bus import Bus
+from ..chats.chat import Chat, Span
 from ..chats.commands import WhenBusy
 from ..chats.store import Store
 from ..engine.context import Handler, User
@@ -30,7 +39,10 @@ class ChatOptions(Hooks, total=False):
 
     limits: Limits
     authorize: Authorize
-    """Says who may read, write to, stop or delete a chat. By default only its creator may."""
+    """Says who may read, write to, stop or delete a chat. By default its creator may, and the
+    members whom the app has added may do all but delete it."""
+    should_answer: ShouldAnswer
+    """Says whether a message that a client sends is answered, or stored as a post."""
     load_user: LoadUser
     """Rebuilds a user from the id, for a run that is taken from the store."""
     on_busy: WhenBusy
@@ -75,10 +87,18 @@ class Node:
         """Whether its tasks have been cancelled. `spawn` then does nothing."""
         return self.tasks.cancel_scope.cancel_called
 
-    async def require(self, user: User, action: Action, chat_id: str, owner: str | None) -> None:
+    async def require(self, user: User, action: Action, chat: ChatInfo) -> None:
         """Return if the user may do this, and otherwise raise a `Refusal`."""
-        hook = self.options.get("authorize", owner_only)
-        await require(hook, user, action, ChatInfo(chat_id, owner), self.limits)
+        hook = self.options.get("authorize", owner_and_members)
+        await require(hook, user, action, chat, self.limits)
+
+    async def load_for(
+        self, chat_id: str, user: User, action: Action, span: Span | None = None
+    ) -> Chat:
+        """Load a chat for a user's request. Access is checked before any message is read."""
+        chat = await self.store.load(chat_id)
+        await self.require(user, action, chat.info)
+        return await self.store.load(chat_id, span) if span and chat.version else chat
 
     def can_rebuild(self, user: User) -> bool:
         """Whether another node could run something for this user, from what is stored."""

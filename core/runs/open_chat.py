@@ -7,8 +7,10 @@ from typing import Protocol
 import anyio
 import attrs
 
+from ..chats.access import Action, ChatInfo
 from ..chats.audience import Audience
-from ..chats.store import Chat
+from ..chats.chat import Chat
+from ..engine.context import User
 from ..engine.writer import StreamWriter
 from ..protocol.codec import Json
 from ..protocol.content import Data
@@ -29,8 +31,7 @@ class LocalRun(Protocol):
     """A run that executes on this node."""
 
     run: RunRecord
-    owner: str
-    """The id of the chat's owner."""
+    chat: ChatInfo
     journal: Journal
     saved: anyio.Event
     """Once this is set, another node may start the chat's next run."""
@@ -95,6 +96,14 @@ class OpenChat:
     def live_run(self, chat: Chat) -> RunRecord | None:
         """Return the chat's live run, or else one on this node whose ending has yet to go out."""
         return chat.live_run or (self.local_run.run if self.local_run else None)
+
+    async def require(self, user: User, action: Action) -> None:
+        """Check access. For the user of a run on this node, that does not wait for the store."""
+        if (local := self.local_run) and local.run.user_id == user.id:
+            chat = local.chat
+        else:
+            chat = (await self._node.store.load(self.id)).info
+        await self._node.require(user, action, chat)
 
     @contextmanager
     def subscribe(self, run_id: str, *, reads: bool = True) -> Generator[Subscription]:

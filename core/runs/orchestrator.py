@@ -4,11 +4,10 @@ import datetime
 from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
-from ..chats.access import Action
-from ..chats.audience import Member, Watcher
-from ..chats.commands import Append, SendRequest, read_messages
+from ..chats.authors import written_by
+from ..chats.chat import Span
+from ..chats.commands import Append, Post, SendRequest, read_messages
 from ..chats.serialization import decode_messages
-from ..chats.store import Chat
 from ..engine.context import User
 from ..engine.limits import Limits
 from ..engine.writer import StreamWriter
@@ -18,28 +17,23 @@ from ..protocol.content import Data
 from ..protocol.errors import Deleted, Forbidden, UsageError
 from ..protocol.messages import Message
 from ..protocol.raw import freeze_transient
+from .history import History
 from .node import DEFAULT_AGENT, shutting_down
 from .open_chat import OpenChat
 from .replies import retell
+from .service import check_chat_id, check_type
 from .started import StartedRun
 from .stopping import stop_runs
 from .submit import Submission
-from .supervisor import Supervisor
 
 _RESUMABLE_AFTER_END = 10
 
 
-class Orchestrator:
+class Orchestrator(History):
     """This is `runtime.chats`. Each method checks access, and raises a `Refusal` to say no.
 
     On one node, the requests for a chat take effect in the order of the calls.
     """
-
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._node = supervisor.node
-        self._supervisor = supervisor
-        self._registry = supervisor.registry
-        self._worker = supervisor.worker
 
     @property
     def limits(self) -> Limits:
@@ -84,14 +78,12 @@ class Orchestrator:
 
         It waits behind a live run and never interrupts one. With `at`, it joins the chat then.
         """
-        _check_type("chat_id", chat_id, str)
-        _check_type("message", message, str, Message)
-        _check_type("user", user, User)
-        _check_type("body", body or {}, Mapping)
+        check_chat_id(chat_id)
+        check_type("message", message, str, Message)
+        check_type("user", user, User)
+        check_type("body", body or {}, Mapping)
         if at is not None:
-            _check_type("at", at, datetime.datetime)
-        if not (0 < len(chat_id) <= 256 and chat_id.isprintable()):
-            raise UsageError("A chat's id is 1 to 256 characters, with no control characters.")
+            check_type("at", at, datetime.datetime)
         message = Message.user(message) if isinstance(message, str) else message
         command = Append(await read_messages([message.to_wire()]))
         copied: JsonObject = codec.plain(dict(body or {}))
@@ -102,6 +94,25 @@ class Orchestrator:
         await submission.accepted()
         return StartedRun(submission.run_id, chat_id, user, message.id, self._node, self._registry)
 
+    async def post(self, chat_id: str, message: str | Message, *, user: User) -> Message:
+        """Add a message to a chat at once, and return it. It starts and stops nothing.
+
+        It may be a user's or an assistant's. Posting it again changes nothing.
+        """
+        check_chat_id(chat_id)
+        check_type("message", message, str, Message)
+        check_type("user", user, User)
+        message = Message.user(message) if isinstance(message, str) else message
+        if message.role not in ("user", "assistant"):
+            raise UsageError(f"A post's role is user or assistant, not {message.role}.")
+        (message,) = await read_messages([message.to_wire()])
+        if not all(call.is_settled for call in message.tool_calls):
+            raise UsageError("Nothing answers a post, so each of its tool calls needs a result.")
+        with self._registry.hold(chat_id) as open_chat:
+            submission = self._submit(open_chat, SendRequest(chat_id, Post(message)), user, None)
+        await submission.accepted()
+        return written_by(user, message)
+
     @asynccontextmanager
     async def resume(self, chat_id: str, user: User, writer: StreamWriter) -> AsyncGenerator[bool]:
         """Replay and follow the run that is live or has just ended. Yields whether there is one."""
@@ -110,26 +121,6 @@ class Orchestrator:
                 is_found = await self._follow(open_chat, user, writer, following)
             yield is_found
 
-    @asynccontextmanager
-    async def join(
-        self, chat_id: str, user: User, watcher: Watcher, name: str | None = None
-    ) -> AsyncGenerator[None]:
-        """Show a watcher the chat's history, who is present, and every run, during the block."""
-        member = Member(watcher, user, user.name or name or user.id)
-        with self._registry.hold(chat_id) as open_chat:
-            watch = open_chat.watch
-            try:
-                async with open_chat.lock.ticket():
-                    open_chat.relay.listen(lines=True)
-                    chat = await self._read(open_chat, user)
-                    if self._node.is_closing:
-                        raise shutting_down()
-                    await watch.join(member, chat)
-                del chat
-                yield
-            finally:
-                watch.audience.remove(member)
-
     async def stop(self, chat_id: str, user: User) -> bool:
         """Stop the chat's run and wait until it is saved. Return whether there was one.
 
@@ -137,14 +128,6 @@ class Orchestrator:
         """
         with self._registry.hold(chat_id) as open_chat:
             return await stop_runs(self._node, self._worker, open_chat, user, "stop")
-
-    async def history(self, chat_id: str, user: User) -> list[bytes]:
-        """Return the JSON of each of the chat's UI messages, without the answer being written."""
-        with self._registry.hold(chat_id) as open_chat:
-            async with open_chat.lock.ticket():
-                chat = await self._read(open_chat, user)
-                unfinished = (live := open_chat.live_run(chat)) and live.message_id
-        return [message.body for message in chat.messages if message.id != unfinished]
 
     async def list_chats(self, user: User, limit: int, cursor: str | None) -> JsonObject:
         """Return a page of the chats that the user created, newest first, and the next cursor."""
@@ -165,8 +148,7 @@ class Orchestrator:
             await stop_runs(self._node, self._worker, open_chat, user, "delete")
             async with open_chat.lock.ticket():
                 # The chat may have been created in the meantime, by another user.
-                chat = await store.load(chat_id, messages=False)
-                await self._node.require(user, "delete", chat_id, chat.owner)
+                chat = await self._node.load_for(chat_id, user, "delete")
                 await store.delete(chat_id)
                 if chat.version:
                     open_chat.dismiss_viewers(Deleted())
@@ -223,46 +205,30 @@ class Orchestrator:
 
     async def _may_read(self, user: User, chat_id: str) -> bool:
         with suppress(Forbidden):
-            await self._node.require(user, "read", chat_id, user.id)
+            await self._node.require(user, "read", (await self._node.store.load(chat_id)).info)
             return True
         return False
-
-    async def _load_for(
-        self, open_chat: OpenChat, user: User, action: Action, *, messages: bool
-    ) -> Chat:
-        chat = await self._worker.load(open_chat, messages=messages)
-        await self._node.require(user, action, chat.id, chat.owner)
-        return chat
-
-    async def _read(self, open_chat: OpenChat, user: User) -> Chat:
-        if (chat := await self._load_for(open_chat, user, "read", messages=True)).deleted:
-            raise Deleted
-        return chat
 
     async def _follow(
         self, open_chat: OpenChat, user: User, writer: StreamWriter, following: ExitStack
     ) -> bool:
         if (local := open_chat.local_run) and not local.saved.is_set():
-            await self._node.require(user, "read", open_chat.id, local.owner)
+            await open_chat.require(user, "read")
             run = local.run
         elif self._node.is_closing and not local:
             raise shutting_down()
         else:
-            chat = await self._load_for(open_chat, user, "read", messages=False)
+            chat = await self._worker.load(open_chat, user, "read")
             if not chat.live_run and chat.run and chat.run.idle_seconds <= _RESUMABLE_AFTER_END:
-                chat = await self._node.store.load(open_chat.id)
+                span = Span(last=1, ids=[chat.run.message_id or ""])
+                chat = await self._node.store.load(open_chat.id, span)
             if (run := open_chat.live_run(chat)) is None:
-                for last in await decode_messages(chat.messages[-1:]):
-                    for chunk in retell(last):
+                answers = [m for m in chat.messages if chat.run and m.id == chat.run.message_id]
+                for answer in await decode_messages(answers):
+                    for chunk in retell(answer):
                         writer.write(chunk)
-                return bool(chat.messages)
+                return bool(answers)
         subscription = following.enter_context(open_chat.subscribe(run.id))
         following.callback(subscription.remove, [writer])
         subscription.add([writer], "reader")
         return True
-
-
-def _check_type(name: str, value: object, *kinds: type) -> None:
-    if not isinstance(value, kinds):
-        wanted = " or a ".join(kind.__name__ for kind in kinds)
-        raise UsageError(f"{name} is a {wanted}, not {type(value).__name__}.")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Generator
 from contextlib import contextmanager
 
+from ..chats.chat import Change, Chat
 from ..engine.context import LOCAL_USER, User
 from ..engine.limits import Limits
 from ..protocol.errors import TooLarge, TooMany, Unavailable
@@ -46,6 +47,10 @@ class RunQuotas:
         if size > self._limits.chat_size:
             limit = self._limits.describe("chat_size")
             raise TooLarge(f"The chat would be past {limit}. Start a new one.")
+
+    def check_growth(self, chat: Chat, change: Change) -> None:
+        """Raise a `Refusal` if the messages that a change adds would make its chat too large."""
+        self.check_chat_size(chat.size + sum(message.weight for message in change.added))
 
     @contextmanager
     def hold(self, user_id: str, size: int = 0) -> Generator[None]:

@@ -136,7 +136,7 @@ class JournalReader:
         entries = await store.journal(self._run_id, (self._fence, self._count))
         self._last_contact = anyio.current_time()
         if entries is None and not self._scope.cancel_called:
-            is_deleted = (await store.load(self._chat_id, messages=False)).deleted
+            is_deleted = (await store.load(self._chat_id)).deleted
             lost = Unavailable("This server lost track of the answer. Reload the chat.")
             self._subscription.reply(Deleted() if is_deleted else lost)
         elif entries:

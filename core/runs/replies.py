@@ -2,6 +2,8 @@
 
 import attrs
 
+from ..chats.chat import Chat
+from ..chats.tree import index_of
 from ..engine.endings import ending_for
 from ..protocol.chunks import Chunk, Finish, FinishStep, MessageMetadata, Start, StartStep
 from ..protocol.codec import JsonObject
@@ -19,6 +21,16 @@ def retell(message: Message) -> list[Chunk]:
         # An answer that 0.1.0 imported has whatever metadata its client gave it.
         ending = Finish()
     return [*replay(message), ending]
+
+
+def no_answer() -> list[Chunk]:
+    """Return the stream of a message that was posted. With no id in it, a client adds no answer."""
+    return [Start(), Finish("stop")]
+
+
+def retell_from(chat: Chat, message_id: str | None) -> list[Chunk]:
+    """Return the stream for a repeated command, which the message with this id has answered."""
+    return retell(chat.messages[index_of(chat, message_id)].decode()) if message_id else no_answer()
 
 
 def acknowledge(message: Message) -> tuple[Message, list[Chunk]]:

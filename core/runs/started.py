@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import attrs
 
+from ..chats.chat import Chat, Span, StoredMessage
 from ..chats.serialization import decode_messages
-from ..chats.store import Chat, StoredMessage
 from ..engine.context import User
 from ..engine.hooks import RunResult
 from ..protocol.errors import Conflict, Deleted, PublicError
@@ -34,7 +34,7 @@ class StartedRun:
         """
         await self._until_ended(self.id)
         while True:
-            chat = await self._node.store.load(self.chat_id)
+            chat = await self._node.store.load(self.chat_id, Span())
             stored = self._up_to_answer(chat)
             if not (live := chat.live_run) or live.message_id != stored[-1].id:
                 break

@@ -30,11 +30,11 @@ async def stop_runs(
             if local := open_chat.local_run:
                 # A run on this node stops at once, even if the store is slow to answer.
                 stopping.append(following.enter_context(open_chat.subscribe(local.run.id)))
-                await node.require(user, action, open_chat.id, local.owner)
+                await open_chat.require(user, action)
                 local.receive("stop")
-            chat = await node.store.load(open_chat.id, messages=False)
+            chat = await node.store.load(open_chat.id)
             if not local:
-                await node.require(user, action, chat.id, chat.owner)
+                await node.require(user, action, chat.info)
             everyones = [run.id for run in chat.queue]
             run_ids = everyones if action == "delete" else inbox.waiting_messages_of(chat, user.id)
             if live := chat.live_run:

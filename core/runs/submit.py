@@ -1,18 +1,31 @@
 """Takes a request to the store: as a run that starts at once, or as one that waits its turn."""
 
+import itertools
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 import anyio
 import attrs
 
-from ..chats.admission import NewTurn, Plan, Repeat, admit, position_of
-from ..chats.changes import title_of
-from ..chats.commands import Answer, Append, Command, SendRequest, encode_command, repeat_key
-from ..chats.store import Change, Chat
+from ..chats.access import ChatInfo, SendInfo, should_answer
+from ..chats.admission import NewPosts, NewTurn, Plan, Repeat, Switch, admit, span_for_admission
+from ..chats.changes import prepare_posts, title_of
+from ..chats.chat import Change, Chat
+from ..chats.commands import (
+    Answer,
+    Append,
+    Command,
+    Edit,
+    SendRequest,
+    encode_command,
+    is_repeat,
+    repeat_key,
+)
 from ..engine.context import User
 from ..engine.log import as_refusal
 from ..engine.writer import StreamWriter
 from ..protocol import codec
+from ..protocol.chunks import Chunk
 from ..protocol.errors import BadRequest, Conflict, Refusal, TooMany, Unavailable
 from . import inbox
 from .flusher import Flusher
@@ -20,7 +33,7 @@ from .locks import Ticket
 from .node import DEFAULT_AGENT, Node, shutting_down
 from .open_chat import OpenChat
 from .record import InboxEntry, Lease, RunRecord, new_run_id
-from .replies import retell
+from .replies import no_answer, retell_from
 from .subscription import Subscription
 from .worker import Worker
 
@@ -52,7 +65,7 @@ class Submission:
         self._subscribed = ExitStack()
         self._answered = anyio.Event()
         self._refusal: Refusal | None = None
-        self._owner = user.id
+        self._chat = ChatInfo(open_chat.id, user.id)
 
     async def accepted(self) -> None:
         """Return once the command is stored, or raise its `Refusal`.
@@ -86,22 +99,26 @@ class Submission:
             self._answered.set()
 
     async def _try(self, request: SendRequest, due_at: int) -> bool:
-        """Return False if another node changed the chat first."""
+        """Return False if the chat has changed since it was loaded, and the command is not done."""
         node, open_chat, user = self._node, self._open_chat, self._user
         if node.is_closing:
             raise shutting_down()
-        chat = await self._worker.load(open_chat)
-        await node.require(user, "write", chat.id, chat.owner)
-        self._owner = chat.owner or user.id
-        agent = _agent_for(node, chat, request.agent)
+        span = span_for_admission(request.message_ids())
+        chat = await self._worker.load(open_chat, user, "write", span)
+        self._chat = chat.info if chat.owner else self._chat
+        named_agent = request.agent and _agent_for(node, chat, request.agent)
         command = await request.command_for(chat)
-        plan = admit(chat, command, user.id)
+        plan = admit(chat, command, user)
         if self._join_earlier(chat, command, plan):
             return True
+        if isinstance(command, Append | Edit) and not await self._is_for_agent(request, command):
+            plan = admit(chat, command := attrs.evolve(command, wants_answer=False), user)
+        if isinstance(plan, NewPosts) and not plan.hides:
+            return await self._post(chat, plan, named_agent)
         run = RunRecord(
             id=self.run_id,
             chat_id=chat.id,
-            agent=agent,
+            agent=named_agent or _agent_for(node, chat, None),
             user_id=user.id,
             user_name=user.name,
             user_has_data=user.data is not None,
@@ -121,21 +138,39 @@ class Submission:
         """If the command is a repeat, follow the run that it started or replay its answer."""
         live = self._open_chat.live_run(chat)
         if not isinstance(plan, Repeat):
-            alike = [run for run in chat.queue if run.key == repeat_key(command)]
-            if not alike or isinstance(command, Answer):
-                return False
-            encoded = encode_command(command)
-            if earlier := next((run for run in alike if run.command == encoded), None):
+            key = repeat_key(command)
+            alike = (run for run in chat.queue if run.key == key and not run.is_answer)
+            if earlier := next((run for run in alike if is_repeat(command, run.command)), None):
                 self._subscribe(earlier.id, reads=True)
             return earlier is not None
-        if live and live.message_id == plan.message_id:
+        if live and plan.message_id and live.message_id == plan.message_id:
             self._subscribe(live.id, reads=True, is_repeat=True)
+        else:
+            self._reply(retell_from(chat, plan.message_id))
+        return True
+
+    async def _is_for_agent(self, request: SendRequest, command: Append | Edit) -> bool:
+        """Whether the app wants an answer to any of the messages that end a client's request."""
+        if (hook := self._node.options.get("should_answer")) is None or self._is_background:
             return True
-        answer = chat.messages[position_of(chat, plan.message_id)].decode()
+        for message in itertools.takewhile(lambda m: m.role == "user", reversed(command.messages)):
+            send = SendInfo(user=self._user, chat=self._chat, message=message, body=request.body)
+            if await should_answer(hook, send, self._node.limits):
+                return True
+        return False
+
+    async def _post(self, chat: Chat, plan: NewPosts, agent: str | None) -> bool:
+        change = attrs.evolve(await prepare_posts(chat, plan, self._user.id), agent=agent)
+        self._node.quotas.check_growth(chat, change)
+        if is_stored := await self._node.store.commit(change):
+            self._open_chat.announce_change()
+            self._reply(no_answer())
+        return is_stored
+
+    def _reply(self, chunks: Sequence[Chunk]) -> None:
         self._subscribe(self.run_id, reads=False)
         if self._subscription:
-            self._subscription.reply(retell(answer))
-        return True
+            self._subscription.reply(chunks)
 
     async def _enqueue(
         self,
@@ -150,15 +185,12 @@ class Submission:
         entries = {} if run.due_at else self._check_queue(request, chat, plan, ahead)
         encoded, body = encode_command(command), codec.dumps(request.body)
         if isinstance(command, Append):
-            node.quotas.check_chat_size(chat.size + len(encoded))
+            waiting = sum(len(other.command) + len(other.body) for other in chat.queue)
+            node.quotas.check_chat_size(chat.size + waiting + len(encoded))
         is_reserved = not node.can_rebuild(user)
-        change = Change(
-            chat_id=chat.id,
-            version=chat.version,
-            run=attrs.evolve(run, command=encoded, body=body, is_reserved=is_reserved),
-            title=title_of(plan.added) if isinstance(plan, NewTurn) and not chat.version else "",
-            inbox=entries,
-        )
+        queued = attrs.evolve(run, command=encoded, body=body, is_reserved=is_reserved)
+        title = title_of(plan.added) if isinstance(plan, NewTurn) else ""
+        change = attrs.evolve(Change.of_run(chat, queued), title=title, inbox=entries)
         if not await node.store.commit(change):
             return False
         if is_reserved:
@@ -177,9 +209,9 @@ class Submission:
         when_busy = request.when_busy or self._node.options.get("on_busy", "interrupt")
         live = self._open_chat.live_run(chat)
         entries: dict[str, InboxEntry] = {}
-        if live and when_busy == "refuse" and isinstance(plan, NewTurn):
+        if live and when_busy == "refuse" and isinstance(plan, NewTurn | Switch):
             raise Conflict("The chat is busy with another answer.")
-        if isinstance(plan, NewTurn) and (entry := _INBOX_ENTRIES.get(when_busy)):
+        if isinstance(plan, NewTurn | Switch) and (entry := _INBOX_ENTRIES.get(when_busy)):
             own_live = [live.id] if live and live.user_id == user_id else []
             entries = dict.fromkeys([*own_live, *inbox.waiting_messages_of(chat, user_id)], entry)
         if not live and all(run.state == "blocked" for run in chat.queue):
@@ -210,14 +242,14 @@ class Submission:
             local = open_chat.local_run
             if self._refusal is None:
                 with suppress(Refusal):
-                    await node.require(self._user, "stop", open_chat.id, self._owner)
+                    await node.require(self._user, "stop", self._chat)
                     # The viewers of a run on another node are not all known here.
                     is_known = (local and local.run.id == self.run_id) or await self._is_waiting()
                     if is_known and not open_chat.is_watched(self.run_id):
                         await inbox.post(node.store, open_chat, {self.run_id: "stop"})
 
     async def _is_waiting(self) -> bool:
-        chat = await self._node.store.load(self._open_chat.id, messages=False)
+        chat = await self._node.store.load(self._open_chat.id)
         return any(run.id == self.run_id for run in chat.queue)
 
 

@@ -128,8 +128,7 @@ class Supervisor:
 
     async def _look_for_news(self) -> None:
         """Notice what other nodes did to chats with members, whether or not the bus told of it."""
-        joined = (chat for chat in self.registry.chats if chat.has_members)
-        if watches := {chat.id: chat.watch for chat in joined if chat.watch.is_between_runs}:
+        if watches := {chat.id: chat.watch for chat in self.registry.chats if chat.has_members}:
             for chat_id, version in (await self.node.store.versions(watches)).items():
                 watches[chat_id].notice_version(version)
 

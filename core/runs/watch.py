@@ -1,14 +1,15 @@
 """Keeps the members of a chat up to date: its history, and then each run as it happens."""
 
-import itertools
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import anyio
 
-from ..chats.audience import Audience, Member
-from ..chats.store import Chat, StoredMessage
+from ..chats.access import ChatInfo
+from ..chats.audience import Audience, Member, span_for
+from ..chats.chat import Chat, StoredMessage
+from ..chats.tree import without_answers
 from ..engine.log import as_refusal
 from ..engine.writer import StreamWriter
 from ..protocol.errors import Deleted, Refusal, Unavailable
@@ -23,7 +24,7 @@ _PAUSE_BETWEEN_LOOKS = 0.02
 
 
 class Watch:
-    """Shows the members one run at a time, and looks at the store between runs.
+    """Shows the members one run at a time, and looks at the store when the chat has changed.
 
     The caller of an async method holds the chat's lock, and passes the chat as it loaded it.
     """
@@ -33,21 +34,19 @@ class Watch:
         self._node = node
         self._open_chat = open_chat
         self._version = 0
+        """The version of the chat that the members have been shown, or 0 if that is not known."""
         self._last_run: RunRecord | None = None
         """The run that the members are following, or followed last."""
         self._subscription: Subscription | None = None
         self._following = ExitStack()
         self._is_nudged = self._is_looking = False
 
-    @property
-    def is_between_runs(self) -> bool:
-        """Whether it has members and no run to show them."""
-        return bool(self.audience.members) and self._subscription is None
-
     async def join(self, member: Member, chat: Chat) -> None:
         """Show a new member the history, who is present, and the live run."""
-        if self.audience.members:
-            await self._refresh(chat)
+        if self.audience.members and chat.version != self._version:
+            await self._refresh(chat := await self._load(member))
+            if chat.deleted:
+                raise Deleted
         live = self._open_chat.live_run(chat)
         if not self.audience.members:
             self._version, self._last_run = chat.version, None if live else chat.run
@@ -58,18 +57,18 @@ class Watch:
         elif live and not self._has_shown(live):
             self._follow(live)
 
-    async def prepare(self, owner: str | None) -> None:
+    async def prepare(self, chat: ChatInfo) -> None:
         """Get ready for the next run: finish showing the last, and check who may still read."""
         if self._subscription and self._last_run:
             await self._open_chat.catch_up(self._last_run.id)
             self._unfollow()
-        chat_id = self._open_chat.id
-        await self.audience.check_access(lambda u: self._node.require(u, "read", chat_id, owner))
+        await self._check_access(chat)
 
-    def show_run(self, run: RunRecord, messages: Sequence[StoredMessage]) -> None:
+    def show_run(self, run: RunRecord, messages: Sequence[StoredMessage], version: int) -> None:
         """Show the members the history that a run answers, and from then on the run."""
-        if self.is_between_runs:
-            self._show([message for message in messages if message.id != run.message_id])
+        if self.audience.members and self._subscription is None:
+            self._version = version
+            self._show(without_answers(messages, [run.message_id]))
             self._follow(run)
 
     def dismiss_all(self, refusal: Refusal) -> None:
@@ -87,6 +86,7 @@ class Watch:
         """Learn that a run has ended. Its answer is then shown as history."""
         if self._last_run and self._last_run.id == run_id:
             self._unfollow()
+            self._version = 0
         self.nudge()
 
     def notice_version(self, version: int) -> None:
@@ -97,7 +97,7 @@ class Watch:
     def nudge(self) -> None:
         """Look at the store soon. Nudges during a look lead to one more."""
         # The lock's holder may be a new member, whose copy of the chat is older than this change.
-        if self.is_between_runs or self._open_chat.lock.is_held:
+        if self.audience.members or self._open_chat.lock.is_held:
             self._is_nudged = True
             if not self._is_looking:
                 self._is_looking = True
@@ -108,8 +108,8 @@ class Watch:
             self._is_nudged = False
             try:
                 async with self._open_chat.lock.ticket():
-                    if self.is_between_runs:
-                        await self._refresh(await self._node.store.load(self._open_chat.id))
+                    if self.audience.members and await self._has_changed():
+                        await self._refresh(await self._load())
             except Unavailable:
                 self._version = 0  # The poll then tries again.
             except Exception as error:
@@ -123,24 +123,34 @@ class Watch:
             return
         live, local = self._open_chat.live_run(chat), self._open_chat.local_run
         is_following = self._has_shown(live) or (local and self._has_shown(local.run))
-        if self._subscription and is_following:
-            return
-        await self.prepare(chat.owner)
+        is_mid_run = self._subscription is not None and is_following
         self._version, run = chat.version, live or chat.run
+        await (self._check_access if is_mid_run else self.prepare)(chat.info)
         # A run that began and ended between two looks is still shown as a run, from its journal.
-        if run and not self._has_shown(run) and chat.messages[-1].id == run.message_id:
-            self.show_run(run, chat.messages)
+        is_new = run and not self._subscription and not self._has_shown(run)
+        if run and is_new and (live or _is_last_answer(run, chat)):
+            self.show_run(run, chat.messages, chat.version)
         else:
             self._show(self._history(chat))
+
+    async def _has_changed(self) -> bool:
+        chat_id, store = self._open_chat.id, self._node.store
+        return not self._version or (await store.versions([chat_id])).get(chat_id) != self._version
+
+    async def _load(self, *joining: Member) -> Chat:
+        span = span_for([*self.audience.members.values(), *joining])
+        return await self._node.store.load(self._open_chat.id, span)
+
+    async def _check_access(self, chat: ChatInfo) -> None:
+        await self.audience.check_access(lambda user: self._node.require(user, "read", chat))
 
     def _has_shown(self, run: RunRecord | None) -> bool:
         return run is not None and self._last_run is not None and self._last_run.id == run.id
 
     def _history(self, chat: Chat) -> list[StoredMessage]:
-        """Return the chat's messages, up to the answer that the members get as a run."""
+        """Return the chat's messages without the answer that the members get as a run."""
         runs = (self._open_chat.live_run(chat), self._subscription and self._last_run)
-        answers = {run.message_id for run in runs if run}
-        return list(itertools.takewhile(lambda message: message.id not in answers, chat.messages))
+        return without_answers(chat.messages, {run.message_id for run in runs if run})
 
     def _show(self, messages: Sequence[StoredMessage]) -> None:
         self.audience.show(messages, list(self.audience.members.values()))
@@ -155,3 +165,8 @@ class Watch:
             self._subscription = None
             subscription.remove([member.watcher for member in self.audience.members.values()])
             self._following.close()
+
+
+def _is_last_answer(run: RunRecord, chat: Chat) -> bool:
+    turns = (message for message in reversed(chat.messages) if not message.is_post)
+    return (last := next(turns, None)) is not None and last.id == run.message_id

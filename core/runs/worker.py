@@ -6,11 +6,23 @@ from typing import Literal
 
 import attrs
 
-from ..chats.admission import Continuation, NewTurn, Plan, Repeat, Revision, admit, position_of
-from ..chats.changes import merged_body, prepare_start
-from ..chats.commands import decode_command
-from ..chats.serialization import encode_message, weigh
-from ..chats.store import Change, Chat, StoredMessage
+from ..chats.access import Action
+from ..chats.admission import (
+    Continuation,
+    NewPosts,
+    NewTurn,
+    Plan,
+    Repeat,
+    Revision,
+    Switch,
+    admit,
+    span_for_admission,
+)
+from ..chats.changes import prepare_posts, prepare_start, revise
+from ..chats.chat import ROOT, Change, Chat, Span
+from ..chats.commands import decode_command, ids_named_by
+from ..chats.serialization import weigh
+from ..chats.tree import switch_path
 from ..engine.context import User
 from ..engine.log import as_refusal
 from ..engine.tasks import Latch, Signal
@@ -26,7 +38,7 @@ from .node import Node
 from .open_chat import OpenChat
 from .record import JournalEntry, RunRecord
 from .registry import ChatRegistry
-from .replies import acknowledge, retell
+from .replies import acknowledge, no_answer, retell_from
 
 WORK_TOPIC = "work"
 """The bus topic on which a node that is closing names the chats whose runs it leaves."""
@@ -80,13 +92,15 @@ class Worker:
         for execution in list(self.executions.values()):
             self._see_out(execution, is_grace_over=is_grace_over)
 
-    async def load(self, open_chat: OpenChat, *, messages: bool = True) -> Chat:
-        """Load a chat. If its run is orphaned, take that first, so that the result is settled."""
-        chat = await self._node.store.load(open_chat.id, messages=messages)
+    async def load(
+        self, open_chat: OpenChat, user: User, action: Action, span: Span | None = None
+    ) -> Chat:
+        """Load a chat for a request. An orphaned run is taken first, so the result is settled."""
+        chat = await self._node.load_for(open_chat.id, user, action, span)
         if chat.run and chat.run.state == "orphaned" and self._can_take(chat.run):
             with self.busy:
                 await self._take_next(open_chat)
-            return await self._node.store.load(open_chat.id, messages=messages)
+            return await self._node.store.load(open_chat.id, span)
         return chat
 
     async def carry_out(
@@ -98,17 +112,28 @@ class Worker:
         user: User,
         body: Mapping[str, Json],
     ) -> bool:
-        """Do what a plan says on an idle chat. Return False if the chat has changed meanwhile."""
-        if isinstance(plan, Repeat):
-            answer = chat.messages[position_of(chat, plan.message_id)].decode()
-            return await self._reply(open_chat, chat, run, retell(answer))
-        if isinstance(plan, Revision):
-            (message, chunks), last = acknowledge(plan.message), chat.messages[-1]
-            kept = last.request_body and codec.dumps(merged_body(last, body))
-            self._node.quotas.check_chat_size(await weigh(kept))
-            revised = await encode_message(message, kept)
-            return await self._reply(open_chat, chat, run, chunks, revised)
-        return await self._start(open_chat, chat, run, plan, user, body)
+        """Do what a plan says on an idle chat. Return False if it has to be admitted again."""
+        node = self._node
+        match plan:
+            case Repeat(message_id):
+                return await self._reply(open_chat, chat, run, retell_from(chat, message_id))
+            case Revision():
+                message, chunks = acknowledge(plan.message)
+                revised = await revise(chat, message, body)
+                node.quotas.check_chat_size(await weigh(revised.request_body))
+                change = attrs.evolve(Change.of_run(chat, run), revised=revised)
+                return await self._reply(open_chat, chat, run, chunks, change)
+            case NewPosts():
+                node.quotas.check_growth(chat, change := await prepare_posts(chat, plan, user.id))
+                return await self._reply(open_chat, chat, run, no_answer(), change)
+            case Switch(position):
+                outline = await node.store.outline(chat.id)
+                change = switch_path(chat, outline, position, user.id, with_followers=False)
+                if await node.store.commit(change):
+                    open_chat.announce_change()
+                return False
+            case _:
+                return await self._start(open_chat, chat, run, plan, user, body)
 
     def _take_soon(self, chat_id: str) -> None:
         async def take() -> None:
@@ -126,11 +151,14 @@ class Worker:
     async def _take_next(self, open_chat: OpenChat) -> None:
         """Take the chat's runs in order, until one executes or none is left for this node."""
         store = self._node.store
-        while self._next_run(await store.load(open_chat.id, messages=False)):
-            chat = await store.load(open_chat.id)
-            if (run := self._next_run(chat)) and run.state == "orphaned":
+        while waiting := self._next_run(await store.load(open_chat.id)):
+            span = Span() if waiting.state == "orphaned" else span_for_admission(())
+            chat = await store.load(open_chat.id, span)
+            if (run := self._next_run(chat)) is None or run.state != waiting.state:
+                continue
+            if run.state == "orphaned":
                 await self._take_orphan(open_chat, chat, run)
-            elif run:
+            else:
                 await self._take_queued(open_chat, chat, run)
             if open_chat.id in self.executions:
                 return
@@ -162,8 +190,12 @@ class Worker:
 
     async def _take_queued(self, open_chat: OpenChat, chat: Chat, run: RunRecord) -> None:
         try:
-            user = await self._allowed_user(chat, run)
-            plan = admit(chat, decode_command(run.command), run.user_id)
+            user, command = await self._allowed_user(chat, run), decode_command(run.command)
+            span = span_for_admission(ids_named_by(command))
+            if (loaded := await self._node.store.load(chat.id, span)).version != chat.version:
+                return
+            chat = loaded
+            plan = admit(chat, command, user or stored_user(run))
             body = codec.loads(run.body)
             await self.carry_out(open_chat, chat, run, plan, user or stored_user(run), body)
         except Unavailable:
@@ -183,7 +215,7 @@ class Worker:
             raise
         except Refusal:
             return None
-        await self._node.require(user, "write", chat.id, chat.owner)
+        await self._node.require(user, "write", chat.info)
         return user
 
     async def _reply(
@@ -192,14 +224,12 @@ class Worker:
         chat: Chat,
         run: RunRecord,
         reply: Refusal | Sequence[Chunk],
-        revised: StoredMessage | None = None,
+        change: Change | None = None,
     ) -> bool:
         """End a run that has nothing to execute. Its sender, on any node, gets `reply`."""
-        change = Change(
-            chat_id=chat.id,
-            version=chat.version,
+        change = attrs.evolve(
+            change or Change.of_run(chat, run),
             run=attrs.evolve(run, state="ended", is_reserved=False, command=b"", body=b""),
-            revised=revised,
             journal=[JournalEntry(run.id, 0, 1, [reply_line(reply)])],
         )
         if not await self._node.store.commit(change):
@@ -219,21 +249,26 @@ class Worker:
         body: Mapping[str, Json],
     ) -> bool:
         node = self._node
+        if chat.messages and chat.messages[0].parent != ROOT:
+            earlier = await node.store.load(chat.id, Span(before=chat.messages[0].id))
+            if earlier.version != chat.version:
+                return False
+            chat = attrs.evolve(chat, messages=[*earlier.messages, *chat.messages])
         start = await prepare_start(chat, plan, run, user, body, node.options)
-        if isinstance(plan, NewTurn) and plan.added:
-            node.quotas.check_chat_size(start.size)
+        if isinstance(plan, NewTurn):
+            node.quotas.check_growth(chat, start.change)
         else:
             # A full chat may still be continued, but the body that it keeps must not grow for ever.
-            node.quotas.check_chat_size(await weigh(start.messages[-1].request_body))
+            node.quotas.check_chat_size(await weigh(start.stored_base.request_body))
         job = new_job(node, chat, start)
         if open_chat.has_members:
-            await open_chat.watch.prepare(job.owner)
+            await open_chat.watch.prepare(job.chat)
         open_chat.relay.listen(lines=False)
         if not await node.store.commit(start.change):
             return False
         self._execute(open_chat, job)
         if open_chat.has_members:
-            open_chat.watch.show_run(job.run, start.messages)
+            open_chat.watch.show_run(job.run, start.messages, chat.version + 1)
         return True
 
     def _execute(self, open_chat: OpenChat, job: Job) -> Execution:

@@ -43,9 +43,9 @@ class FrameEncoder:
         """Encode a `result` frame around the parts of a JSON value."""
         return concatenate(self._open("result"), b',"data":', *parts, self._tail)
 
-    def history(self, start: int, bodies: Sequence[bytes]) -> Payload:
+    def history(self, start: int, bodies: Sequence[bytes], has_earlier: bool) -> Payload:
         """Encode a `history` frame around the JSON of messages."""
-        head = self._open("history", **{"from": start})
+        head = self._open("history", hasEarlier=has_earlier, **{"from": start})
         return concatenate(head, b',"messages":', *json_array(bodies), self._tail)
 
     def _open(self, kind: str, /, **fields: Json) -> bytes:

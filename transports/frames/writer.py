@@ -26,9 +26,9 @@ class FrameWriter(Viewer):
         """End the request with a `result` frame around the parts of a JSON value."""
         self.end(self.frames.result(parts))
 
-    def show_history(self, start: int, bodies: Sequence[bytes]) -> None:
+    def show_history(self, start: int, bodies: Sequence[bytes], has_earlier: bool) -> None:
         """Write a `history` frame."""
-        self.put(self.frames.history(start, bodies))
+        self.put(self.frames.history(start, bodies, has_earlier))
 
     def show_presence(self, joined: Sequence[JsonObject], left: Sequence[str], own: str) -> None:
         """Write a `presence` frame."""

@@ -14,7 +14,7 @@ from manywire.adapters.stores.schema import MIGRATIONS
 from manywire.adapters.stores.transfer import copy_chats
 from manywire.composition.storage import load_store
 from manywire.core import Message, durable
-from manywire.core.chats.store import Change, StoredMessage
+from manywire.core.chats.chat import Change, Span, StoredMessage
 from manywire.core.engine.context import LOCAL_USER
 from manywire.core.runs.record import RunRecord
 from support.cluster import decided, summary
@@ -37,7 +37,7 @@ async def copy(source, target):
 
 def new_chat(chat, owner, added=()):
     run = RunRecord(id=chat, chat_id=chat, agent="a", user_id=owner, state="ended")
-    return Change(chat_id=chat, version=0, run=run, added=added)
+    return Change(chat_id=chat, user_id=run.user_id, version=0, run=run, added=added)
 
 
 def rows(path):
@@ -87,7 +87,7 @@ async def test_a_version_1_store_serves(kind, version_1, postgres, tmp_path, mon
         assert (tmp_path / "disk.calls").read_text() == "called\n"
         assert (await server.ask("crashed", user("hello")))[-1]["type"] == "finish"
     async with (reader := load_store(store)).open():
-        assert len((await reader.load("edited")).hidden_ids) == 2
+        assert sum(bool(node.hidden) for node in await reader.outline("edited")) == 2
 
 
 async def test_a_copy_takes_queued_runs_and_those_that_were_handed_over(postgres, tmp_path):
@@ -120,7 +120,7 @@ async def test_a_chat_that_differs_is_named_and_left_alone(version_1, tmp_path):
         await target.commit(new_chat("edited", "bob"))
         status, output = await copy(version_1, target.path)
         assert status == 1 and "differs: 'edited'" in output and "copied: 3" in output
-        chat = await target.load("edited")
+        chat = await target.load("edited", Span())
         assert (chat.owner, list(chat.messages)) == ("bob", [])
 
 

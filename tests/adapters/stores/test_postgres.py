@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 from manywire.adapters.stores.postgres import PostgresStore
 from manywire.core import Message, UsageError
-from manywire.core.chats.store import Change, StoredMessage
+from manywire.core.chats.chat import Change, StoredMessage
 from manywire.core.protocol.errors import Unavailable
 from manywire.core.runs.record import JournalEntry, Lease, RunRecord
 from support.cluster import eventually, readiness, until_ready
@@ -25,7 +25,9 @@ ANSWER = StoredMessage.of(Message("m", "assistant"))
 
 def begin(chat, version=0, run=None):
     run = RunRecord(id=run or chat, chat_id=chat, agent="a", user_id="ann", state="running")
-    return Change(chat_id=chat, version=version, run=run, added=[ANSWER], unblocks=True)
+    return Change(
+        chat_id=chat, user_id=run.user_id, version=version, run=run, added=[ANSWER], unblocks=True
+    )
 
 
 def query(url, statement):

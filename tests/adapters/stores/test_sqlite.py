@@ -5,11 +5,13 @@ import sqlite3
 import stat
 from contextlib import closing
 
+import attrs
 import pytest
 
 from manywire.adapters.stores import SQLiteStore
 from manywire.core import Message, UsageError
-from manywire.core.chats.store import Change, StoredMessage
+from manywire.core.chats.chat import Change, Span, StoredMessage
+from manywire.core.chats.contract.base import stored
 from manywire.core.runs.record import JournalEntry, Lease, RunRecord
 from support.cluster import summary
 from support.cluster_app import handler
@@ -19,9 +21,11 @@ pytestmark = pytest.mark.anyio
 
 
 def question(chat, text):
-    added = [StoredMessage.of(Message.user(text)), StoredMessage.of(Message("m", "assistant"))]
+    added = [stored("q", text), stored("m", "", 1)]
     run = RunRecord(id=chat, chat_id=chat, agent="a", user_id="ann", state="running")
-    return Change(chat_id=chat, version=0, title=text[:80], added=added, run=run)
+    return Change(
+        chat_id=chat, user_id=run.user_id, version=0, title=text[:80], added=added, run=run
+    )
 
 
 def on_disk(store):
@@ -70,7 +74,9 @@ async def fill(store):
         await store.commit(question(chat, text))
         await store.checkpoint([Lease(chat, chat, 1)], [JournalEntry(chat, 1, 1, [text.encode()])])
         answer = Message("m", "assistant", metadata=text, notes={"seen": text})
-        await store.finish(Lease(chat, chat, 1), StoredMessage.of(answer), [], False)
+        await store.finish(
+            Lease(chat, chat, 1), attrs.evolve(StoredMessage.of(answer), position=1), [], False
+        )
 
     await asyncio.gather(*map(talk, chats))
     return chats
@@ -84,9 +90,7 @@ async def test_a_large_file_is_rebuilt_once_no_run_is_live(tmp_path):
         size = store.path.stat().st_size
         await store.sweep()
         assert store.path.stat().st_size == size
-        await store.finish(
-            Lease("large", "large", 1), StoredMessage.of(Message("m", "user")), [], False
-        )
+        await store.finish(Lease("large", "large", 1), stored("m", "", 1), [], False)
         await store.sweep()
         assert store.path.stat().st_size < size
         assert on_disk(store).count(b"private-drop") == 0
@@ -124,7 +128,7 @@ async def test_a_sweep_drops_only_the_runs_that_ended_long_ago(tmp_path):
         await store.write(lambda db: db.count("UPDATE {p}runs SET ended_at = 1 WHERE id != 'live'"))
         await store.sweep()
         assert await store.read(lambda db: db.rows("SELECT run_id FROM {p}journal")) == [("live",)]
-        assert len((await store.load("7")).messages) == 2
+        assert len((await store.load("7", Span())).messages) == 2
 
 
 async def test_one_calls_failure_is_not_that_of_its_batch(tmp_path):

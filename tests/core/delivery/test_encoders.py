@@ -129,7 +129,7 @@ async def test_a_long_payload_goes_in_slices_and_counts_until_it_is_sent():
 
     async with open_outbox(sent := Sent(), send_slices=send_slices) as outbox:
         writer = RoomWriter(outbox, "r")
-        writer.show_history(0, [b'"%b"' % (b"x" * 500_000), b"1"])
+        writer.show_history(0, [b'"%b"' % (b"x" * 500_000), b"1"], False)
         writer.write(Finish())
     assert json.loads(b"".join(pieces))["messages"] == ["x" * 500_000, 1]
     assert max(map(len, pieces)) <= 65536 and len(sent) == 2

@@ -14,6 +14,7 @@ from manywire.adapters.models import Call, ScriptedModel
 from manywire.composition import Runtime
 from manywire.composition.storage import load_store
 from manywire.core import Agent, Limits, Refusal, User, tool
+from manywire.core.chats.chat import Span
 from manywire.core.engine.tasks import background
 from manywire.core.protocol.chunks import Ending, Error, Start
 from manywire.core.protocol.reducer import Reducer
@@ -48,7 +49,7 @@ class Screen:
                 self.answers.append(self._reducer.message)
             self.ended.set()
 
-    def show_history(self, start, bodies):
+    def show_history(self, start, bodies, has_earlier):
         self.history[start:] = map(json.loads, bodies)
 
     def write_transient(self, *_):
@@ -200,7 +201,7 @@ async def test_every_message_is_answered_once_and_every_viewer_agrees(options, s
     async def has_settled():
         for chat in CHATS:
             tasks.start_soon(world.attempt, world.approve, chat)
-        chats = [await store.load(chat, messages=False) for chat in CHATS]
+        chats = [await store.load(chat) for chat in CHATS]
         return not world.open_streams and not any(c.live_run or c.queue for c in chats)
 
     async def members_agree():
@@ -222,7 +223,8 @@ async def test_every_message_is_answered_once_and_every_viewer_agrees(options, s
                     await world.pause()
             await eventually(has_settled)
             await eventually(members_agree)
-            chats = [await store.load(chat) for chat in CHATS]
+            chats = [await store.load(chat, Span()) for chat in CHATS]
+            stored = {chat: {node.id for node in await store.outline(chat)} for chat in CHATS}
             for name in range(3):
                 await world.close(name)
 
@@ -233,7 +235,7 @@ async def test_every_message_is_answered_once_and_every_viewer_agrees(options, s
         ids = [message.id for message in chat.messages]
         assert len(set(ids)) == len(ids)
         for name, earlier in world.accepted[chat.id]:
-            assert name in ids or name in chat.hidden_ids
+            assert name in stored[chat.id]
             assert name not in ids or not set(ids[ids.index(name) :]) & set(earlier)
     for (question, _), count in world.effects.items():
         assert count <= 1 + world.regenerated[question]

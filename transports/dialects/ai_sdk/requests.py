@@ -12,7 +12,8 @@ import attrs
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from ....core.chats.admission import is_unchanged, position_of
+from ....core.chats.admission import is_unchanged
+from ....core.chats.chat import Chat
 from ....core.chats.commands import (
     Answer,
     Append,
@@ -20,13 +21,14 @@ from ....core.chats.commands import (
     Command,
     Continue,
     Edit,
+    Interpreter,
     Regenerate,
     SendRequest,
     ToolReply,
     WhenBusy,
     read_messages,
 )
-from ....core.chats.store import Chat
+from ....core.chats.tree import index_of
 from ....core.engine.limits import Limits
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import BadRequest, Conflict, TooLarge
@@ -35,7 +37,9 @@ from ....core.protocol.records import UNSET
 from ...requests import ChatRequest, Id, Incoming, read_fields, too_large
 
 Trigger = Literal["submit-message", "regenerate-message", "continue"]
-_PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId")
+_PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId", "previousMessageId")
+_EARLIER_LOOKED_UP = 8
+"""How far back the client's copy is searched for a message that the server knows."""
 
 
 class _Message(TypedDict):
@@ -50,6 +54,11 @@ class _Send(ChatRequest):
     messages: Annotated[list[_Message], Field(fail_fast=True)] = Field(default_factory=list[Any])
     trigger: Trigger = "submit-message"
     message_id: Id | None = None
+    previous_message_id: Id | None = None
+
+
+class _Post(Incoming):
+    message: _Message
 
 
 class _Options(Incoming):
@@ -80,34 +89,62 @@ def read_send(
     options = read_fields(_Options, {key: value.get(key, body.get(key)) for key in ours})
     return SendRequest(
         fields.id,
-        _Request(value.get("messages", ()), fields.trigger, fields.message_id, limits).interpret,
+        _Request(
+            value.get("messages", ()),
+            fields.trigger,
+            fields.message_id,
+            fields.previous_message_id,
+            limits,
+        ),
         body={key: item for key, item in body.items() if key not in ours},
         agent=options.agent,
         when_busy=options.when_busy,
     )
 
 
+async def read_post(value: JsonObject, limits: Limits) -> Message:
+    """Validate the `message` of a client's post."""
+    wire = read_fields(_Post, value).message
+    if wire["role"] != "user":
+        raise BadRequest("message.role: a client may post only a user's message")
+    if len(wire["parts"]) > limits.request_parts:
+        raise TooLarge(f"The message is past {limits.describe('request_parts')}.")
+    try:
+        (message,) = await read_messages([value["message"]])
+    except BadRequest as error:
+        raise BadRequest(str(error).replace("messages[0]", "message", 1)) from None
+    return message
+
+
 @attrs.frozen
-class _Request:
+class _Request(Interpreter):
     messages: Sequence[JsonObject]
     trigger: Trigger
     message_id: str | None
+    previous_id: str | None
     limits: Limits
+
+    def message_ids(self) -> list[str]:
+        users = itertools.takewhile(lambda wire: wire["role"] == "user", reversed(self.messages))
+        count = min(len(list(users)), self.limits.request_parts) + _EARLIER_LOOKED_UP
+        named = filter(None, (self.message_id, self.previous_id))
+        return [*named, *(wire["id"] for wire in self.messages[-count:])]
 
     async def interpret(self, chat: Chat) -> Command:
         if self.trigger == "continue":
             return Continue(self.message_id or self.messages[-1]["id"])
-        if not chat.messages:
+        if not chat.length:
             return Append(await self._read(len(self.messages)))
         roles = {message.id: message.role for message in chat.messages}
         named, regenerates = self.message_id or "", self.trigger == "regenerate-message"
-        if unseen := self._count_unseen({*roles, *chat.hidden_ids}):
+        if unseen := self._count_unseen(chat):
             added = await self._read(unseen)
-            replaces = named in roles and (regenerates or roles[named] == "user")
-            return Edit(named, added) if replaces else Append(added)
+            if named in roles and (regenerates or roles[named] == "user"):
+                return Edit(named, added)
+            return Append(added, self._last_known_id(chat))
 
         last_id, last_role = self.messages[-1]["id"], self.messages[-1]["role"]
-        if (role := chat.messages[position_of(chat, last_id)].role) != last_role:
+        if (role := chat.messages[index_of(chat, last_id)].role) != last_role:
             where = f"messages[{len(self.messages) - 1}].role"
             raise Conflict(f"{where}: this id belongs to a message of the {role}.")
         if regenerates and role != "user":
@@ -116,20 +153,24 @@ class _Request:
         if regenerates:
             # An app may change the message in its own state and then call regenerate().
             return Regenerate(last_id) if is_unchanged(chat, last) else Edit(last_id, [last])
-        names_answer = roles.get(named) == "assistant"
-        if names_answer and position_of(chat, named) < position_of(chat, last_id):
+        if roles.get(named) == "assistant" and index_of(chat, named) < index_of(chat, last_id):
             raise Conflict("messageId: the chat has moved on, so that message cannot be continued.")
         if role == "user":
             return Edit(last_id, [last]) if named == last_id else Append([last])
         return Answer(last_id, list(_replies_in(last)))
 
-    def _count_unseen(self, seen: set[str]) -> int:
+    def _count_unseen(self, chat: Chat) -> int:
         """Count the new user messages at the end. A failed send leaves more than one."""
         trailing = itertools.takewhile(
-            lambda message: message["role"] == "user" and message["id"] not in seen,
+            lambda message: message["role"] == "user" and message["id"] not in chat.found,
             reversed(self.messages),
         )
         return len(list(trailing))
+
+    def _last_known_id(self, chat: Chat) -> str | None:
+        """Return the id of the last stored message that the client shows."""
+        shown = (wire["id"] for wire in reversed(self.messages) if wire["id"] in chat.found)
+        return next(shown, self.previous_id)
 
     async def _read(self, count: int) -> list[Message]:
         """Read the last `count` messages."""

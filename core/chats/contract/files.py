@@ -5,9 +5,10 @@ from typing import Any
 import anyio
 import attrs
 
-from ..protocol.messages import new_id
-from .file_store import LEAST_WEIGHT, StoredFile
-from .store import Store
+from ...protocol.messages import new_id
+from ..file_store import LEAST_WEIGHT, StoredFile
+from ..store import Store
+from .base import Contract
 
 _LONG = 3600
 
@@ -36,8 +37,8 @@ async def unused_contents(store: Store) -> set[str]:
     return {item.content_id for item in items if not item.is_shared}
 
 
-class FileContract:
-    """Takes its `store` fixture from `StoreContract`."""
+class FileContract(Contract):
+    """Files and their contents."""
 
     async def test_a_content_is_read_from_any_place_until_it_is_removed(self, store: Store) -> None:
         first, last = bytes(range(256)) * (store.write_size // 256), b"the end"

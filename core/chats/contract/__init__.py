@@ -1,0 +1,20 @@
+"""The tests that every store has to pass. They need pytest.
+
+A subclass of `StoreContract` or `DurableStoreContract` runs them on a store of your own, as
+docs/storage.md shows.
+"""
+
+from .chats import ChatContract
+from .files import FileContract
+from .runs import RunContract, SeveralNodesContract
+from .tree import TreeContract
+
+__all__ = ["DurableStoreContract", "StoreContract"]
+
+
+class StoreContract(ChatContract, TreeContract, RunContract, FileContract):
+    """Subclass it under a name that begins with `Test`, and give it the `new_store` fixture."""
+
+
+class DurableStoreContract(StoreContract, SeveralNodesContract):
+    """Adds the tests for a store that outlasts its process, and that several can open at once."""
