@@ -1,5 +1,6 @@
 """The statements that load a chat, and all those that add, change or delete its messages."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -7,7 +8,7 @@ import attrs
 from ...core.chats.chat import DISCARDED, Change, Chat, Span, StoredMessage
 from ...core.chats.tree import number_versions
 from ...core.protocol import codec
-from . import message_rows, run_rows
+from . import catalog_rows, message_rows, run_rows
 from .session import Session, in_batches, insert, marks
 
 _LOAD = f"""SELECT c.version, c.owner, c.agent, c.deleted, c.length, c.size, c.metadata, c.members,
@@ -29,7 +30,7 @@ def load(db: Session, chat_id: str, is_alive: run_rows.IsAlive, span: Span | Non
     return Chat(
         id=chat_id,
         version=version,
-        owner=owner,
+        owner=owner or None,
         agent=agent,
         metadata=codec.loads(metadata) if metadata else {},
         members=tuple(codec.loads(members)) if members else (),
@@ -59,16 +60,21 @@ def apply(db: Session, change: Change) -> bool:
             f"UPDATE {{p}}messages SET hidden = 0 WHERE chat_id = ? AND position IN {marks(some)}"
         )
         db.count(query, [chat_id, *some])
+    add_messages(db, chat_id, change.added)
+    return True
+
+
+def add_messages(db: Session, chat_id: str, added: Sequence[StoredMessage]) -> None:
+    """Insert messages that the chat's length and size count already."""
     insert(
         db,
         """{p}messages (chat_id, position, parent, id, role, author, is_post, weight,
         body, notes, request_body)""",
         [
             (chat_id, m.position, m.parent, m.id, m.role, m.author, int(m.is_post), *_content(m))
-            for m in change.added
+            for m in added
         ],
     )
-    return True
 
 
 def save_answer(db: Session, chat_id: str, message: StoredMessage, discards: bool) -> None:
@@ -99,11 +105,13 @@ def rewrite(db: Session, chat_id: str, message: StoredMessage) -> None:
 def delete(db: Session, chat_id: str) -> None:
     """Erase all of a chat but its id, owner and times."""
     if db.count(
-        """UPDATE {p}chats SET deleted = 1, title = '', metadata = NULL, members = NULL, size = 0,
+        """UPDATE {p}chats SET deleted = 1, title = '', title_author = NULL,
+        metadata = NULL, members = NULL, size = 0,
         run_id = NULL, is_busy = 0, version = version + 1 WHERE id = ?""",
         [chat_id],
     ):
         db.count("DELETE FROM {p}messages WHERE chat_id = ?", [chat_id])
+        catalog_rows.forget(db, chat_id)
         run_rows.lock_all(db, chat_id)
         db.count("DELETE FROM {p}runs WHERE chat_id = ?", [chat_id])
 
@@ -123,9 +131,10 @@ def _load_span(db: Session, chat_id: str, span: Span, length: int) -> dict[str, 
 def _create(db: Session, change: Change) -> bool:
     return bool(
         db.count(
-            """INSERT INTO {p}chats (length, size, is_busy, run_id, agent, title, id, owner,
+            """INSERT INTO {p}chats (length, size, is_busy, run_id, agent, title, title_author,
+                id, owner,
                 version, created_at, updated_at)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, {now}, {now}) ON CONFLICT DO NOTHING""",
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1, {now}, {now}) ON CONFLICT DO NOTHING""",
             [*_effects(change), change.chat_id, change.user_id],
         )
     )
@@ -137,6 +146,7 @@ def _advance(db: Session, change: Change) -> bool:
             """UPDATE {p}chats SET length = length + ?, size = size + ?, is_busy = is_busy + ?,
                 run_id = COALESCE(?, run_id), agent = COALESCE(?, agent),
                 title = CASE WHEN title = '' THEN ? ELSE title END,
+                title_author = CASE WHEN title = '' THEN ? ELSE title_author END,
                 version = version + 1, updated_at = {now}
             WHERE id = ? AND version = ? AND is_busy <= ? AND deleted = 0""",
             [*_effects(change), change.chat_id, change.version, int(not change.needs_idle_chat)],
@@ -145,10 +155,14 @@ def _advance(db: Session, change: Change) -> bool:
 
 
 def _effects(change: Change) -> list[object]:
-    """Return what a change brings to a chat's length, size, is_busy, run_id, agent and title."""
+    """Return what a change brings to a chat's length, size, is_busy, run_id, agent and title.
+
+    Last comes the author of that title.
+    """
     started = change.run.id if change.run and change.run.state == "running" else None
     weight = sum(message.weight for message in change.added)
-    return [len(change.added), weight, int(bool(started)), started, change.agent, change.title]
+    title = change.title, change.user_id if change.title else None
+    return [len(change.added), weight, int(bool(started)), started, change.agent, *title]
 
 
 def _content(message: StoredMessage) -> tuple[int, bytes, bytes, bytes | None]:

@@ -26,12 +26,14 @@ with needs_extra("postgres"):
 
 T = TypeVar("T")
 _DIALECT = Dialect(
+    name="postgres",
     p="manywire_",
     now="(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
     lock="FOR UPDATE",
     skip_locked="FOR UPDATE SKIP LOCKED",
     text='TEXT COLLATE "C"',
     blob="BYTEA",
+    clustered="",
     parameter="%s",
     tables="SELECT tablename AS name FROM pg_tables WHERE schemaname = current_schema()",
 )

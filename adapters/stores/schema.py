@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ...core.protocol.errors import UsageError
 from . import file_rows
+from .catalog_schema import add_catalog
 from .session import Session
 from .tree_migration import plant_trees
 
@@ -110,6 +111,7 @@ MIGRATIONS: list[list[Step]] = [
         "CREATE INDEX {p}messages_by_id ON {p}messages (chat_id, id)",
         """CREATE INDEX {p}hidden_messages ON {p}messages (chat_id, parent, position)
             WHERE hidden <> 0""",
+        add_catalog,
     ],
 ]
 

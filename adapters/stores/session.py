@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import attrs
 
@@ -16,6 +16,7 @@ _BATCH_BYTES = 16 * 1024 * 1024
 class Dialect:
     """What stands for each mark in a statement."""
 
+    name: Literal["sqlite", "postgres"]
     p: str
     """The prefix of every table's and index's name."""
     now: str
@@ -27,6 +28,8 @@ class Dialect:
     text: str
     """A type for strings that sorts by bytes."""
     blob: str
+    clustered: str
+    """What follows a narrow table's columns, to keep its rows in its primary key."""
     parameter: str
     tables: str
     """A SELECT of the `name` of each table in the place where new ones are made."""

@@ -16,14 +16,17 @@ import anyio.to_thread
 import attrs
 
 from ...core.chats.chat import Change, Chat, Span, StoredMessage, TreeNode
-from ...core.chats.store import JOURNAL_KEPT, ChatSummary, Finished, Store, Verdict
+from ...core.chats.store import JOURNAL_KEPT, Finished, Store, Verdict
 from ...core.engine.tasks import background
 from ...core.protocol.messages import new_id
 from ...core.runs.record import InboxEntry, JournalEntry, Lease, RunRecord
-from . import chat_rows, message_rows, run_rows
+from . import chat_rows, message_rows, run_rows, user_rows
+from .indexing import Indexer
 from .lane import Lane
 from .session import Session, select_in
+from .sql_catalog import SqlCatalog
 from .sql_files import SqlFiles
+from .sql_retention import SqlRetention
 
 T = TypeVar("T")
 LEASE_MS = 10_000
@@ -41,7 +44,7 @@ class Lanes:
     others: Sequence[Lane] = ()
 
 
-class SqlStore(SqlFiles, Store):
+class SqlStore(SqlCatalog, SqlRetention, SqlFiles, Store):
     """Chats in the tables of `schema.py`."""
 
     node: str
@@ -55,7 +58,7 @@ class SqlStore(SqlFiles, Store):
     @asynccontextmanager
     async def open(self, *, create: bool = True) -> AsyncGenerator[None]:
         """Open the store. Without `create`, a database that holds none raises `UsageError`."""
-        self.node = new_id()
+        self.node, self.indexer = new_id(), Indexer(self)
         with ExitStack() as stack:
             self._lanes = made = await anyio.to_thread.run_sync(self.connect, stack, create)
             async with background() as tasks:
@@ -63,6 +66,7 @@ class SqlStore(SqlFiles, Store):
                 for lane in lanes:
                     for worker in lane.workers:
                         tasks.start_soon(lane.serve, worker)
+                tasks.start_soon(self.indexer.serve)
                 try:
                     yield
                 finally:
@@ -70,15 +74,15 @@ class SqlStore(SqlFiles, Store):
                         lane.close()
 
     async def read(self, work: Callable[[Session], T]) -> T:
-        """Run `work` on one snapshot. Raises `Unavailable` if the database fails."""
         return await self._lanes.reads.run(work)
 
     async def write(self, work: Callable[[Session], T]) -> T:
-        """Run `work` in a transaction. It may be run again after a rollback."""
-        return await self._lanes.writes.run(work)
+        try:
+            return await self._lanes.writes.run(work)
+        finally:
+            self.indexer.wake()
 
     def is_alive(self, node: str, idle_ms: int) -> bool:
-        """Whether a node still holds a lease that it renewed this many milliseconds ago."""
         return idle_ms < LEASE_MS
 
     async def check(self) -> None:
@@ -139,7 +143,8 @@ class SqlStore(SqlFiles, Store):
         def work(db: Session) -> Finished:
             db.lock("SELECT 1 FROM {p}chats WHERE id = ? {lock}", [lease.chat_id])
             if run_rows.end(db, lease, entries, pauses):
-                chat_rows.save_answer(db, lease.chat_id, message, discards)
+                answer = user_rows.without_erased(db, lease, message)
+                chat_rows.save_answer(db, lease.chat_id, answer, discards)
             elif not run_rows.has_fence(db, lease):
                 return "lost"
             return "queued" if run_rows.has_queue(db, lease.chat_id) else "idle"
@@ -162,16 +167,6 @@ class SqlStore(SqlFiles, Store):
 
     async def post(self, entries: Mapping[str, InboxEntry]) -> None:
         await self.write(lambda db: run_rows.post(db, entries))
-
-    async def list_chats(
-        self, owner: str, limit: int, after: tuple[int, str] | None = None
-    ) -> list[ChatSummary]:
-        query = """SELECT id, title, created_at, updated_at FROM {p}chats
-            WHERE owner = ? AND deleted = 0 AND (updated_at, id) < (?, ?)
-            ORDER BY updated_at DESC, id DESC LIMIT ?"""
-        parameters = [owner, *(after or (2**62, "")), limit]
-        rows = await self.read(lambda db: db.many(query, parameters, values=4))
-        return [ChatSummary(*row) for row in rows]
 
     async def delete(self, chat_id: str) -> None:
         await self.write(lambda db: chat_rows.delete(db, chat_id))

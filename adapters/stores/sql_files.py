@@ -1,27 +1,17 @@
 """A SQL store's files. Their bytes are kept in pieces, so that no transaction takes long."""
 
-import abc
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from ...core.chats.file_store import FileStore, StoredFile, Trashed
 from . import file_rows
 from .session import Session, in_batches, marks
+from .transactions import Transactions
 
-T = TypeVar("T")
 _EXPIRED = "SELECT id FROM {p}files WHERE expires_at < {now} LIMIT ?"
 
 
-class SqlFiles(FileStore):
+class SqlFiles(Transactions, FileStore):
     """Each call is one transaction, apart from a removal, which is many short ones."""
-
-    @abc.abstractmethod
-    async def read(self, work: Callable[[Session], T]) -> T:
-        """Run `work` on one snapshot."""
-
-    @abc.abstractmethod
-    async def write(self, work: Callable[[Session], T]) -> T:
-        """Run `work` in a transaction."""
 
     async def write_content(self, content_id: str, start: int, data: bytes) -> None:
         await self.write(lambda db: file_rows.write_pieces(db, content_id, start, data))

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from pathlib import Path
 
 import anyio
@@ -22,12 +22,14 @@ from .session import Dialect, Session
 from .sql import Lanes, SqlStore
 
 _DIALECT = Dialect(
+    name="sqlite",
     p="manywire_",
     now="CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
     lock="",
     skip_locked="",
     text="TEXT",
     blob="BLOB",
+    clustered="WITHOUT ROWID",
     parameter="?",
     tables="SELECT name FROM sqlite_master",
 )
@@ -103,6 +105,9 @@ class SQLiteStore(SqlStore):
 
     async def remove_contents(self, content_ids: Sequence[str]) -> None:
         await self._erasing(functools.partial(super().remove_contents, content_ids))
+
+    def erasing(self) -> AbstractAsyncContextManager[None]:
+        return self._eraser.deleting()
 
     async def sweep(self) -> None:
         await super().sweep()

@@ -11,12 +11,11 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal
 
-import attrs
-
-from ..protocol.codec import JsonObject
 from ..runs.record import InboxEntry, JournalEntry, Lease, RunRecord
+from .catalog import Catalog
 from .chat import Change, Chat, Span, StoredMessage, TreeNode
 from .file_store import FileStore
+from .retention import Retention
 
 JOURNAL_KEPT = 60
 """For how many seconds an ended run and its journal stay, for viewers on other nodes."""
@@ -28,22 +27,7 @@ Finished = Literal["idle", "queued", "lost"]
 """What is left when a run has ended: nothing to start, a queued run, or a lease that was lost."""
 
 
-@attrs.frozen
-class ChatSummary:
-    """A chat in a list. Times are milliseconds since 1970."""
-
-    id: str
-    title: str
-    created_at: int
-    updated_at: int
-
-    def to_wire(self) -> JsonObject:
-        """Return the form that clients get."""
-        times = {"createdAt": self.created_at, "updatedAt": self.updated_at}
-        return {"id": self.id, "title": self.title, **times}
-
-
-class Store(FileStore):
+class Store(Catalog, Retention, FileStore):
     """Keeps chats. Each call is atomic and durable, has a deadline, and never blocks the loop.
 
     A call that cannot be done raises `Unavailable`. It has then changed nothing, or everything if
@@ -157,12 +141,6 @@ class Store(FileStore):
     @abc.abstractmethod
     async def post(self, entries: Mapping[str, InboxEntry]) -> None:
         """Put entries in runs' inboxes, by the runs' ids. An inbox holds one, and `stop` stays."""
-
-    @abc.abstractmethod
-    async def list_chats(
-        self, owner: str, limit: int, after: tuple[int, str] | None = None
-    ) -> list[ChatSummary]:
-        """List a user's chats by falling `(updated_at, id)`, starting below `after`."""
 
     @abc.abstractmethod
     async def delete(self, chat_id: str) -> None:

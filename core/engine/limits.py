@@ -23,6 +23,10 @@ class Limits:
     file_size: int = 256 * MIB
     user_files_size: int = 10_240 * MIB
     file_downloads: int = 256
+    title_characters: int = 1000
+    query_characters: int = 1000
+    comment_characters: int = 20_000
+    metadata_size: int = MIB
     step_calls: int = 256
     viewer_backlog: int = 16 * MIB
     queued_sends: int = 16
@@ -44,6 +48,7 @@ class Limits:
     receive_timeout: float = 30
     auth_timeout: float = 10
     hook_timeout: float = 5
+    title_timeout: float = 60
     stop_grace: float = 2
     shutdown_grace: float = 5
     resume_within: float = 900

@@ -6,6 +6,7 @@ from typing import TypeVarTuple, get_args
 import attrs
 from anyio.abc import TaskGroup
 
+from ..agents.model import Model
 from ..chats.access import (
     Action,
     Authorize,
@@ -45,6 +46,8 @@ class ChatOptions(Hooks, total=False):
     """Says whether a message that a client sends is answered, or stored as a post."""
     load_user: LoadUser
     """Rebuilds a user from the id, for a run that is taken from the store."""
+    title_model: Model
+    """Names each chat after its first answer. Without it, a title is the start of a message."""
     on_busy: WhenBusy
     """What a message does on a busy chat. With `interrupt`, the default, it stops a run that its
     own user started and waits for anyone else's."""
@@ -60,6 +63,8 @@ def check_options(options: ChatOptions) -> None:
         raise UsageError(f"There is no option {min(unknown)!r}. The options are: {known}.")
     if options.get("on_busy", "queue") not in get_args(WhenBusy):
         raise UsageError("on_busy must be 'interrupt', 'steer', 'queue' or 'refuse'.")
+    if (model := options.get("title_model")) is not None and not hasattr(model, "generate"):
+        raise UsageError(f"title_model is a model, not {type(model).__name__}. Use load_model().")
 
 
 def shutting_down() -> Unavailable:

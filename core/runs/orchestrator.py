@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import AsyncGenerator, Generator, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 from ..chats.authors import written_by
 from ..chats.chat import Span
@@ -14,10 +14,13 @@ from ..engine.writer import StreamWriter
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data
-from ..protocol.errors import Deleted, Forbidden, UsageError
+from ..protocol.errors import Deleted, UsageError
 from ..protocol.messages import Message
 from ..protocol.raw import freeze_transient
+from .data_rights import DataRights
 from .history import History
+from .importing import Importing
+from .listing import Listing
 from .node import DEFAULT_AGENT, shutting_down
 from .open_chat import OpenChat
 from .replies import retell
@@ -29,8 +32,8 @@ from .submit import Submission
 _RESUMABLE_AFTER_END = 10
 
 
-class Orchestrator(History):
-    """This is `runtime.chats`. Each method checks access, and raises a `Refusal` to say no.
+class Orchestrator(History, Listing, Importing, DataRights):
+    """This is `runtime.chats`. A method that takes a `user` checks access, or raises a `Refusal`.
 
     On one node, the requests for a chat take effect in the order of the calls.
     """
@@ -129,18 +132,6 @@ class Orchestrator(History):
         with self._registry.hold(chat_id) as open_chat:
             return await stop_runs(self._node, self._worker, open_chat, user, "stop")
 
-    async def list_chats(self, user: User, limit: int, cursor: str | None) -> JsonObject:
-        """Return a page of the chats that the user created, newest first, and the next cursor."""
-        updated_at, _, chat_id = (cursor or "").partition(":")
-        after = (int(updated_at), chat_id) if cursor else None
-        found = await self._node.store.list_chats(user.id, limit + 1, after)
-        chats = found[:limit]
-        following = f"{chats[-1].updated_at}:{chats[-1].id}" if len(found) > limit else None
-        return {
-            "chats": [c for c in chats if await self._may_read(user, c.id)],
-            "cursor": following,
-        }
-
     async def delete(self, chat_id: str, user: User) -> None:
         """Erase a chat, ending its runs. Its id cannot be used again."""
         store = self._node.store
@@ -202,12 +193,6 @@ class Orchestrator(History):
 
         node.spawn(submit)
         return submission
-
-    async def _may_read(self, user: User, chat_id: str) -> bool:
-        with suppress(Forbidden):
-            await self._node.require(user, "read", (await self._node.store.load(chat_id)).info)
-            return True
-        return False
 
     async def _follow(
         self, open_chat: OpenChat, user: User, writer: StreamWriter, following: ExitStack

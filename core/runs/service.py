@@ -1,16 +1,20 @@
 """What the parts of `runtime.chats` have in common."""
 
+from typing import TYPE_CHECKING
+
 from ..chats.access import Action
 from ..chats.chat import Chat, Span
 from ..engine.context import User
 from ..protocol.errors import Deleted, UsageError
-from .supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from .supervisor import Supervisor
 
 
 class ChatService:
     """A base class that reaches the node's store, open chats and worker."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: "Supervisor") -> None:
         self._node = supervisor.node
         self._supervisor = supervisor
         self._registry = supervisor.registry

@@ -39,6 +39,7 @@ from .open_chat import OpenChat
 from .record import JournalEntry, RunRecord
 from .registry import ChatRegistry
 from .replies import acknowledge, no_answer, retell_from
+from .titles import title_later
 
 WORK_TOPIC = "work"
 """The bus topic on which a node that is closing names the chats whose runs it leaves."""
@@ -273,6 +274,7 @@ class Worker:
 
     def _execute(self, open_chat: OpenChat, job: Job) -> Execution:
         chat_id, held = open_chat.id, ExitStack()
+        held.callback(title_later(self._node, job.turn))
 
         def on_done(has_more: bool) -> None:
             del self.executions[chat_id]

@@ -4,15 +4,19 @@ A subclass of `StoreContract` or `DurableStoreContract` runs them on a store of 
 docs/storage.md shows.
 """
 
+from .catalog import CatalogContract
 from .chats import ChatContract
 from .files import FileContract
+from .retention import RetentionContract
 from .runs import RunContract, SeveralNodesContract
 from .tree import TreeContract
 
 __all__ = ["DurableStoreContract", "StoreContract"]
 
 
-class StoreContract(ChatContract, TreeContract, RunContract, FileContract):
+class StoreContract(
+    ChatContract, TreeContract, RunContract, FileContract, CatalogContract, RetentionContract
+):
     """Subclass it under a name that begins with `Test`, and give it the `new_store` fixture."""
 
 

@@ -1,0 +1,61 @@
+"""Turns what a chat holds of one user into JSON, leaving out what others wrote."""
+
+from ..protocol.codec import JsonObject
+from ..protocol.messages import Message
+from .chat import ROOT, StoredMessage
+from .commands import Answer, Append, Edit, decode_command
+from .erasure import deciders, without_reasons
+from .retention import UserRecords
+from .serialization import decode_messages
+
+
+async def export_chat(chat_id: str, records: UserRecords | None, user_id: str) -> JsonObject:
+    """Return a user's part of a chat. With no `records`, it has only the chat's id."""
+    exported: JsonObject = {"id": chat_id, "isOwner": False}
+    exported |= dict.fromkeys(["title", "agent", "metadata", "createdAt", "updatedAt"])
+    exported |= {"messages": [], "queued": [], "decisions": [], "feedback": []}
+    if records is None:
+        return exported
+    chat, is_owner = records.chat, records.chat.owner == user_id
+    exported.update(
+        isOwner=is_owner, agent=chat.agent, createdAt=chat.created_at, updatedAt=chat.updated_at
+    )
+    if (records.title_author or chat.owner) == user_id:
+        exported["title"] = chat.title
+    if is_owner:
+        exported["metadata"] = chat.metadata
+    decoded = await decode_messages(records.messages)
+    for stored, message in zip(records.messages, decoded, strict=True):
+        exported["decisions"] += _decisions(message, user_id)
+        if stored.author == user_id:
+            wire = without_reasons(message, {*deciders(message).values()} - {user_id}).to_wire()
+            exported["messages"].append(wire | _place(stored, records))
+    for run in records.waiting:
+        if isinstance(command := decode_command(run.command), Append | Edit):
+            exported["queued"] += [message.to_wire() for message in command.messages]
+        elif isinstance(command, Answer):
+            exported["queued"] += [reply.to_wire() for reply in command.replies]
+    exported["feedback"] = [item.to_wire() for item in records.feedback]
+    return exported
+
+
+def _place(stored: StoredMessage, records: UserRecords) -> JsonObject:
+    return {
+        "position": stored.position,
+        "parent": None if stored.parent == ROOT else stored.parent,
+        "hidden": stored.position in records.hidden,
+    }
+
+
+def _decisions(message: Message, user_id: str) -> list[JsonObject]:
+    by_call = deciders(message)
+    return [
+        {
+            "messageId": message.id,
+            "tool": call.tool_name,
+            "approved": call.approval.approved,
+            "reason": call.approval.reason,
+        }
+        for call in message.tool_calls
+        if call.approval and by_call.get(call.tool_call_id) == user_id
+    ]

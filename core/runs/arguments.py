@@ -1,0 +1,59 @@
+"""Checks the titles, metadata, user ids and times that `runtime.chats` is given."""
+
+import datetime
+import re
+from collections.abc import Mapping
+
+from ..engine.limits import Limits
+from ..protocol import codec
+from ..protocol.codec import Json, JsonObject
+from ..protocol.errors import JSONError, TooLarge, UsageError
+from .service import check_type
+
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+_NOT_FOR_TITLES = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Control characters, those that turn the direction of what follows, and lone surrogates."""
+
+
+def check_length(name: str, text: str, limits: Limits, limit: str) -> None:
+    """Raise `TooLarge` if a text has more characters than this limit allows."""
+    check_type(name, text, str)
+    if len(text) > getattr(limits, limit):
+        raise TooLarge(f"{name}: it is past {limits.describe(limit)}")
+
+
+def check_user_id(name: str, user_id: str) -> None:
+    """Raise `UsageError` unless this could be the id of a `User` in a store."""
+    check_type(name, user_id, str)
+    if not user_id or _UNSTORABLE.search(user_id):
+        raise UsageError(f"{name}: a user's id is not empty, and has no NUL or lone surrogate.")
+
+
+def clean_title(title: str, limits: Limits) -> str:
+    """Return a title as one line, or raise `TooLarge`."""
+    check_length("title", title, limits, "title_characters")
+    return " ".join(_NOT_FOR_TITLES.sub(" ", title).split())
+
+
+def read_metadata(metadata: Mapping[str, Json] | None, limits: Limits) -> JsonObject:
+    """Return a copy of a chat's metadata as JSON would carry it."""
+    if metadata is None:
+        return {}
+    check_type("metadata", metadata, Mapping)
+    try:
+        encoded, copied = codec.snapshot(dict(metadata))
+    except JSONError as error:
+        raise UsageError(f"metadata {error}") from None
+    if len(encoded) > limits.metadata_size:
+        raise TooLarge(f"metadata: it is past {limits.describe('metadata_size')}")
+    return copied
+
+
+def milliseconds(name: str, time: datetime.datetime | None) -> int | None:
+    """Return a time as the store keeps it. One with no time zone is local."""
+    if time is None:
+        return None
+    check_type(name, time, datetime.datetime)
+    if time.timestamp() < 0:
+        raise UsageError(f"{name} is before 1970.")
+    return round(time.timestamp() * 1000)

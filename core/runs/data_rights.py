@@ -1,0 +1,85 @@
+"""The part of `runtime.chats` that exports and erases a user's data, and purges old chats."""
+
+import datetime
+from collections.abc import AsyncGenerator, Collection
+
+import anyio
+
+from ..chats.exports import export_chat
+from ..engine.draft import now
+from ..protocol.codec import JsonObject
+from ..protocol.errors import Unavailable, UsageError
+from . import inbox
+from .arguments import check_user_id
+from .service import ChatService, check_type
+
+_CHATS_AT_ONCE = 200
+_STOP_TIMEOUT = 30
+_POLL_INTERVAL = 0.05
+
+
+class DataRights(ChatService):
+    """For the server's own use: these methods check nobody's access."""
+
+    async def export_user(self, user_id: str) -> AsyncGenerator[JsonObject]:
+        """Yield, as JSON and one chat at a time, all that a user wrote and the answers to it.
+
+        Of a chat that others wrote in too, it gives none of their words.
+        """
+        check_user_id("user_id", user_id)
+        store, page = self._node.store, [""]
+        while page := await store.chats_of(user_id, _CHATS_AT_ONCE, page[-1]):
+            for chat_id in page:
+                chat = await export_chat(chat_id, await store.records_of(user_id, chat_id), user_id)
+                own = ("isOwner", "title", "messages", "queued", "decisions", "feedback")
+                if any(chat[key] for key in own):
+                    yield chat
+
+    async def erase_user(self, user_id: str) -> None:
+        """Stop a user's runs, and erase their name and all that `export_user` gives.
+
+        Others' turns stay. If it raises `Unavailable`, some chats are left: call it again.
+        """
+        check_user_id("user_id", user_id)
+        while True:
+            await self._stop_runs_of(user_id)
+            erasure = await self._node.store.erase_user(user_id)
+            self._announce_all(erasure.changed)
+            if not erasure.busy:
+                return
+
+    async def purge(self, older_than: datetime.timedelta) -> int:
+        """Delete the chats whose messages have not changed for this long, and return how many.
+
+        A chat with a live, queued or scheduled run stays.
+        """
+        check_type("older_than", older_than, datetime.timedelta)
+        if older_than < datetime.timedelta(0):
+            raise UsageError("older_than is negative, which would delete every chat.")
+        deleted = await self._node.store.purge(now() - round(older_than.total_seconds() * 1000))
+        self._announce_all(set(deleted))
+        return len(deleted)
+
+    async def _stop_runs_of(self, user_id: str) -> None:
+        """Tell all of a user's runs to stop, and wait until none of them is live."""
+        store = self._node.store
+        with anyio.move_on_after(_STOP_TIMEOUT):
+            while True:
+                runs = await store.runs_of(user_id)
+                # Those that wait are told first, since the end of a live run starts the next.
+                await store.post({run.id: "stop" for run in runs if run.inbox != "stop"})
+                if not (live := [run for run in runs if run.state in ("running", "orphaned")]):
+                    return
+                for run in live:
+                    with self._registry.hold(run.chat_id) as open_chat:
+                        inbox.deliver(open_chat, {run.id: "stop"})
+                    if run.state == "orphaned":
+                        self._worker.wake(run.chat_id)
+                await anyio.sleep(_POLL_INTERVAL)
+        raise Unavailable("The user's runs were told to stop, but have not all been saved yet.")
+
+    def _announce_all(self, chat_ids: Collection[str]) -> None:
+        """Tell this node's viewers. Other nodes see the new versions within a second."""
+        for open_chat in self._registry.chats:
+            if open_chat.id in chat_ids:
+                open_chat.announce_change()
