@@ -44,4 +44,17 @@ def assert_done(state, history, text):
     """The client is at rest, with this answer, and holds what the server stored."""
     assert (state["status"], state["error"]) == ("ready", None)
     assert text_of(state["messages"][-1]) == text
-    assert state["messages"] == history
+    assert state["messages"] == as_sent(history)
+
+
+def as_sent(history):
+    """Give a history without what the server adds to users' messages, which their senders lack."""
+
+    def unmarked(message):
+        own = {
+            k: v for k, v in message.get("metadata", {}).items() if k not in ("author", "version")
+        }
+        bare = {key: value for key, value in message.items() if key != "metadata"}
+        return bare | {"metadata": own} if own else bare
+
+    return [unmarked(message) if message["role"] == "user" else message for message in history]

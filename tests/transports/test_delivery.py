@@ -17,6 +17,7 @@ from manywire.transports.frames.dispatcher import Dispatcher
 from manywire.transports.quotas import Quotas
 from manywire.transports.sse import SSEWriter
 from manywire.transports.websocket import RoomWriter
+from support.chatting import as_sent
 from support.puppets import begun, eventually, joined, refusal, shown_history, site, texts
 from support.servers import live, serve_asgi, token_is_user
 from support.services import nginx_before
@@ -201,7 +202,7 @@ async def test_surrogates_cross_the_wire_and_the_save(oracle, tmp_path, over):
         await chat.start("sendMessage", {"text": "lone \udc00"})
         await chat.until("ud83c")
         half_shown.set()
-        assert (await chat.settle())["messages"] == await ann.history("c")
+        assert (await chat.settle())["messages"] == as_sent(await ann.history("c"))
         assert await texts(ann, "c") == ["lone \udc00", "🌍 lone \udc00"]
         assert (await ann.json("GET"))["chats"][0]["title"] == "lone"
 
@@ -219,7 +220,7 @@ async def test_what_json_lacks_is_converted_or_fails_its_own_call(oracle, tmp_pa
     agent = Agent(ScriptedModel([[Call("odd"), Call("opaque")], "Done."]), tools=[odd, opaque])
     async with live(agent, store=tmp_path / "chats.db") as ann:
         state = await (await oracle.chat("c", ann, over=over)).send("go")
-        assert (state["status"], state["messages"]) == ("ready", await ann.history("c"))
+        assert (state["status"], state["messages"]) == ("ready", as_sent(await ann.history("c")))
     parts = {part["type"]: part for part in state["messages"][1]["parts"]}
     assert parts["tool-odd"]["output"] == [None, None, "2030-01-02T03:04:00"]
     assert (parts["tool-opaque"]["state"], parts["text"]["text"]) == ("output-error", "Done.")

@@ -7,6 +7,7 @@ from fastapi import FastAPI
 
 from manywire.composition import Runtime
 from manywire.core import UsageError, User
+from support.chatting import as_sent
 from support.puppets import begun, refusal, texts
 from support.servers import live, serve_asgi, token_is_user
 from support.wire import http_client, text_of, user
@@ -130,7 +131,7 @@ async def test_mounted_in_fastapi_under_a_prefix(puppet, oracle):
     async with served(app, "/v1/agent") as ann:
         for over in ("http", "ws"):
             state = await (await oracle.chat(over, ann, over=over)).send("hi")
-            assert state["messages"] == await ann.history(over)
+            assert state["messages"] == as_sent(await ann.history(over))
             assert await texts(ann, over) == ["hi", "re: hi"]
         async with ann.session.get(f"{ann.url}/") as page:
             assert "frame-ancestors 'none'" in page.headers["Content-Security-Policy"]

@@ -8,6 +8,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from manywire.core import Data, Limits, TextDelta, TextEnd, TextStart, User
+from support.chatting import as_sent
 from support.puppets import anyone, begun, joined, refusal, result, shown_history, site, texts
 from support.wire import Request, text_of, user
 
@@ -224,7 +225,7 @@ async def test_only_its_own_and_listed_origins_may_open_a_socket(server, puppet)
 async def test_the_stock_transport_ends_with_the_stored_message(place, oracle):
     chat = await oracle.chat("c", place.rooms, over="ws")
     state = await chat.send("hi")
-    assert (state["status"], state["messages"]) == ("ready", await place.http.history("c"))
+    assert (state["status"], state["messages"]) == ("ready", as_sent(await place.http.history("c")))
 
 
 async def test_a_delete_is_done_although_its_socket_closes_at_once(server, puppet):

@@ -6,7 +6,7 @@ import anyio
 import pytest
 from structlog.testing import capture_logs
 
-from support.chatting import assert_done, calls_of, click, decide, say, states_of
+from support.chatting import as_sent, assert_done, calls_of, click, decide, say, states_of
 from support.frameworks import (
     answers,
     scene,
@@ -145,7 +145,7 @@ async def test_the_stock_client_decides(build, oracle, over, version):
     async with scene(build, *replies) as it, live(it.handler()) as server:
         chat = await oracle.chat("c", server, over=over, version=version, auto=True)
         state = await chat.send("Tidy up")
-        assert state["messages"] == await server.history("c")
+        assert state["messages"] == as_sent(await server.history("c"))
         assert set(it.tools.ran) <= {"Oslo"}
         state = await click(chat, await click(chat, state, True, False), True)
         assert_done(state, await server.history("c"), "Done.")

@@ -22,7 +22,7 @@ from structlog.testing import capture_logs
 
 from manywire.adapters.frameworks import from_langgraph
 from manywire.core import Data, UsageError
-from support.chatting import assert_done, calls_of, click, data_of, decide, say, states_of
+from support.chatting import as_sent, assert_done, calls_of, click, data_of, decide, say, states_of
 from support.servers import live
 from support.wire import text_of, user
 
@@ -86,7 +86,7 @@ async def test_parallel_nodes_keep_their_text_apart(oracle):
         builder.add_node(letter, speak).add_edge(START, letter)
     async with live(from_langgraph(builder.compile())) as server:
         state = await (await oracle.chat("c", server, version="5.0.299")).send("Go")
-        assert state["messages"] == await server.history("c")
+        assert state["messages"] == as_sent(await server.history("c"))
     assert sorted(texts(state["messages"][-1])) == [" ".join(letter * 30) for letter in "ab"]
 
 

@@ -17,7 +17,7 @@ from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from manywire.adapters.frameworks import from_langgraph
-from support.chatting import calls_of, click, decide, say, states_of
+from support.chatting import as_sent, calls_of, click, decide, say, states_of
 from support.mock_openai import call, calls, delta, mock_openai, says
 from support.servers import live
 
@@ -88,7 +88,7 @@ async def test_the_graphs_final_text_is_shown_and_kept(oracle, guard, added, fin
         chat = await oracle.chat("c", server, version="6.0.0" if pauses else "5.0.299", auto=True)
         state = await chat.send("one")
         state = await click(chat, state, True) if pauses else state
-        assert state["messages"] == await server.history("c")
+        assert state["messages"] == as_sent(await server.history("c"))
         await chat.send("two")
     assert texts(state["messages"][-1]) == ["a draft", *added]
     assert (outputs[0], prompts[1]) == (final, ["one", final, "two"])

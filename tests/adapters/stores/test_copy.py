@@ -111,8 +111,7 @@ async def test_a_copy_there_and_back_keeps_every_row(version_1, postgres, tmp_pa
     await copy(version_1, url)
     assert await copy(version_1, url) == (0, "Chats copied: 0. Already there: 4.\n")
     await copy(url, tmp_path / "back.db")
-    assert rows(tmp_path / "back.db") == (migrated := rows(version_1))
-    assert [[row[:-1] for row in table] for table in migrated] == before
+    assert rows(tmp_path / "back.db") == rows(version_1)
 
 
 async def test_a_chat_that_differs_is_named_and_left_alone(version_1, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from manywire.adapters.models.scripted import ScriptedModel
 from manywire.core import Agent, tool
+from support.chatting import as_sent
 from support.puppets import anyone, begun, joined, refusal, result, texts
 from support.servers import live
 from support.wire import text_of, user
@@ -79,7 +80,7 @@ async def test_a_new_chat_takes_only_the_text_and_files_of_earlier_turns():
         (notice,) = answer["metadata"]["notices"]
         assert "3 tool parts" in notice["text"]
         assert imported["metadata"] == {"imported": True, "notices": [notice]}
-        assert question["metadata"] == {"imported": True}
+        assert question["metadata"] == {"imported": True, "author": {"id": "ann", "name": None}}
         assert (await refusal(await ann.send("other", "wipe it", earlier)))[0] == 409
     assert not ran
     assert not any(message.tool_calls for message in model.requests[0].messages)
@@ -124,7 +125,7 @@ async def test_a_changed_message_is_no_edit_unless_it_is_named(ann):
 async def test_regenerating_after_a_changed_message_is_an_edit(ann, oracle):
     held = (await (await oracle.chat("c", ann)).send("one"))["messages"]
     chat = await oracle.chat("c", ann, messages=[user("changed", held[0]["id"])])
-    assert (await chat.do("regenerate"))["messages"] == await ann.history("c")
+    assert (await chat.do("regenerate"))["messages"] == as_sent(await ann.history("c"))
     assert await texts(ann, "c") == ["changed", "re: changed"]
 
 
@@ -168,7 +169,7 @@ async def test_the_real_client_edits_and_regenerates(ann, oracle):
     second = (await chat.send("two"))["messages"][2]["id"]
     await chat.do("sendMessage", {"text": "edited", "messageId": second})
     state = await chat.do("regenerate")
-    assert state["messages"] == await ann.history("c")
+    assert state["messages"] == as_sent(await ann.history("c"))
     assert await texts(ann, "c") == ["one", "re: one", "edited", "re: edited"]
 
 

@@ -7,7 +7,15 @@ import anyio
 import pytest
 
 from manywire.composition import Runtime
-from manywire.core import Forbidden, Limits, RecordingWriter, SendRequest, UsageError, User
+from manywire.core import (
+    Forbidden,
+    Limits,
+    RecordingWriter,
+    SendRequest,
+    TooLarge,
+    UsageError,
+    User,
+)
 from manywire.core.engine.context import LOCAL_USER
 from support.chatting import states_of
 from support.cluster import decided, eventually, summary
@@ -238,7 +246,7 @@ async def test_continuing_cannot_grow_the_kept_body_for_ever(puppet):
         assert status == 413 and "chat_size" in text
 
 
-async def test_a_full_chat_takes_no_new_message_until_it_is_shortened(puppet):
+async def test_a_full_chat_takes_no_new_message_version_or_post(puppet):
     async with live(puppet, limits=Limits(chat_size=30_000), on_busy="queue") as ann:
         await ann.ask("c", user("x" * 10_000, "first"))
         await begun(await ann.send("c", "hold"))
@@ -246,8 +254,10 @@ async def test_a_full_chat_takes_no_new_message_until_it_is_shortened(puppet):
             status, text = await refusal(await ann.send("c", "y" * 10_000))
             assert status == 413 and "chat_size" in text
             await ann.stop("c")
-        await ann.ask("c", user("short", "first"), messageId="first")
-        assert text_of(await ann.ask("c", "y" * 10_000)).startswith("re: y")
+        edit = await ann.send("c", user("y" * 10_000, "first"), messageId="first")
+        assert (await refusal(edit))[0] == 413
+        with pytest.raises(TooLarge):
+            await ann.runtime.chats.post("c", "y" * 10_000, user=ANN)
 
 
 async def test_a_hook_may_start_the_chats_next_run(puppet):

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
+from support.chatting import as_sent
 from support.clients import comparable
 from support.oracle import VERSIONS, open_oracle
 from support.servers import ROOT, live
@@ -60,7 +61,8 @@ class Setup:
         assert state["status"] == status, state["error"]
         history = await chat.history()
         held, stored = (
-            [comparable(m, self.version) for m in ms] for ms in (state["messages"], history)
+            [comparable(m, self.version) for m in ms]
+            for ms in map(as_sent, (state["messages"], history))
         )
         assert held == stored
         return history[-1]
