@@ -2,7 +2,7 @@
 
 from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 
 from ..core.engine.limits import Limits
@@ -10,9 +10,10 @@ from ..core.protocol.codec import Json
 from ..core.protocol.errors import BadRequest, TooLarge, explain_invalid
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^\P{Cc}*$")]
+MessageCount = Annotated[int, Field(ge=1, lt=2**31)]
 _SEND_LESS = (
-    "The server keeps the history, so send only the last message: "
-    "in prepareSendMessagesRequest, pass messages.slice(-1)."
+    "The server keeps the history, so send only the last two messages: "
+    "in prepareSendMessagesRequest, pass messages.slice(-2)."
 )
 
 
@@ -29,6 +30,13 @@ class ChatRequest(Incoming):
     """Names a chat."""
 
     id: Id
+
+
+class JoinRequest(ChatRequest):
+    """Asks for a chat's last `limit` messages, and all that happens in it from then on."""
+
+    name: Annotated[str, StringConstraints(max_length=100)] | None = None
+    limit: MessageCount | None = None
 
 
 def too_large(limits: Limits, limit: str = "request_size") -> TooLarge:

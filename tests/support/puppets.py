@@ -10,7 +10,7 @@ import pytest
 from manywire.adapters.stores import MemoryStore
 from manywire.core import TextDelta, TextEnd, TextStart
 from support.servers import live, token_is_user
-from support.wire import Events, Http, text_of
+from support.wire import Events, Http, Request, text_of
 
 
 class Puppet:
@@ -162,3 +162,20 @@ async def site(server, handler, *, auth=token_is_user, origins=(), **options):
         ) as plain:
             url = f"http://127.0.0.1:{plain.sockets[0].getsockname()[1]}"
             yield Site(http, Http(http.session, url, "ann"))
+
+
+class EventJoin(Request):
+    """`GET /events`, read as the frames of a join."""
+
+    def __init__(self, response):
+        super().__init__(self, "")
+        self.events = Events(response)
+
+    async def receive(self, _):
+        return await self.events.next()
+
+
+async def joined_by_events(client, chat, **query):
+    request = EventJoin(await client.call("GET", f"/{chat}/events", params=query))
+    await request.frame("presence")
+    return request

@@ -99,6 +99,9 @@ class Frames:
         messages = [user(m) if isinstance(m, str) else m for m in messages]
         return await self.request("send", id=chat, messages=messages, **fields)
 
+    def unread(self, request_id):
+        return list(self._inbox[request_id])
+
     async def receive(self, request_id):
         while not self._inbox[request_id]:
             frame = json.loads(await self._read())
@@ -130,8 +133,8 @@ class Http:
     async def resume(self, chat):
         return Events(await self.call("GET", f"/{chat}/stream"))
 
-    async def json(self, method, path=""):
-        response = await self.call(method, path)
+    async def json(self, method, path="", **options):
+        response = await self.call(method, path, **options)
         assert response.status == 200, (response.status, await response.text())
         return await response.json()
 

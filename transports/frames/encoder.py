@@ -12,13 +12,14 @@ from ...core.protocol.errors import Refusal
 class FrameEncoder:
     """Numbers each chunk and wraps it in a frame. The chunk's own JSON is made once for all."""
 
-    def __init__(self, request_id: str, terminator: bytes) -> None:
+    def __init__(self, request_id: str, terminator: bytes, prefix: bytes = b"") -> None:
         self.is_join = False
         """Whether the request goes on after a run's ending."""
         self._request_id = request_id
+        self._prefix = prefix
         self._tail = b"}" + terminator
         self._sequence = 0
-        self._chunk_head = b'{"type":"chunk","requestId":%b,"sequence":' % codec.dumps(request_id)
+        self._chunk_head = self._open("chunk") + b',"sequence":'
 
     def encode(self, chunk: Chunk) -> Sequence[Payload]:
         json, head, number = chunk.json, self._chunk_head, self._sequence
@@ -50,4 +51,5 @@ class FrameEncoder:
 
     def _open(self, kind: str, /, **fields: Json) -> bytes:
         """Encode a frame without its closing brace."""
-        return codec.dumps({"type": kind, "requestId": self._request_id, **fields})[:-1]
+        frame = {"type": kind, "requestId": self._request_id, **fields}
+        return self._prefix + codec.dumps(frame)[:-1]

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import anyio
 import attrs
-from pydantic import StringConstraints
 
 from ...core.delivery.outbox import Outbox
 from ...core.engine.context import User
@@ -18,12 +17,8 @@ from ...core.runs.submit import Submission
 from ..dialects.ai_sdk.requests import read_send
 from ..operations import OPERATIONS, Operation, Result
 from ..quotas import Account, Quotas, Upload
-from ..requests import ChatRequest, Fields, Incoming, read_fields
+from ..requests import ChatRequest, Fields, Incoming, JoinRequest, read_fields
 from .writer import FrameWriter
-
-
-class _Join(ChatRequest):
-    name: Annotated[str, StringConstraints(max_length=100)] | None = None
 
 
 @attrs.define
@@ -83,11 +78,11 @@ class FrameRequest:
 
     async def join(self) -> None:
         """Stream the chat's history, its presence and all its runs."""
-        join, writer = self._read(_Join), self.writer
+        join, writer = self._read(JoinRequest), self.writer
         writer.frames.is_join = True
         async with AsyncExitStack() as following:
             async with self._loading():
-                joining = self._chats.join(join.id, self._user, writer, join.name)
+                joining = self._chats.join(join.id, self._user, writer, join.name, limit=join.limit)
                 await following.enter_async_context(joining)
             await writer.done.wait()
 

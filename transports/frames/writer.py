@@ -12,10 +12,11 @@ from .encoder import FrameEncoder
 class FrameWriter(Viewer):
     """A buffered writer with a `FrameEncoder`. It can also watch a chat, for a `join`."""
 
+    PREFIX: ClassVar[bytes] = b""
     TERMINATOR: ClassVar[bytes]
 
     def __init__(self, outbox: Outbox, request_id: str = "") -> None:
-        self.frames = FrameEncoder(request_id, self.TERMINATOR)
+        self.frames = FrameEncoder(request_id, self.TERMINATOR, self.PREFIX)
         super().__init__(outbox, self.frames)
 
     def on_ending(self) -> None:

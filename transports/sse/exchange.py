@@ -16,7 +16,7 @@ from ..dialects.ai_sdk.requests import read_send
 from ..gate import Gate
 from ..operations import Operation
 from ..quotas import Upload
-from ..requests import ChatRequest, Fields, read_fields, too_large
+from ..requests import ChatRequest, Fields, JoinRequest, read_fields, too_large
 from .response import JSON_HEADERS, PRIVATE_HEADERS, BufferedResponse
 
 Act = Callable[["Exchange"], Awaitable[Response | None]]
@@ -65,6 +65,15 @@ class Exchange:
             if is_found:
                 return await self._out.send()
         return Response(status_code=204, headers=PRIVATE_HEADERS)
+
+    async def join(self) -> None:
+        """Stream the chat's history, its presence and all its runs."""
+        join, writer = self._read_url(JoinRequest), self._out.as_join()
+        async with AsyncExitStack() as following:
+            async with self._loading():
+                joining = self._chats.join(join.id, self._user, writer, join.name, limit=join.limit)
+                await following.enter_async_context(joining)
+            await self._out.send()
 
     async def perform(self, operation: Operation[Any]) -> Response | None:
         """Answer with an operation's result."""

@@ -7,9 +7,11 @@ from starlette.types import Receive, Scope, Send
 
 from ...core.delivery.encoder import Payload, concatenate
 from ...core.delivery.outbox import Outbox
+from ...core.delivery.viewer import Viewer
 from ...core.engine.limits import Limits
 from ..extensions import find_send_now
-from .writer import HEADERS, HEARTBEAT, SSEWriter
+from ..frames.writer import FrameWriter
+from .writer import EVENT_HEADERS, HEADERS, HEARTBEAT, SSEWriter
 
 PRIVATE_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 JSON_HEADERS = {**PRIVATE_HEADERS, "content-type": "application/json"}
@@ -30,7 +32,7 @@ class BufferedResponse:
         self._receive = receive
         send_now = find_send_now(scope, send)
         self.outbox = Outbox(body.send, send_now, limits, body.send_slices, body.send_last)
-        self.writer = _ResponseWriter(self.outbox)
+        self.writer: Viewer = _ResponseWriter(self.outbox)
 
     @property
     def has_started(self) -> bool:
@@ -42,6 +44,13 @@ class BufferedResponse:
         length = str(sum(map(len, parts)))
         self._body.headers = _encode_headers({**headers, "content-length": length})
         self.writer.end(concatenate(*parts))
+
+    def as_join(self) -> FrameWriter:
+        """Make the response a stream of a join's frames, and return their writer."""
+        self._body.headers = _encode_headers(EVENT_HEADERS)
+        self.writer = writer = _JoinWriter(self.outbox)
+        writer.frames.is_join = True
+        return writer
 
     async def send(self) -> None:
         """Start the response, even with nothing to say yet, and send until the writer has ended.
@@ -80,9 +89,19 @@ class _Body:
         await self._send(body)
 
 
-class _ResponseWriter(SSEWriter):
+class _OnlyStream(Viewer):
     """A response has one stream, and ends with it."""
 
     def end(self, last: Payload | None = None) -> None:
         super().end(last)
         self._outbox.close()
+
+
+class _ResponseWriter(_OnlyStream, SSEWriter):
+    """Makes each chunk of an answer one event."""
+
+
+class _JoinWriter(_OnlyStream, FrameWriter):
+    """Makes each frame of a join one event."""
+
+    PREFIX, TERMINATOR = b"data: ", b"\n\n"

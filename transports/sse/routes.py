@@ -32,6 +32,7 @@ class ChatRoute:
 CHAT_ROUTES: Sequence[ChatRoute] = (
     ChatRoute("POST", "", Exchange.send, has_body=True),
     ChatRoute("GET", "/{id}/stream", Exchange.resume),
+    ChatRoute("GET", "/{id}/events", Exchange.join),
     *(
         ChatRoute(op.method, op.path, partial(Exchange.perform, operation=op), op.has_body)
         for op in OPERATIONS
@@ -79,7 +80,9 @@ class _Endpoint:
                 scope["path_params"] |= params
                 return await self._serve(route, scope, receive, send)
         allowed = {r.method for pattern, r in self._patterns if pattern.match(path) is not None}
-        response = PlainTextResponse("Method Not Allowed", 405, {"allow": ", ".join(allowed)})
+        response = PlainTextResponse(
+            "Method Not Allowed", 405, {"allow": ", ".join(sorted(allowed))}
+        )
         return await response(scope, receive, send)
 
     async def _serve(self, route: ChatRoute, scope: Scope, receive: Receive, send: Send) -> None:

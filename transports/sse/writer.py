@@ -5,13 +5,15 @@ from ...core.delivery.outbox import Outbox
 from ...core.delivery.viewer import Viewer
 from ..dialects.ai_sdk.encoder import STREAM_HEADERS, UIMessageEncoder
 
-HEADERS = {
+EVENT_HEADERS = {
     "content-type": "text/event-stream",
     "cache-control": "no-cache, no-transform",
     "x-accel-buffering": "no",
-    **STREAM_HEADERS,
 }
-"""The response's headers. They keep proxies from buffering or compressing it."""
+"""The headers of any stream of events. They keep proxies from buffering or compressing it."""
+
+HEADERS = {**EVENT_HEADERS, **STREAM_HEADERS}
+"""The headers of a UI message stream."""
 
 HEARTBEAT = b": keep-alive\n\n"
 """A comment, since the client fails on an empty event."""

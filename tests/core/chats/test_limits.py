@@ -38,14 +38,14 @@ async def test_a_request_past_a_limit(puppet, limit, message, status):
         for client in (ann, frames):
             got, text = await refusal(await client.send("c", message))
             assert got == status and f"the {name} limit of {value}" in text
-            assert ("messages.slice(-1)" in text) == (name in ("request_size", "request_values"))
+            assert ("messages.slice(-2)" in text) == (name in ("request_size", "request_values"))
             assert text_of(await (await client.send("c", "hi")).rest()) == "re: hi"
 
 
 async def test_a_request_with_too_many_messages(puppet):
     async with live(puppet, limits=Limits(request_messages=2)) as ann:
         status, text = await refusal(await ann.send("c", "one", "two", "three"))
-        assert status == 413 and "request_messages" in text and "messages.slice(-1)" in text
+        assert status == 413 and "request_messages" in text and "messages.slice(-2)" in text
         assert text_of(await ann.ask("c", "one", "two")) == "re: two"
 
 

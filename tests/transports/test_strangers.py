@@ -1,0 +1,121 @@
+"""Every route and frame in the server's tables, tried by those who have no right to a chat.
+
+Each request is then repeated by the owner, which shows that only its sender was at fault. A new
+route or frame is tried without being named here, and fails until `fields_for` suits it.
+"""
+
+import json
+
+import pytest
+
+from manywire.core import User
+from manywire.transports.frames.request import REQUEST_TYPES
+from manywire.transports.sse.routes import CHAT_ROUTES, routes
+from support.puppets import begun, joined
+from support.servers import live
+from support.tables import by_route
+from support.wire import user
+
+pytestmark = pytest.mark.anyio
+
+ANN = User("ann")
+SECRET = "zanzibar"
+CASES = [*((route.method, route.path) for route in CHAT_ROUTES), *REQUEST_TYPES]
+WITHOUT_A_CHAT = [("GET", ""), "list", "ping"]
+"""Anyone who is known may make these, and must learn nothing of the chats of others."""
+FOREIGN_PAGE = {"Origin": "http://localhost:5173"}
+
+
+def fields_for(chat):
+    """Return fields that every request accepts. Each ignores those that it does not know."""
+    return {
+        "id": chat,
+        "messageId": f"{chat}-question",
+        "messages": [user("mine now")],
+        "message": user("mine now"),
+        "title": "Mine now",
+        "version": 0,
+        "rating": "down",
+        "q": SECRET,
+        "metadata": {"plan": SECRET},
+    }
+
+
+async def furnish(ann, chat):
+    """Make a chat that has the secret in its versions, title, metadata and feedback."""
+    chats, question = ann.runtime.chats, f"{chat}-question"
+    await ann.ask(chat, user(f"first {SECRET}", question))
+    await ann.ask(chat, user(f"second {SECRET}", question), messageId=question)
+    await chats.rename(chat, SECRET, ANN)
+    await chats.set_metadata(chat, {"plan": SECRET})
+    await chats.rate(chat, question, ANN, "up", SECRET)
+
+
+async def attempt(client, case, fields, headers=None):
+    """Return the status, and all that the server said. An accepted stream is left unread."""
+    if isinstance(case, str):
+        async with client.socket() as frames:
+            request = await frames.request(case, **fields)
+            first = await request.frame()
+            # Anything that followed a refusal would come before the answer to this.
+            await (await frames.request("ping")).frame()
+            return first.get("status", 200), json.dumps([first, *frames.unread(request.id)])
+    async with await by_route(client, *case, fields, headers) as response:
+        is_stream = response.content_type == "text/event-stream"
+        return response.status, f"{response.headers} {'' if is_stream else await response.read()}"
+
+
+async def state_of(ann, chat):
+    chats = ann.runtime.chats
+    return [
+        await ann.history(chat),
+        await chats.describe(chat, ANN),
+        await chats.versions(chat, f"{chat}-question", ANN),
+        [given async for given in chats.feedback()],
+        [found async for found in chats.export_user("eve")],
+        await chats.list_chats(User("eve")),
+    ]
+
+
+async def assert_all_refused(ann, case, fields):
+    tries = [(ann.as_user("eve"), None, 200 if case in WITHOUT_A_CHAT else 403)]
+    tries.append((ann.as_user(None), None, 401))
+    if not isinstance(case, str):
+        tries.append((ann, FOREIGN_PAGE, 403))
+    for client, headers, expected in tries:
+        status, said = await attempt(client, case, fields, headers)
+        assert status == expected and SECRET not in said, (case, status, said)
+
+
+async def test_a_stranger_learns_and_changes_nothing_in_an_idle_chat(puppet):
+    async with live(puppet) as ann:
+        for number, case in enumerate(CASES):
+            await furnish(ann, chat := f"chat-{number}")
+            before, runs = await state_of(ann, chat), len(puppet.prompts)
+            await assert_all_refused(ann, case, fields_for(chat))
+            assert (await state_of(ann, chat), len(puppet.prompts)) == (before, runs), case
+            status, said = await attempt(ann, case, fields_for(chat))
+            assert status < 300, (case, said)
+
+
+async def test_a_stranger_neither_sees_nor_disturbs_a_live_run_or_its_room(puppet):
+    async with live(puppet) as ann, ann.socket() as frames:
+        await furnish(ann, "c")
+        stream = await begun(await ann.send("c", f"hold {SECRET}"))
+        room, before = await joined(frames, "c"), await state_of(ann, "c")
+        for case in CASES:
+            await assert_all_refused(ann, case, fields_for("c"))
+        assert await state_of(ann, "c") == before
+
+        puppet.release(f"hold {SECRET}")
+        assert (await stream.rest())[-1]["type"] == "finish" and not puppet.cancelled
+        await room.until("finish")
+        assert [frame["type"] for frame in room.frames if frame["type"] != "chunk"] == [
+            "history",
+            "presence",
+        ]
+
+
+def test_only_the_probes_are_outside_the_table():
+    paths = [route.path for route in routes(None)]
+    assert paths == ["/api/chat", "/api/chat/{tail:path}", "/healthz", "/readyz"]
