@@ -1,5 +1,6 @@
 import { useEffect, useMemo, useState, useSyncExternalStore } from "react";
 import { hasStatus } from "../src/errors.ts";
+import { lastAnswer } from "../src/messages.ts";
 import type { UseRoomHelpers } from "../src/react.ts";
 import { IconButton } from "./buttons.tsx";
 import type { ChunkLog } from "./chunk-log.ts";
@@ -30,6 +31,8 @@ export function Conversation({ chat, log, draft, onDraft }: Props) {
   const [stopError, setStopError] = useState<Error>();
   const isBusy = status === "submitted" || status === "streaming";
   const last = messages.at(-1);
+  // Posts may follow an answer that can still be continued.
+  const latest = isBusy ? last : lastAnswer(messages);
 
   const actions = useMemo<Actions>(
     () => ({
@@ -88,7 +91,7 @@ export function Conversation({ chat, log, draft, onDraft }: Props) {
             <Welcome onPick={(text) => send({ text, files: [] })} />
           )}
           {messages.map((message) => (
-            <Turn key={message.id} {...{ message, actions, isBusy }} isLast={message === last} />
+            <Turn key={message.id} {...{ message, actions, isBusy }} isLast={message === latest} />
           ))}
           {isBusy && <StatusLine log={log} isOffline={connection === "offline"} />}
           {error && <Failure text={error.message} remedy={remedy} />}

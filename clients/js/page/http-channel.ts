@@ -2,7 +2,7 @@ import type { UIMessage, UIMessageChunk } from "ai";
 import type { Channel, Link } from "../src/channels.ts";
 import { ManywireError } from "../src/errors.ts";
 import type { Reply, Request } from "../src/frames.ts";
-import type { SendOptions } from "../src/transport.ts";
+import type { SendOptions } from "../src/outgoing.ts";
 import { HttpJoin } from "./http-join.ts";
 import { chatPath, type Chunks, type Routes } from "./routes.ts";
 
@@ -11,6 +11,7 @@ type Frame = Pick<SendOptions<UIMessage>, "messages" | "trigger" | "messageId"> 
   type: Request["type"] | "detach";
   requestId: string;
   id: string;
+  previousMessageId?: string;
 };
 
 /** Carries out a room's frames over HTTP and SSE, so that both wires recover by the same code. */
@@ -74,8 +75,10 @@ class HttpLink implements Link {
     return join.look();
   }
 
-  async *#send({ id, messages, trigger, messageId }: Frame, abortSignal: AbortSignal): Chunks {
-    const send = { chatId: id, messages, trigger, messageId, abortSignal };
+  async *#send(frame: Frame, abortSignal: AbortSignal): Chunks {
+    const { id, messages, trigger, messageId, previousMessageId } = frame;
+    const body = { previousMessageId };
+    const send = { chatId: id, messages, trigger, messageId, body, abortSignal };
     let show: ((chunk: UIMessageChunk) => void) | undefined;
     try {
       for await (const chunk of this.#routes.send(send)) {

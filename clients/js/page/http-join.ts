@@ -1,7 +1,8 @@
 import type { UIMessage, UIMessageChunk } from "ai";
-import { metadataOf, type Reply } from "../src/frames.ts";
+import type { Reply } from "../src/frames.ts";
+import { metadataOf } from "../src/messages.ts";
 import { replay } from "../src/replay.ts";
-import type { SendOptions } from "../src/transport.ts";
+import type { SendOptions } from "../src/outgoing.ts";
 import type { Routes } from "./routes.ts";
 
 type Send = SendOptions<UIMessage> & { abortSignal: AbortSignal };
@@ -33,7 +34,7 @@ export class HttpJoin {
   }
 
   /** Shows the history, and follows runs for as long as there is one. */
-  async look(): Promise<void> {
+  async look(endedId?: string): Promise<void> {
     const signal = this.#takeTurn();
     try {
       const chunks = this.#routes.resume(this.#chatId, signal);
@@ -44,8 +45,11 @@ export class HttpJoin {
       if (!history.some(({ id }) => id === start.messageId)) {
         this.#show(start, signal);
         for await (const chunk of chunks) this.#show(chunk, signal);
-      } else if (history.at(-1)?.role !== "user") return;
-      if (!signal.aborted) void this.look();
+      } else if (history.at(-1)?.role !== "user" || start.messageId === endedId) {
+        // A user's message after the answer has a run of its own by the second look, or is a post.
+        return;
+      }
+      if (!signal.aborted) void this.look(start.messageId);
     } catch (error) {
       if (!signal.aborted) this.#listener.fail(error);
     } finally {

@@ -2,7 +2,7 @@ import { DefaultChatTransport, type ChatTransport, type UIMessage, type UIMessag
 import { disconnected, ManywireError } from "../src/errors.ts";
 import { isEnding } from "../src/frames.ts";
 import { RESTARTED_TEXT } from "../src/take-back.ts";
-import type { SendOptions } from "../src/transport.ts";
+import type { SendOptions } from "../src/outgoing.ts";
 
 export type Chunks = AsyncGenerator<UIMessageChunk, void>;
 

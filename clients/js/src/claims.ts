@@ -44,18 +44,23 @@ export class Claims {
     { asked, continued }: { asked: boolean; continued?: UIMessage | undefined },
   ): AsyncGenerator<UIMessageChunk, void> {
     const hidden = new Map<string, UIMessageChunk & { type: "tool-input-available" }>();
+    const held = new Set(toolParts(continued).map(({ toolCallId }) => toolCallId));
     let messageId: string | undefined;
     for await (const chunk of chunks) {
       if (chunk.type === "start") {
         messageId = chunk.messageId;
-        if (asked) this.claim(chatId, messageId, continued);
+        // A send that became a post has no answer, and must leave the claim on a live one.
+        if (asked && messageId) this.claim(chatId, messageId, continued);
       } else if (chunk === RESET_STEP) {
         // The step is replayed next, so a call may come for the second time.
         asked = false;
       } else if (isEnding(chunk)) {
         this.release(chatId, messageId);
       } else if (chunk.type === "tool-input-available" && !chunk.providerExecuted) {
-        if (!this.take(chatId, messageId, chunk.toolCallId) && !asked) {
+        if (
+          !this.take(chatId, messageId, chunk.toolCallId) &&
+          (!asked || held.has(chunk.toolCallId))
+        ) {
           hidden.set(chunk.toolCallId, chunk);
           yield { ...chunk, providerExecuted: true };
           continue;

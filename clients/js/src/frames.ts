@@ -14,6 +14,11 @@ export interface ChatSummary {
   title: string;
   createdAt: number;
   updatedAt: number;
+  agent: string;
+  /** What the app has set on the server. */
+  metadata: Record<string, unknown>;
+  /** Whether an answer is being written. */
+  live: boolean;
 }
 
 export interface ChatPage {
@@ -22,17 +27,27 @@ export interface ChatPage {
   cursor: string | null;
 }
 
-/** What a run adds to its answer's metadata. Times are milliseconds since 1970. */
-export interface AnswerMetadata {
-  /** `restarted` is the client's own: the chat's copy is out of date and has to be resumed. */
-  outcome?: "running" | "completed" | "paused" | "stopped" | "failed" | "interrupted" | "restarted";
-  /** Null once an answer that had ended is continued, as is `errorText`. */
-  finishReason?: string | null;
-  errorText?: string | null;
-  model?: string;
-  usage?: { inputTokens?: number; outputTokens?: number; totalTokens?: number };
-  createdAt?: number;
-  firstTokenAt?: number;
+export interface ChatQuery {
+  /** Words to find in the titles and the text. */
+  q?: string | undefined;
+  /** Keeps the chats whose metadata has all of these values. */
+  metadata?: Record<string, unknown> | undefined;
+  limit?: number | undefined;
+  cursor?: string | undefined;
+}
+
+/** The last `limit` messages before the one whose id is `before`. All of them by default. */
+export interface HistoryPage {
+  limit?: number | undefined;
+  before?: string | undefined;
+}
+
+export type Rating = "up" | "down";
+
+export interface Feedback {
+  messageId: string;
+  rating: Rating | null;
+  comment: string | null;
 }
 
 /** How the server is to take a send. A request's own `body` may set either too. */
@@ -45,14 +60,17 @@ export interface SendDefaults {
 
 /** A frame to the server, before it has a `requestId`. */
 export interface Request {
-  type: "send" | "resume" | "join" | "stop" | "history" | "list" | "delete" | "ping";
+  type:
+    | ("send" | "resume" | "join" | "stop" | "ping")
+    | ("list" | "describe" | "rename" | "delete")
+    | ("history" | "post" | "versions" | "select" | "rate" | "feedback");
   headers?: Record<string, string> | Headers | undefined;
   [field: string]: unknown;
 }
 
 export type Reply =
   | { type: "chunk"; chunk: UIMessageChunk }
-  | { type: "history"; from: number; messages: UIMessage[] }
+  | { type: "history"; from: number; messages: UIMessage[]; hasEarlier?: boolean }
   | { type: "presence"; joined: Member[]; left: string[]; self: string }
   | { type: "result"; data: unknown }
   | { type: "error"; errorText: string; code: string; status: number }
@@ -69,8 +87,4 @@ export function withDefaults(body: object | undefined, { whenBusy, agent }: Send
 
 export function isEnding({ type }: UIMessageChunk): boolean {
   return type === "finish" || type === "abort" || type === "error";
-}
-
-export function metadataOf(message: { metadata?: unknown } | undefined): AnswerMetadata {
-  return message?.metadata ?? {};
 }

@@ -1,7 +1,12 @@
+export type { Post } from "./api.ts";
 export { messagePort, webSocket, type Channel, type Link, type Port } from "./channels.ts";
 export type { ConnectionOptions } from "./connection.ts";
 export { ManywireError } from "./errors.ts";
-export type { AnswerMetadata, ChatPage, ChatSummary, Member, SendDefaults } from "./frames.ts";
+export type { ChatPage, ChatQuery, ChatSummary, Feedback } from "./frames.ts";
+export type { HistoryPage, Member, Rating, SendDefaults } from "./frames.ts";
+export type { AnswerMetadata, Author, MessageMetadata } from "./messages.ts";
+export { newMessages } from "./outgoing.ts";
 export { isReadyToContinue } from "./pauses.ts";
+export type { RoomActions } from "./room-actions.ts";
 export { Room, type RoomOptions, type RoomState } from "./room.ts";
-export { ManywireTransport, newMessages } from "./transport.ts";
+export { ManywireTransport } from "./transport.ts";

@@ -8,10 +8,12 @@ const MAX_UNREAD_FRAMES = 10_000;
 /** A server that is shutting down answers with these, for as long as its runs take to leave. */
 const CODES_OF_CLOSING = ["restarted", "unavailable"];
 
+const WITH_CONTENT = ["send", "post"];
+
 /** The replies to one request that its reader has not taken yet. */
 interface Inbox {
   unread: Reply[];
-  /** A `send` with no reply so far: the only kind of request that can have been unreadable. */
+  /** A request with the user's content and no reply so far. No other can have been unreadable. */
   uploading: boolean;
   failure?: unknown;
   wake?: () => void;
@@ -57,7 +59,7 @@ export class OpenLink {
     signal?.throwIfAborted();
     if (this.#failure) throw this.#failure;
     const requestId = `${this.#prefix}-${this.#count++}`;
-    const inbox: Inbox = { unread: [], uploading: request.type === "send" };
+    const inbox: Inbox = { unread: [], uploading: WITH_CONTENT.includes(request.type) };
     const abort = () => this.#detach(requestId, signal?.reason);
     signal?.addEventListener("abort", abort);
     this.#inboxes.set(requestId, inbox);

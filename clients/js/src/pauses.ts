@@ -1,8 +1,8 @@
 /** An answer pauses while a client tool or an approval waits for the front end. */
 
 import type { UIMessage } from "ai";
-import { metadataOf } from "./frames.ts";
-import { emptyIfRestarted } from "./take-back.ts";
+import { lastAnswer, metadataOf } from "./messages.ts";
+import { emptyIfRestarted, isRestarted } from "./take-back.ts";
 
 /** The fields of a tool part, as wide as any version of `ai` has them. */
 export interface ToolPart {
@@ -65,8 +65,21 @@ function decisionsIn(message: UIMessage): string[] {
  * It also empties an answer that a restart has made out of date, so that the chat gets it afresh.
  */
 export function isReadyToContinue({ messages }: { messages: UIMessage[] }): boolean {
-  if (emptyIfRestarted(messages)) return true;
-  const last = messages.at(-1);
+  const isReady = emptyIfRestarted(messages) || hasRepliesToSend(lastAnswer(messages));
+  if (isReady) continuedAfter.add(messages.at(-1)!);
+  return isReady;
+}
+
+/** The last message of each chat that `isReadyToContinue` has told to go on. An edit is a copy. */
+const continuedAfter = new WeakSet<UIMessage>();
+
+/** Whether a request with these messages is one that `isReadyToContinue` asked for. */
+export function isSentToContinue(messages: UIMessage[]): boolean {
+  const answer = lastAnswer(messages);
+  return continuedAfter.has(messages.at(-1)!) && (isRestarted(answer) || hasRepliesToSend(answer));
+}
+
+function hasRepliesToSend(last: UIMessage | undefined): boolean {
   // An empty step is how the server answers a continuation that added nothing.
   if (!last || metadataOf(last).outcome !== "paused" || last.parts.at(-1)?.type === "step-start") {
     return false;

@@ -3,14 +3,16 @@
 import { Chat, useChat, type UseChatHelpers } from "@ai-sdk/react";
 import type { UIMessage } from "ai";
 import { useEffect, useMemo, useSyncExternalStore } from "react";
+import type { RoomActions } from "./room-actions.ts";
 import { Room, UPDATE_INTERVAL, type RoomOptions, type RoomState } from "./room.ts";
 
 export type UseRoomHelpers<Message extends UIMessage> = Omit<
   UseChatHelpers<Message>,
   "resumeStream" | "setMessages"
 > &
-  Pick<RoomState, "connection" | "members" | "self"> &
-  Pick<Room<Message, Chat<Message>>, "continue">;
+  Pick<RoomState, "connection" | "members" | "self" | "hasEarlier"> &
+  RoomActions<Message> &
+  Pick<Room<Message, Chat<Message>>, "continue" | "loadEarlier">;
 
 /**
  * `useChat` for a chat that others may be in. It loads the history and shows every run live.
@@ -31,5 +33,6 @@ export function useRoom<Message extends UIMessage = UIMessage>(
   const chat = useChat({ chat: room.chat, experimental_throttle: UPDATE_INTERVAL });
   const error = refusal ?? chat.error;
   const status = activity !== "idle" ? activity : error ? "error" : chat.status;
-  return { ...chat, ...presence, status, error, stop: room.stop, continue: room.continue };
+  const controls = { stop: room.stop, continue: room.continue, loadEarlier: room.loadEarlier };
+  return { ...chat, ...presence, ...room.actions, ...controls, status, error };
 }

@@ -1,5 +1,5 @@
 import type { UIMessage, UIMessageChunk } from "ai";
-import { metadataOf } from "./frames.ts";
+import { metadataOf } from "./messages.ts";
 import { isToolPart, type ToolPart } from "./pauses.ts";
 
 /** Turns a stored message back into chunks, from `start` and with no ending. */

@@ -1,5 +1,5 @@
 import type { AbstractChat, UIMessage } from "ai";
-import { metadataOf } from "./frames.ts";
+import { endingWith, lastAnswer, metadataOf } from "./messages.ts";
 import { isReadyToContinue, toolParts } from "./pauses.ts";
 import type { RoomOptions } from "./room.ts";
 
@@ -16,29 +16,48 @@ export class RoomPauses<Message extends UIMessage> {
   readonly #room: Host<Message>;
   /** The server's copy of the message whose replies `#sendBesideChat` last sent. */
   #repliedTo: Message | undefined;
+  readonly #isStored: (message: Message) => boolean;
 
-  constructor(room: Host<Message>) {
+  constructor(room: Host<Message>, isStored: (message: Message) => boolean) {
     this.#room = room;
+    this.#isStored = isStored;
+  }
+
+  /**
+   * Moves the last answer past the posts that follow it, to where a room shows one that is being
+   * written. Some releases of `ai` can reply to and extend only a chat's last message.
+   */
+  moveAnswerLast(): void {
+    const { chat } = this.#room;
+    const answer = lastAnswer(chat.messages);
+    if (answer && answer !== chat.lastMessage && this.#isStored(chat.lastMessage!)) {
+      chat.messages = endingWith(chat.messages, answer);
+    }
   }
 
   shouldContinue(messages: Message[]): boolean {
     return (this.#room.options.sendAutomaticallyWhen ?? isReadyToContinue)({ messages }) as boolean;
   }
 
-  /** `shared` is the server's last message. `isQueued` says that this tab has sent a later one. */
+  /** `shared` is the server's last answer. `isQueued` says that this tab has sent a later one. */
   async settle(shared: Message, isQueued: boolean): Promise<void> {
     const { chat } = this.#room;
     const throughShared = () =>
       chat.messages.slice(0, chat.messages.findLastIndex(({ id }) => id === shared.id) + 1);
-    const isFree = () => chat.status === "ready" && chat.lastMessage?.id === shared.id;
+    const isFree = () =>
+      chat.status === "ready" &&
+      lastAnswer(chat.messages)?.id === shared.id &&
+      this.#isStored(chat.lastMessage!);
     const local = throughShared().at(-1);
     if (!local || !(isQueued || isFree())) return;
     await this.#runClientTools(local);
     const hasReplies = local !== shared && metadataOf(local).outcome === "paused";
     if (!hasReplies || !(await this.shouldContinue(throughShared()))) return;
-    if (isQueued) await this.#sendBesideChat(throughShared(), shared);
+    if (isQueued) return this.#sendBesideChat(throughShared(), shared);
+    if (!isFree()) return;
+    this.moveAnswerLast();
     // Left to choose, `ai` 6 and 7 may name an earlier message whose approval was decided.
-    else if (isFree()) await chat.sendMessage(undefined, { messageId: local.id } as object);
+    await chat.sendMessage(undefined, { messageId: local.id } as object);
   }
 
   async #runClientTools(message: Message): Promise<void> {

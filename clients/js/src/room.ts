@@ -2,11 +2,14 @@ import type { AbstractChat, ChatInit, ChatRequestOptions, ChatTransport } from "
 import type { UIMessage, UIMessageChunk } from "ai";
 import { disconnected, hasStatus, ManywireError } from "./errors.ts";
 import { isEnding, withDefaults, type Member, type SendDefaults } from "./frames.ts";
-import { noteStoredDecisions, withLocalAnswers } from "./pauses.ts";
+import { endingWith, lastAnswer } from "./messages.ts";
+import { newMessages, type SendOptions } from "./outgoing.ts";
+import { withLocalAnswers } from "./pauses.ts";
+import { roomActions, type RoomActions } from "./room-actions.ts";
 import { RoomPauses } from "./room-pauses.ts";
 import { RoomView } from "./room-view.ts";
 import { emptyIfRestarted, isRestarted } from "./take-back.ts";
-import { newMessages, type ManywireTransport, type SendOptions } from "./transport.ts";
+import type { ManywireTransport } from "./transport.ts";
 
 /** Milliseconds between updates. A burst of frames becomes one. */
 export const UPDATE_INTERVAL = 50;
@@ -26,6 +29,8 @@ export interface RoomOptions<Message extends UIMessage>
   id: string;
   /** Shown to the others, if the server has no name for the user. */
   name?: string | undefined;
+  /** How many of the latest messages to start with, and to load at a time. All by default. */
+  limit?: number | undefined;
   onChunk?: (chunk: UIMessageChunk) => void;
   /** Is given the messages whose send failed, once the room has been left and nothing shows them. */
   onUnsent?: (messages: Message[]) => void;
@@ -38,6 +43,8 @@ export interface RoomState {
   refusal: Error | undefined;
   /** Whether anyone's answer is being written, or this tab waits for one. */
   activity: "idle" | "submitted" | "streaming";
+  /** Whether `loadEarlier` has messages to add. */
+  hasEarlier: boolean;
   members: Member[];
   /** The `connection` of this tab's own member. */
   self: string | undefined;
@@ -59,6 +66,7 @@ interface OwnRequest {
  */
 export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>> {
   readonly chat: Chat;
+  readonly actions: RoomActions<Message>;
   /** May be replaced. Callbacks are looked up when they are needed, and `name` by `join`. */
   options: RoomOptions<Message>;
   /** Replaced whole at each change. */
@@ -66,13 +74,14 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     connection: "connecting",
     refusal: undefined,
     activity: "idle",
+    hasEarlier: false,
     members: [],
     self: undefined,
   };
   readonly #listeners = new Set<() => void>();
   /** The ids that the server has had. A user message with another one has not arrived yet. */
   readonly #arrived = new Set<string>();
-  readonly #pauses = new RoomPauses<Message>(this);
+  readonly #pauses = new RoomPauses<Message>(this, ({ id }) => this.#arrived.has(id));
   #view: RoomView<Message> | undefined;
   #own: OwnRequest | undefined;
   /** The user messages of the latest send, until its answer starts. */
@@ -84,6 +93,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
 
   constructor(options: RoomOptions<Message>, createChat: (init: ChatInit<Message>) => Chat) {
     this.options = options;
+    this.actions = roomActions(options.transport, options.id);
     const transport: ChatTransport<Message> = {
       sendMessages: (send) => this.#send(send),
       reconnectToStream: async () => null,
@@ -100,7 +110,10 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     // A chat that waits for a queued message reports a reply to an earlier answer in no other way.
     for (const name of ["addToolOutput", "addToolApprovalResponse"]) {
       const reply = Reflect.get(this.chat, name) as ((reply: unknown) => Promise<void>) | undefined;
-      const reported = (given: unknown) => reply!(given).then(() => this.#scheduleUpdate());
+      const reported = (given: unknown) => {
+        this.#pauses.moveAnswerLast();
+        return reply!(given).then(() => this.#scheduleUpdate());
+      };
       if (reply) Reflect.set(this.chat, name, reported);
     }
   }
@@ -129,8 +142,22 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   };
 
   /** Goes on with a last answer that was stopped, failed, interrupted or cut short. */
-  readonly continue = (options?: ChatRequestOptions): Promise<void> =>
-    this.options.transport.continue(this.chat, options);
+  readonly continue = (options?: ChatRequestOptions): Promise<void> => {
+    this.#pauses.moveAnswerLast();
+    return this.options.transport.continue(this.chat, options);
+  };
+
+  /** Adds the page before the first message. Calls that overlap add it once. */
+  readonly loadEarlier = async (limit = this.options.limit ?? 50): Promise<void> => {
+    const [view, { transport, id }] = [this.#view, this.options];
+    const first = view?.first;
+    if (!first || !view.hasEarlier) return;
+    // One message more than the page tells whether there are earlier ones still.
+    const messages = await transport.history(id, { limit: limit + 1, before: first.id });
+    if (view.first !== first) return;
+    view.addEarlier(messages.slice(-limit), messages.length > limit);
+    this.#update(view);
+  };
 
   /** Calls `listener` after each change of `state`, until the returned function is called. */
   readonly subscribe = (listener: () => void): (() => void) => {
@@ -143,11 +170,11 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const backoff = transport.connection.backoff(signal, Infinity);
     for (;;) {
       const view = (this.#view = new RoomView<Message>());
+      // After a lost link, the room asks for as many messages as it shows.
+      const limit = this.options.limit && Math.max(this.options.limit, this.chat.messages.length);
       try {
-        for await (const reply of transport.connection.request(
-          { type: "join", id, name },
-          signal,
-        )) {
+        const replies = transport.connection.request({ type: "join", id, name, limit }, signal);
+        for await (const reply of replies) {
           backoff.reset();
           view.apply(reply);
           if (reply.type === "chunk") this.#hear(reply.chunk);
@@ -178,7 +205,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     // A chat reads one stream at a time. The rest of the earlier answer comes through the room.
     if (this.#own?.answerId) this.#own.detach.abort();
     const isNew = ({ role }: Message) => role === "user" && send.trigger === "submit-message";
-    const news = (this.#unsent = newMessages(send).filter(isNew));
+    const news = (this.#unsent = newMessages(send, this.#lastArrivedId()).filter(isNew));
     const isAppend = news.some(({ id }) => !this.#arrived.has(id));
     const own: OwnRequest = (this.#own = { detach: new AbortController(), isAppend });
     this.#set({ activity: this.#activity() });
@@ -188,7 +215,8 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const { readable, writable } = new TransformStream<UIMessageChunk, UIMessageChunk>({
       transform: (chunk, output) => {
         if (chunk.type === "start") {
-          this.#lastAnswerId = own.answerId = chunk.messageId;
+          own.answerId = chunk.messageId;
+          this.#lastAnswerId = chunk.messageId ?? this.#lastAnswerId;
           this.#unsent = this.#unsent.filter((message) => !news.includes(message));
         }
         if (this.#hasLeft || own !== this.#own) own.detach.abort();
@@ -202,6 +230,10 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     };
     stream.pipeTo(writable).then(done, done);
     return readable;
+  }
+
+  #lastArrivedId(): string | undefined {
+    return this.chat.messages.findLast(({ id }) => this.#arrived.has(id))?.id;
   }
 
   #returnUnsent(): void {
@@ -232,30 +264,29 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const { error, lastMessage } = this.chat;
     const isBroken = error instanceof ManywireError && BROKEN_STREAM.includes(error.code);
     if (isBroken && this.#arrived.has(lastMessage?.id ?? "")) this.chat.clearError();
-    const { members, self } = view;
+    const { members, self, hasEarlier } = view;
     this.#set({
       connection: "online",
       refusal: undefined,
       members,
       self,
+      hasEarlier,
       activity: this.#activity(),
     });
-    const last = shared.at(-1);
-    if (!last || view.isRunning) return;
-    noteStoredDecisions(last);
-    if (!own || isQueued) void this.#pauses.settle(last, isQueued);
+    this.options.transport.noteStored(this.options.id, shared);
+    const answer = view.isRunning ? undefined : lastAnswer(shared);
+    if (answer && (!own || isQueued)) void this.#pauses.settle(answer, isQueued);
   }
 
   /** The room's messages, with what only this tab has: its own stream, answers and unsent turns. */
   #merge(shared: Message[]): Message[] {
     const local = this.chat.messages;
-    const last = shared.at(-1);
+    const last = lastAnswer(shared);
     const mine = local.findLast(({ id }) => id === last?.id);
-    const merged = [...shared];
-    if (last && mine) {
-      merged[merged.length - 1] =
-        last.id === this.#own?.answerId ? mine : withLocalAnswers(last, mine);
-    }
+    const merged =
+      mine && mine.id === this.#own?.answerId
+        ? endingWith(shared, mine)
+        : shared.map((message) => (message === last ? withLocalAnswers(message, mine) : message));
     const from = local.findLastIndex(({ id, role }) => role !== "user" || this.#arrived.has(id));
     return merged.concat(local.slice(from + 1));
   }

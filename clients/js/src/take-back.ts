@@ -8,7 +8,7 @@
  */
 
 import { readUIMessageStream, type UIMessage, type UIMessageChunk } from "ai";
-import { metadataOf } from "./frames.ts";
+import { lastAnswer, metadataOf } from "./messages.ts";
 
 export const RESET_STEP = { type: "reset-step" } as unknown as UIMessageChunk;
 
@@ -25,11 +25,11 @@ export function isRestarted(message: UIMessage | undefined): boolean {
   return metadataOf(message).outcome === "restarted";
 }
 
-/** Empties the last message, in place, if its stream ended with `RESTARTED`. Returns whether. */
+/** Empties the last answer, in place, if its stream ended with `RESTARTED`. Returns whether. */
 export function emptyIfRestarted(messages: UIMessage[]): boolean {
-  const last = messages.at(-1);
+  const last = lastAnswer(messages);
   if (!last || !isRestarted(last)) return false;
-  messages[messages.length - 1] = { ...last, parts: [], metadata: { outcome: "restarted" } };
+  messages[messages.lastIndexOf(last)] = { ...last, parts: [], metadata: { outcome: "restarted" } };
   return true;
 }
 

@@ -6,18 +6,18 @@ import type {
   UIMessageChunk,
 } from "ai";
 import { Answer } from "./answer.ts";
+import { ChatApi } from "./api.ts";
 import type { Channel } from "./channels.ts";
 import { Claims } from "./claims.ts";
-import { Connection, type ConnectionOptions } from "./connection.ts";
+import type { ConnectionOptions } from "./connection.ts";
 import { hasStatus, ManywireError } from "./errors.ts";
-import { metadataOf, withDefaults } from "./frames.ts";
-import type { ChatPage, Request, SendDefaults } from "./frames.ts";
+import { withDefaults, type HistoryPage, type Request, type SendDefaults } from "./frames.ts";
+import { lastAnswer, metadataOf } from "./messages.ts";
+import { extendsOwnCopy, newMessages, type SendOptions } from "./outgoing.ts";
 import { noteStoredDecisions } from "./pauses.ts";
+import { replay } from "./replay.ts";
 import { isRestarted, RESTARTED_TEXT } from "./take-back.ts";
 
-export type SendOptions<Message extends UIMessage> = Parameters<
-  ChatTransport<Message>["sendMessages"]
->[0];
 type ResumeOptions = Parameters<ChatTransport<UIMessage>["reconnectToStream"]>[0] & {
   abortSignal?: AbortSignal | undefined;
 };
@@ -28,51 +28,56 @@ type Chunks = AsyncGenerator<UIMessageChunk, void>;
  *
  * It connects when it is first used, and after a lost link or a restart it goes on where the reader was.
  */
-export class ManywireTransport<
-  Message extends UIMessage = UIMessage,
-> implements ChatTransport<Message> {
+export class ManywireTransport<Message extends UIMessage = UIMessage>
+  extends ChatApi<Message>
+  implements ChatTransport<Message>
+{
   readonly resumeStreamIsReplay = true;
-  /** @internal */
-  readonly connection: Connection;
   /** @internal */
   readonly claims = new Claims();
   /** By chat, a send whose first chunk has not come. */
   readonly #starting = new Map<string, Promise<unknown>>();
-  /** By chat, the last message that `history` gave, until a resume has compared it. */
+  /** By chat, the last answer that `history` gave, until a resume has compared it. */
   readonly #loaded = new Map<string, { id: string; outcome: string | undefined }>();
+  /** By chat, the last user's message that the server is known to have. */
+  readonly #lastStored = new Map<string, string>();
   /** Messages that the server will never take, which are left out of later sends. */
   readonly #refused = new Set<string>();
   readonly #defaults: SendDefaults;
 
   constructor(channel: Channel, options: ConnectionOptions & SendDefaults = {}) {
+    super(channel, options);
     this.#defaults = options;
-    this.connection = new Connection(channel, options);
   }
 
   /** Sends what the server lacks. Aborting leaves the run going; `stop` ends it. */
   async sendMessages(options: SendOptions<Message>): Promise<ReadableStream<UIMessageChunk>> {
-    const { chatId, trigger, messageId, headers, body } = options;
-    const news = newMessages(options);
+    const { chatId, trigger, headers, body, abortSignal } = options;
+    const news = newMessages(options, this.#lastStored.get(chatId));
     const last = news.at(-1);
     if (last && isRestarted(last)) return this.#refill(last, options);
     if (last) this.#refused.delete(last.id);
-    const messages = news.filter(({ id }) => !this.#refused.has(id));
+    const isSendable = ({ id }: Message) => !this.#refused.has(id);
     const continued =
       trigger !== "regenerate-message" && last?.role === "assistant" ? last : undefined;
+    const shownBefore = options.messages.slice(0, options.messages.lastIndexOf(news[0]!));
     const request: Request = {
       type: "send",
       id: chatId,
-      messages,
+      messages: news.filter(isSendable),
       trigger,
-      messageId,
+      messageId: continued?.id ?? options.messageId,
+      previousMessageId: shownBefore.findLast(isSendable)?.id,
       headers,
       body: withDefaults(body, this.#defaults),
     };
-    const { first, stream } = this.#read(chatId, request, options.abortSignal, continued);
+    const needsReplay = continued !== undefined && !extendsOwnCopy(options, continued);
+    const { first, stream } = this.#read(chatId, request, abortSignal, continued, needsReplay);
 
-    const starting = first.catch((error) => {
-      if (last?.role === "user" && hasStatus(error, 400, 413)) this.#refused.add(last.id);
-    });
+    const starting = first.then(
+      () => last?.role === "user" && this.#lastStored.set(chatId, last.id),
+      (error) => last?.role === "user" && hasStatus(error, 400, 413) && this.#refused.add(last.id),
+    );
     this.#loaded.delete(chatId);
     this.#starting.set(chatId, starting);
     void starting.then(
@@ -117,30 +122,20 @@ export class ManywireTransport<
     return (await this.connection.call<{ stopped: boolean }>(request)).stopped;
   }
 
-  /** The chat's messages, without the answer that is being written. */
-  async history(chatId: string): Promise<Message[]> {
-    const messages = await this.connection.call<Message[]>({ type: "history", id: chatId });
-    const last = messages.at(-1);
-    if (last) {
-      this.#loaded.set(chatId, { id: last.id, outcome: metadataOf(last).outcome });
-      noteStoredDecisions(last);
-    }
+  override async history(chatId: string, page: HistoryPage = {}): Promise<Message[]> {
+    const messages = await super.history(chatId, page);
+    if (page.before !== undefined) return messages;
+    this.noteStored(chatId, messages);
+    const answer = lastAnswer(messages);
+    if (answer) this.#loaded.set(chatId, { id: answer.id, outcome: metadataOf(answer).outcome });
     return messages;
   }
 
-  /** A page of the user's chats, newest first. */
-  list(page: { limit?: number; cursor?: string } = {}): Promise<ChatPage> {
-    return this.connection.call({ type: "list", ...page });
-  }
-
-  /** Erases a chat. */
-  async delete(chatId: string): Promise<void> {
-    await this.connection.call({ type: "delete", id: chatId });
-  }
-
-  /** Ends every stream and the link, for good. No run stops. */
-  disconnect(): void {
-    this.connection.close();
+  /** @internal Notes that the server has these messages, so that no send repeats them. */
+  noteStored(chatId: string, messages: Message[]): void {
+    const [last, answer] = [messages.findLast(({ role }) => role === "user"), lastAnswer(messages)];
+    if (last) this.#lastStored.set(chatId, last.id);
+    if (answer) noteStoredDecisions(answer);
   }
 
   /** Replays a whole answer into the message that `isReadyToContinue` has emptied. */
@@ -149,12 +144,19 @@ export class ManywireTransport<
     return this.#read(chatId, { type: "resume", id: chatId, headers }, abortSignal, emptied).stream;
   }
 
-  #read(chatId: string, request: Request, abortSignal?: AbortSignal, continued?: Message) {
+  #read(
+    chatId: string,
+    request: Request,
+    abortSignal?: AbortSignal,
+    continued?: Message,
+    needsReplay = false,
+  ) {
     const cancelled = new AbortController();
     const signal = AbortSignal.any([cancelled.signal, ...(abortSignal ? [abortSignal] : [])]);
     const answer = new Answer(this.connection, request, signal, continued);
     const asked = request.type === "send";
-    const chunks: Chunks = this.claims.guard(chatId, answer.chunks(), { asked, continued });
+    const source = needsReplay ? afterReplayOf(continued!, answer.chunks()) : answer.chunks();
+    const chunks: Chunks = this.claims.guard(chatId, source, { asked, continued });
     const opening = chunks.next();
     let next: typeof opening | undefined = opening;
     const stream = new ReadableStream<UIMessageChunk>(
@@ -174,13 +176,12 @@ export class ManywireTransport<
   }
 }
 
-/** The message that a request is about, and before it any that a failed send left behind. */
-export function newMessages<Message extends UIMessage>(
-  request: Pick<SendOptions<Message>, "messages" | "trigger" | "messageId">,
-): Message[] {
-  const { messages, trigger, messageId } = request;
-  const named = messages.findIndex(({ id }) => trigger === "submit-message" && id === messageId);
-  const upTo = named < 0 ? messages : messages.slice(0, named + 1);
-  if (upTo.at(-1)?.role !== "user") return upTo.slice(-1);
-  return upTo.slice(upTo.findLastIndex(({ role }) => role !== "user") + 1);
+/** Puts the chunks of a whole message before those that continue it. */
+async function* afterReplayOf(message: UIMessage, chunks: Chunks): Chunks {
+  for await (const chunk of chunks) {
+    if (chunk.type === "start") {
+      yield* replay(message);
+      yield { type: "message-metadata", messageMetadata: chunk.messageMetadata };
+    } else yield chunk;
+  }
 }

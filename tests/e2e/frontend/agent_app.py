@@ -90,6 +90,8 @@ def long_answer(shape):
 async def handler(ctx: Context) -> None:
     text = "".join(part.text for part in ctx.messages[-1].parts if hasattr(part, "text"))
     command, _, rest = text.partition(" ")
+    if ctx.body.get("fail"):
+        raise RuntimeError("secret cause")
     match command:
         case "hold":
             await say(ctx, "one ", "two ", gate, "three ", "four")
@@ -134,4 +136,5 @@ async def handler(ctx: Context) -> None:
             await say(ctx, f"Heard {text}, message {len(ctx.messages)}{ctx.body.get('mark', '')}")
 
 
+runtime = Runtime(handler, should_answer=lambda send: not send.text.startswith("psst"))
 strict = Runtime(handler, on_busy="queue", limits=Limits(request_size=100_000))

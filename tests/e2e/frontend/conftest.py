@@ -90,7 +90,7 @@ class Server:
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server"), "agent_app:handler") as server:
+    with Server(tmp_path_factory.mktemp("server"), "agent_app:runtime") as server:
         yield server
 
 

@@ -23,7 +23,7 @@ def settings_for(server):
 def test_transport_and_room(release, project, server, strict_server, run):
     folder = project(release)
     run(*TSC, "usage.ts", cwd=folder)
-    for peer, names in [(server, ["transport", "room"]), (strict_server, ["limits"])]:
+    for peer, names in [(server, ["transport", "room", "tree"]), (strict_server, ["limits"])]:
         files = [f"{name}.test.js" for name in names]
         run(*NODE_TEST, *files, cwd=folder, SERVER=settings_for(peer), RELEASE=release)
 

@@ -33,6 +33,13 @@ async function hold(chat) {
 }
 
 describe("a sidecar", { concurrency: 2 }, () => {
+  it("takes posts, and pages and searches them", async (t) => {
+    const { transport } = over(t, messagePort(windowOf(t, await start(t))));
+    for (const text of ["first", "second"]) await transport.post("c", text);
+    assert.deepEqual((await transport.history("c", { limit: 1 })).map(textOf), ["second"]);
+    assert.equal((await transport.list({ q: "second" })).chats[0].id, "c");
+  });
+
   it("serves its host and several windows", async (t) => {
     const sidecar = await start(t);
     const text = `你好 🙂\u2028${"x".repeat(300_000)}`;

@@ -108,12 +108,12 @@ export const textsOf = (chat) => chat.messages.map(textOf);
 export const callsOf = (chat) => chat.lastMessage?.parts.filter((part) => part.toolCallId) ?? [];
 export const outcomeOf = (chat) => chat.lastMessage?.metadata?.outcome;
 
-/** The fields that every release keeps alike. */
+/** The fields that every release keeps alike, without those that only history has. */
 export function essence(messages) {
   const fields = ["type", "text", "state", "input", "output", "data", "url", "preliminary"];
   return messages.map(({ id, metadata, parts }) => ({
     id,
-    metadata: metadata ?? undefined,
+    metadata: { ...metadata, author: undefined, version: undefined },
     parts: parts.map((part) => fields.map((field) => part[field])),
   }));
 }

@@ -1,0 +1,74 @@
+import { generateId, type UIMessage } from "ai";
+import type { Channel } from "./channels.ts";
+import { Connection, type ConnectionOptions } from "./connection.ts";
+import type { ChatPage, ChatQuery, ChatSummary, Feedback, HistoryPage, Rating } from "./frames.ts";
+
+/** Text, or a message's parts. Posting the same `id` again adds nothing. */
+export type Post<Message extends UIMessage> =
+  string | (Pick<Message, "parts"> & Partial<Pick<Message, "id" | "metadata">>);
+
+/** The requests that have one result. Each is repeated while the server cannot be reached. */
+export class ChatApi<Message extends UIMessage> {
+  /** @internal */
+  readonly connection: Connection;
+
+  constructor(channel: Channel, options: ConnectionOptions) {
+    this.connection = new Connection(channel, options);
+  }
+
+  /** A page of the user's chats, newest first. */
+  list(query: ChatQuery = {}): Promise<ChatPage> {
+    return this.connection.call({ type: "list", ...query });
+  }
+
+  /** A chat's title, agent, times and metadata, and whether a run is live. */
+  describe(chatId: string): Promise<ChatSummary> {
+    return this.connection.call({ type: "describe", id: chatId });
+  }
+
+  rename(chatId: string, title: string): Promise<ChatSummary> {
+    return this.connection.call({ type: "rename", id: chatId, title });
+  }
+
+  /** Erases a chat. */
+  async delete(chatId: string): Promise<void> {
+    await this.connection.call({ type: "delete", id: chatId });
+  }
+
+  /** The chat's messages, oldest first, without the answer that is being written. */
+  history(chatId: string, page: HistoryPage = {}): Promise<Message[]> {
+    return this.connection.call({ type: "history", id: chatId, ...page });
+  }
+
+  /** Adds a user's message that starts and stops no run, and returns it as it was stored. */
+  post(chatId: string, post: Post<Message>): Promise<Message> {
+    const given = typeof post === "string" ? { parts: [{ type: "text", text: post }] } : post;
+    const message = { ...given, id: ("id" in given && given.id) || generateId(), role: "user" };
+    return this.connection.call({ type: "post", id: chatId, message });
+  }
+
+  /** Every version of the message at this place, oldest first. */
+  versions(chatId: string, messageId: string): Promise<Message[]> {
+    return this.connection.call({ type: "versions", id: chatId, messageId });
+  }
+
+  /** Makes the chat show another version of a message, counted from 0, and what followed it. */
+  async select(chatId: string, messageId: string, version: number): Promise<void> {
+    await this.connection.call({ type: "select", id: chatId, messageId, version });
+  }
+
+  /** Sets this user's feedback on a message. `null` takes it back. */
+  async rate(chatId: string, messageId: string, rating: Rating | null, comment?: string) {
+    await this.connection.call({ type: "rate", id: chatId, messageId, rating, comment });
+  }
+
+  /** This user's own feedback in a chat. */
+  feedback(chatId: string): Promise<Feedback[]> {
+    return this.connection.call({ type: "feedback", id: chatId });
+  }
+
+  /** Ends every stream and the link, for good. No run stops. */
+  disconnect(): void {
+    this.connection.close();
+  }
+}

@@ -1,0 +1,45 @@
+/** What the server keeps in a message's metadata, and how to find the answer among posts. */
+
+import type { UIMessage } from "ai";
+
+/** What a run adds to its answer's metadata. Times are milliseconds since 1970. */
+export interface AnswerMetadata {
+  /** `restarted` is the client's own: the chat's copy is out of date and has to be resumed. */
+  outcome?: "running" | "completed" | "paused" | "stopped" | "failed" | "interrupted" | "restarted";
+  /** Null once an answer that had ended is continued, as is `errorText`. */
+  finishReason?: string | null;
+  errorText?: string | null;
+  /** What was left out, guessed or cut short. */
+  notices?: { code: string; text: string }[];
+  model?: string;
+  usage?: { inputTokens?: number; outputTokens?: number; totalTokens?: number };
+  createdAt?: number;
+  firstTokenAt?: number;
+}
+
+export interface Author {
+  id: string;
+  name?: string | null;
+}
+
+/** All the metadata that the server sets. Use it as `UIMessage<MessageMetadata>`. */
+export interface MessageMetadata extends AnswerMetadata {
+  /** On a user's message, once it has come from the server. */
+  author?: Author;
+  /** On a message that has other versions. `index` counts from 0, oldest first. */
+  version?: { index: number; count: number };
+}
+
+export function metadataOf(message: { metadata?: unknown } | undefined): MessageMetadata {
+  return message?.metadata ?? {};
+}
+
+/** Returns the last message that a run wrote. Posts may follow it. */
+export function lastAnswer<Message extends UIMessage>(messages: Message[]): Message | undefined {
+  return messages.findLast((one) => one.role === "assistant" && metadataOf(one).outcome);
+}
+
+/** Returns the messages with `answer` at the end, in place of any earlier copy of it. */
+export function endingWith<Message extends UIMessage>(messages: Message[], answer: Message) {
+  return [...messages.filter(({ id }) => id !== answer.id), answer];
+}

@@ -1,0 +1,29 @@
+import type { UIMessage } from "ai";
+import type { Post } from "./api.ts";
+import type { Rating } from "./frames.ts";
+import type { ManywireTransport } from "./transport.ts";
+
+export type RoomActions<Message extends UIMessage> = ReturnType<typeof roomActions<Message>>;
+
+/** The transport's requests for one chat. A change reaches the room as it does everyone else. */
+export function roomActions<Message extends UIMessage>(
+  transport: ManywireTransport<Message>,
+  id: string,
+) {
+  return {
+    /** Adds a user's message that starts and stops no run. */
+    post: (post: Post<Message>) => transport.post(id, post),
+    /** Every version of the message at this place, oldest first. */
+    versions: (messageId: string) => transport.versions(id, messageId),
+    /** Shows another version of a message, counted from 0, and what followed it. */
+    select: (messageId: string, version: number) => transport.select(id, messageId, version),
+    /** Sets this user's feedback on a message. `null` takes it back. */
+    rate: (messageId: string, rating: Rating | null, comment?: string) =>
+      transport.rate(id, messageId, rating, comment),
+    /** This user's own feedback in the chat. */
+    feedback: () => transport.feedback(id),
+    /** The chat's title, agent, times and metadata. */
+    describe: () => transport.describe(id),
+    rename: (title: string) => transport.rename(id, title),
+  };
+}
