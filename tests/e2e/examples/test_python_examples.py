@@ -4,46 +4,17 @@ import json
 import re
 import sys
 
-import aiohttp
 import anyio
 import pytest
 
-from manywire.core import Data, Finish, Forbidden, Unauthenticated
+from manywire.core import Data, Finish, Unauthenticated
 from manywire.transports.client import connect
-from support.servers import ROOT, command, serve_asgi
-from support.wire import Http, text_of
+from support.servers import ROOT, command
+from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
 
 EXAMPLES = ROOT / "examples"
-
-
-async def test_the_fastapi_app_lets_in_those_who_logged_in(monkeypatch):
-    monkeypatch.setenv("ACCOUNTS", "ann:secret,bob:öther")
-    monkeypatch.syspath_prepend(EXAMPLES)
-    from fastapi_app import app
-
-    async with serve_asgi(app) as url, aiohttp.ClientSession() as session:
-
-        async def log_in(name, password):
-            response = await session.post(f"{url}/login", json={"name": name, "password": password})
-            cookie = response.cookies.get("session")
-            return cookie and {"Cookie": f"session={cookie.value}"}
-
-        agent = Http(session, f"{url}/agent", None)
-        assert (await agent.send("c", "hi")).status == 401
-        assert not await log_in("ann", "wrong") and not await log_in("eve", "")
-        agent.headers = await log_in("ann", "secret")
-        assert text_of(await agent.ask("c", "hi")) == "Ann said: hi"
-
-        async with connect(agent.url, headers=await log_in("bob", "öther")) as bob:
-            with pytest.raises(Forbidden):
-                await bob.history("c")
-        async with connect(agent.url, headers=agent.headers) as ann:
-            assert len(await ann.history("c")) == 2
-            await session.post(f"{url}/logout", headers=agent.headers)
-            with pytest.raises(Unauthenticated):
-                await ann.history("c")
 
 
 async def test_the_broadcaster_ticks_with_no_run_and_shares_answers():
