@@ -11,7 +11,8 @@ from starlette.types import ASGIApp, Lifespan
 from ..core.protocol.errors import Forbidden
 from ..transports.gate import Gate
 from ..transports.preload import preload
-from ..transports.sse.routes import refusal_response, routes
+from ..transports.sse.response import refusal_response
+from ..transports.sse.routes import routes
 from ..transports.websocket.asgi import WebSocketEndpoint
 
 _PAGE = Path(__file__).with_name("page")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ..core.chats.access import Authenticate
 from ..core.chats.bus import Bus
+from ..core.chats.file_store import Contents
 from ..core.engine.context import Handler
 from ..core.engine.limits import DEFAULT_LIMITS, Limits
 from ..core.protocol.content import Data
@@ -16,7 +17,7 @@ from ..core.runs.node import DEFAULT_AGENT, ChatOptions, check_options
 from ..core.runs.orchestrator import Orchestrator
 from ..core.runs.supervisor import Supervisor, open_supervisor
 from ..transports.gate import Gate
-from .storage import StoreSpec, app_store_path, load_bus, load_store
+from .storage import StoreSpec, app_store_path, load_bucket, load_bus, load_store
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -31,6 +32,7 @@ class Runtime:
 
     `store` is `memory`, a SQLite file, a `postgresql://` URL or a `Store`. The default is a SQLite
     file in the user's data folder, separate for each app. `bus` is a `redis://` URL or a `Bus`.
+    `files` is an `s3://` URL for the bytes of files, which by default are kept in the store.
     Leaving hands durable runs over. The others are interrupted after `Limits.shutdown_grace`.
     """
 
@@ -40,6 +42,7 @@ class Runtime:
         *,
         store: StoreSpec | None = None,
         bus: Bus | str | None = None,
+        files: Contents | str | None = None,
         **options: Unpack[ChatOptions],
     ) -> None:
         self._agents = _named(handler)
@@ -47,6 +50,7 @@ class Runtime:
         self.handler = handler
         self.store = store
         self.bus = bus
+        self.files = files
         self.options = options
         self._module = sys._getframe(1).f_globals  # pyright: ignore[reportPrivateUsage]
         self._session: AbstractAsyncContextManager[Supervisor] | None = None
@@ -59,7 +63,8 @@ class Runtime:
         if store is None:
             store = app_store_path(self._module, self.handler, self)
         bus = load_bus(self.bus) if self.bus else None
-        session = open_supervisor(self._agents, load_store(store), bus, self.options)
+        bucket = load_bucket(self.files) if self.files else None
+        session = open_supervisor(self._agents, load_store(store), bus, self.options, bucket)
         self._chats, self._session = Orchestrator(await session.__aenter__()), session
         return self
 

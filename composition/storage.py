@@ -1,4 +1,4 @@
-"""Picks a store and a bus by their addresses."""
+"""Picks a store, a bus and a bucket by their addresses."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from typing import Any
 
 from ..adapters.stores import MemoryStore, SQLiteStore
 from ..core.chats.bus import Bus
+from ..core.chats.file_store import Contents
 from ..core.chats.store import Store
 from ..core.protocol.errors import UsageError
 
@@ -49,6 +50,20 @@ def load_bus(spec: Bus | str) -> Bus:
     from ..adapters.buses.redis import RedisBus
 
     return RedisBus(spec)
+
+
+def load_bucket(spec: Contents | str) -> Contents:
+    """Return the place for files' bytes at an `s3://` URL."""
+    if isinstance(spec, Contents):
+        return spec
+    if not str(spec).startswith("s3://") or "@" in spec:
+        raise UsageError(
+            "files is a URL of the form s3://BUCKET/PREFIX, with its credentials in the AWS_ "
+            "variables. Leave it out to keep files in the store."
+        )
+    from ..adapters.files.s3 import S3Files
+
+    return S3Files(spec)
 
 
 def data_folder() -> Path:

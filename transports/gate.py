@@ -4,7 +4,7 @@ import functools
 import ipaddress
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import attrs
 
@@ -15,6 +15,8 @@ from ..core.runs.orchestrator import Orchestrator
 
 if TYPE_CHECKING:
     from .quotas import Quotas
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def _read_origins(origins: Collection[str]) -> frozenset[str]:
@@ -65,13 +67,10 @@ class Gate:
 
     def check(self, headers: Mapping[str, str]) -> None:
         """Raise `Forbidden` for a foreign `Host` or `Origin`."""
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        host = headers.get("host", "").lower()
         if self.hosts is not None and not _is_known(_hostname(host), self.hosts):
             raise Forbidden("This Host is not allowed. List it in hosts, or with --allow-host.")
-        # Sec-Fetch-Site covers a proxy that rewrites Host. A page cannot set it.
-        if origin is None or headers.get("sec-fetch-site") == "same-origin":
-            return
-        if origin.lower() not in self.origins and origin.lower().partition("://")[2] != host:
+        if not _is_same_origin(headers) and headers["origin"].lower() not in self.origins:
             raise Forbidden("This Origin is not allowed. List it in origins, or with --origin.")
 
     async def identify(self, credentials: Credentials) -> User:
@@ -93,6 +92,34 @@ def asgi_credentials(scope: Mapping[str, Any]) -> Credentials:
     """Return the credentials of an ASGI request or handshake."""
     pairs = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"])
     return Credentials(read_headers(pairs), scope)
+
+
+def link_base(credentials: Credentials) -> str:
+    """Return what goes before the path of a link for this request, or for this socket's frames.
+
+    That is the prefix under which the app is mounted. A page on another origin would resolve a
+    path against itself, so it gets the server's scheme and host too. A server that has no HTTP
+    routes has no base, and its clients fetch files by frame.
+    """
+    headers, scope = credentials.headers, credentials.scope
+    prefix, host = quote(scope.get("root_path", "").rstrip("/")), headers.get("host", "")
+    if not scope or _is_same_origin(headers):
+        return prefix
+    is_secure = (
+        scope.get("scheme") in ("https", "wss")
+        or headers.get("x-forwarded-proto", "").startswith("https")
+        # Behind a proxy that does not say so. A secure page can reach nothing else.
+        or (headers["origin"].startswith("https:") and _hostname(host) not in _LOOPBACK)
+    )
+    return f"{'https' if is_secure else 'http'}://{host}{prefix}"
+
+
+def _is_same_origin(headers: Mapping[str, str]) -> bool:
+    """Whether a request comes from one of the server's own pages, or from no page."""
+    # Sec-Fetch-Site covers a proxy that rewrites Host. A page cannot set it.
+    if "origin" not in headers or headers.get("sec-fetch-site") == "same-origin":
+        return True
+    return headers["origin"].lower().partition("://")[2] == headers.get("host", "").lower()
 
 
 def _hostname(host: str) -> str:

@@ -8,7 +8,7 @@ import attrs
 from ...core.chats.chat import DISCARDED, Change, Chat, Span, StoredMessage
 from ...core.chats.tree import number_versions
 from ...core.protocol import codec
-from . import catalog_rows, message_rows, run_rows
+from . import catalog_rows, file_rows, message_rows, run_rows
 from .session import Session, in_batches, insert, marks
 
 _LOAD = f"""SELECT c.version, c.owner, c.agent, c.deleted, c.length, c.size, c.metadata, c.members,
@@ -61,6 +61,8 @@ def apply(db: Session, change: Change) -> bool:
         )
         db.count(query, [chat_id, *some])
     add_messages(db, chat_id, change.added)
+    if change.run:
+        file_rows.keep_linked(db, chat_id, [change.run.command])
     return True
 
 
@@ -75,6 +77,7 @@ def add_messages(db: Session, chat_id: str, added: Sequence[StoredMessage]) -> N
             for m in added
         ],
     )
+    file_rows.keep_linked(db, chat_id, (message.body for message in added))
 
 
 def save_answer(db: Session, chat_id: str, message: StoredMessage, discards: bool) -> None:
@@ -100,6 +103,7 @@ def rewrite(db: Session, chat_id: str, message: StoredMessage) -> None:
         WHERE chat_id = ? AND position = ?""",
         [*_content(message), chat_id, message.position],
     )
+    file_rows.keep_linked(db, chat_id, [message.body])
 
 
 def delete(db: Session, chat_id: str) -> None:
@@ -114,6 +118,7 @@ def delete(db: Session, chat_id: str) -> None:
         catalog_rows.forget(db, chat_id)
         run_rows.lock_all(db, chat_id)
         db.count("DELETE FROM {p}runs WHERE chat_id = ?", [chat_id])
+    file_rows.drop_chat(db, chat_id)
 
 
 def _load_span(db: Session, chat_id: str, span: Span, length: int) -> dict[str, Any]:

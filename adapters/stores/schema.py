@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ...core.protocol.errors import UsageError
 from . import file_rows
 from .catalog_schema import add_catalog
+from .file_migration import move_files_out
 from .session import Session
 from .tree_migration import plant_trees
 
@@ -107,6 +108,7 @@ MIGRATIONS: list[list[Step]] = [
         "DROP TABLE {p}old_journal",
         "DROP TABLE {p}old_runs",
         *file_rows.TABLES,
+        move_files_out,
         plant_trees,
         "CREATE INDEX {p}messages_by_id ON {p}messages (chat_id, id)",
         """CREATE INDEX {p}hidden_messages ON {p}messages (chat_id, parent, position)

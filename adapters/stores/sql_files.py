@@ -59,7 +59,8 @@ class SqlFiles(Transactions, FileStore):
         return await self.read(lambda db: file_rows.select(db, condition, [*given.values()]))
 
     async def drop_files(self, user_id: str) -> None:
-        await self.write(lambda db: file_rows.drop(db, "user_id = ?", [user_id]))
+        async with self.erasing():
+            await self.write(lambda db: file_rows.drop(db, "user_id = ?", [user_id]))
 
     async def list_trash(self, limit: int, *, external: bool) -> list[Trashed]:
         if expired := await self.read(lambda db: db.many(_EXPIRED, [limit], values=1)):

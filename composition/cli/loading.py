@@ -23,6 +23,7 @@ class AppOptions:
     app: str | None = None
     store: str | None = None
     bus: str | None = None
+    files: str | None = None
     model: str | None = None
     mcp_config: str | None = None
     limit: Sequence[str] = ()
@@ -40,6 +41,7 @@ def load_runtime(options: AppOptions) -> Runtime:
     runtime = _import_app(options.app, options.store) if options.app else _built_in(options)
     runtime.store = options.store or runtime.store
     runtime.bus = options.bus or runtime.bus
+    runtime.files = options.files or runtime.files
     runtime.options["limits"] = _with(runtime.limits, options.limit)
     return runtime
 

@@ -40,6 +40,7 @@ def _app_options(command: Command) -> Command:
         _option("--limit", "NAME=VALUE", "Change a limit, in bytes or seconds.", multiple=True),
         _option("--mcp-config", "FILE", "Serve --model with the tools of this mcpServers file."),
         _option("--model", "SPEC", "A model such as openai:NAME, for the demo or load_model()."),
+        _option("--files", "URL", "An s3:// URL for files, which are otherwise in the store."),
         _option("--store", "STORE", "memory, a SQLite file or a postgresql:// URL."),
     ):
         command = decorate(command)

@@ -12,9 +12,9 @@ from ..protocol.content import Data, File
 from ..protocol.errors import BadRequest, ChunkError
 from ..protocol.messages import Message, TextPart
 from ..protocol.records import UNSET, Record
+from .attachments import Attachments
 from .authors import without_server_keys
 from .chat import Chat
-from .files import check_files
 
 WhenBusy = Literal["interrupt", "steer", "queue", "refuse"]
 
@@ -101,8 +101,11 @@ class Interpreter(abc.ABC):
         """Return the ids to look up. They include all that the command may name."""
 
     @abc.abstractmethod
-    async def interpret(self, chat: Chat) -> Command:
-        """Return the command. The chat is loaded from the first message with one of those ids."""
+    async def interpret(self, chat: Chat, attachments: Attachments) -> Command:
+        """Return the command, with its messages passed through `attachments`.
+
+        The chat is loaded from the first message with one of those ids.
+        """
 
 
 @attrs.frozen
@@ -127,13 +130,30 @@ class SendRequest:
             return self.command.message_ids()
         return [wire["id"] for wire in self.command if isinstance(wire.get("id"), str)]
 
-    async def command_for(self, chat: Chat) -> Command:
-        """Return the command that the request means on this chat."""
-        if isinstance(self.command, Command):
-            return self.command
-        if isinstance(self.command, Interpreter):
-            return await self.command.interpret(chat)
-        return Append(await read_messages(self.command))
+    async def command_for(self, chat: Chat, attachments: Attachments) -> Command:
+        """Return the command that the request means on this chat, with its files stored."""
+        if isinstance(command := self.command, Interpreter):
+            return await command.interpret(chat, attachments)
+        if not isinstance(command, Command):
+            command = Append(await read_messages(command))
+        match command:
+            case Append(messages=messages) | Edit(messages=messages):
+                return attrs.evolve(command, messages=await attachments.take_all(messages))
+            case Post(message):
+                return Post(await attachments.take(message))
+            case Answer(replies=replies):
+                taken = [await _with_links(reply, attachments) for reply in replies]
+                return attrs.evolve(command, replies=taken)
+            case _:
+                return command
+
+
+async def _with_links(
+    reply: ApprovalReply | ToolReply, attachments: Attachments
+) -> ApprovalReply | ToolReply:
+    if isinstance(reply, ApprovalReply):
+        return reply
+    return attrs.evolve(reply, output=await attachments.take_from(reply.output))
 
 
 async def read_messages(wires: Sequence[JsonObject], first: int = 0) -> list[Message]:
@@ -147,7 +167,6 @@ async def read_messages(wires: Sequence[JsonObject], first: int = 0) -> list[Mes
             if message.role == "user":
                 _check_user_parts(message, is_last=index == len(wires) - 1)
                 message = attrs.evolve(message, metadata=without_server_keys(message.metadata))
-            await check_files(message)
         except (BadRequest, ChunkError) as error:
             raise BadRequest(f"messages[{index}].{error}") from None
         messages[message.id] = message

@@ -1,7 +1,7 @@
 """Writes, reads and removes the files of all chats. Its callers check access."""
 
 import hashlib
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import contextmanager, suppress
 
 import anyio
@@ -22,6 +22,7 @@ LONGEST_NAME = 1024
 _WRITING_LIFETIME = 3600
 """For how many seconds the bytes of a writer that has died stay after its last write."""
 _TRASH_AT_ONCE = 200
+_SWEEP_INTERVAL = 20
 _POLL_INTERVAL = 0.1
 _TOO_LATE = "The chat or the user was erased while the file was being stored."
 
@@ -53,6 +54,7 @@ class FileService:
         self._limits = limits
         self._promised: set[str] = set()
         self._emptying = anyio.Lock()
+        self._has_trash = anyio.Event()
 
     @property
     def write_size(self) -> int:
@@ -66,7 +68,7 @@ class FileService:
         try:
             async for data in _regroup(blocks, contents.write_size):
                 start, file = file.size, attrs.evolve(file, size=file.size + len(data))
-                self.check_size(file.size)
+                self._limits.check_file_size(file.size)
                 is_reserved = True
                 await self._reserve(file, new.user, is_new=not start)
                 if not start:
@@ -85,24 +87,25 @@ class FileService:
             with anyio.CancelScope(shield=True), suppress(Unavailable):
                 if is_reserved:
                     await self._store.discard_file(file)
+                    self._has_trash.set()
             raise
+        if stored.content_id != file.content_id:
+            self._has_trash.set()
         return stored
 
-    async def write_once(self, new: NewFile, read: Callable[[], Iterable[bytes]]) -> StoredFile:
-        """Store a file that is at hand, unless this user has stored it in this chat before.
-
-        `read` returns its bytes in small blocks, each time that it is called.
-        """
-        digest, size = hashlib.sha256(), 0
-        async for block in _paced(read()):
+    async def write_once(self, new: NewFile, blocks: Iterable[bytes]) -> StoredFile:
+        """Store a file that is at hand, unless this user has stored it in this chat before."""
+        digest, size, held = hashlib.sha256(), 0, list[bytes]()
+        async for block in _paced(blocks):
+            held.append(block)
             digest.update(block)
-            self.check_size(size := size + len(block))
+            self._limits.check_file_size(size := size + len(block))
         if new.id is None:
             wanted = attrs.evolve(self._record(new), digest=digest.hexdigest())
             earlier = await self._store.reuse_file(wanted, self._lifetime(new))
         else:
             earlier = await self._store.find_file(new.id)
-        return earlier if earlier and earlier.digest else await self.write(new, _paced(read()))
+        return earlier if earlier and earlier.digest else await self.write(new, _paced(held))
 
     @contextmanager
     def promised(self, file_id: str) -> Generator[None]:
@@ -160,10 +163,12 @@ class FileService:
                     while contents and await self._empty_some(contents, external):
                         pass
 
-    def check_size(self, size: int) -> None:
-        """Raise `TooLarge` if one file may not be this large."""
-        if size > self._limits.file_size:
-            raise TooLarge(f"The file is past {self._limits.describe('file_size')}.")
+    async def sweep(self) -> None:
+        """Empty the trash, and then rest until there is more or an upload may have expired."""
+        self._has_trash = anyio.Event()
+        await self.empty_trash()
+        with anyio.move_on_after(min(_SWEEP_INTERVAL, self._limits.upload_lifetime)):
+            await self._has_trash.wait()
 
     async def _empty_some(self, contents: Contents, external: bool) -> bool:
         if items := await self._store.list_trash(_TRASH_AT_ONCE, external=external):

@@ -57,6 +57,8 @@ class Outbox:
         """Roughly how many bytes wait in its streams."""
         self.on_unsent: Callable[[int], None] = lambda _: None
         """Called with each change of `unsent`."""
+        self.link_base = ""
+        """What this connection's streams put before each link to a stored file."""
         self._send = send
         self._send_now = send_now
         self._send_slices = send_slices

@@ -1,14 +1,16 @@
 """The buffered writer: the way from a synchronous `write` to a connection that may be slow."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import anyio
 
+from ..protocol import codec
 from ..protocol.chunks import Chunk, Delta, Ending
 from ..protocol.content import Data
 from ..protocol.errors import Refusal
+from ..protocol.file_parts import may_hold_files, with_base
 from ..protocol.raw import RawChunk, freeze, freeze_transient
 from .backlog import Backlog, Item, too_slow
 from .encoder import SLICE, Encoder, JSONEncoder, Payload
@@ -41,7 +43,7 @@ class Viewer:
         """Queue a chunk. Raises `ChunkError` if it is malformed, and for no other reason."""
         chunk = freeze(chunk)
         if not isinstance(chunk, Delta):
-            self.put(chunk)
+            self.put(self._with_link_base(chunk))
             if isinstance(chunk, Ending):
                 self.on_ending()
         elif (send_now := self._outbox.claim()) and len(chunk.delta) < _SHORT_DELTA:
@@ -55,7 +57,12 @@ class Viewer:
 
     def write_transient(self, data: Data) -> None:
         """Queue data that the client shows once and does not keep."""
-        self.put(freeze_transient(data))
+        self.put(self._with_link_base(freeze_transient(data)))
+
+    def with_link_base(self, documents: Sequence[bytes]) -> Sequence[bytes]:
+        """Return stored JSON with its links to files as this reader has to load them."""
+        base = self._outbox.link_base
+        return [with_base(json, base) for json in documents] if base else documents
 
     def put(self, item: Item) -> None:
         """Queue a frozen chunk, or a payload that goes out as it is."""
@@ -124,6 +131,11 @@ class Viewer:
             self._report_size()
         if self.ended and self.is_drained:
             self.done.set()
+
+    def _with_link_base(self, chunk: Chunk) -> Chunk:
+        if (base := self._outbox.link_base) and may_hold_files(chunk.json):
+            return freeze(codec.loads(with_base(chunk.json, base)))
+        return chunk
 
     def _report_size(self) -> None:
         """Tell the outbox how much waits here, in whole slices, so that most writes need not."""

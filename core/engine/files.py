@@ -2,7 +2,7 @@
 
 import abc
 import io
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import AbstractContextManager, aclosing
 
 import anyio.lowlevel
@@ -17,8 +17,8 @@ from ..protocol.messages import Message
 from ..protocol.reducer import Reducer
 from .media_types import media_type_of
 
-Blocks = Callable[[], Iterable[bytes]]
-"""Returns a file's bytes in small blocks, each time that it is called."""
+Blocks = Iterable[bytes]
+"""A file's bytes, in blocks that are small enough to let other tasks run between them."""
 
 
 @attrs.frozen
@@ -118,7 +118,7 @@ class Files:
         store, as under `run_handler`, the result holds a data URL.
         """
         if self._storage:
-            return await self._storage.save(lambda: slices(data), filename, media_type)
+            return await self._storage.save(slices(data), filename, media_type)
         return File(data, await anyio.to_thread.run_sync(media_type_of, data, media_type), filename)
 
 

@@ -96,7 +96,7 @@ class InlineFiles:
         key = notes.file_link(identity_of(blocks, filename))
         file_id = self._message.notes.get(key) or new_file_id()
         if file_id not in self._seen:
-            save = functools.partial(self._storage.save, lambda: blocks, filename, label, file_id)
+            save = functools.partial(self._storage.save, blocks, filename, label, file_id)
             self._store_soon(self._storage, file_id, sum(map(len, blocks)), save)
             self._message.note(key, file_id)
         return with_url(part, link_to(file_id), media_type)
@@ -105,9 +105,10 @@ class InlineFiles:
         self, storage: FileStorage, file_id: str, size: int, save: Callable[[], Awaitable[object]]
     ) -> None:
         limits = self._limits
-        for limit, wanted in (("file_size", size), ("answer_size", self._unstored + size)):
-            if wanted > getattr(limits, limit):
-                raise TooLarge(f"The file that was written is past {limits.describe(limit)}.")
+        limits.check_file_size(size)
+        if self._unstored + size > limits.answer_size:
+            limit = limits.describe("answer_size")
+            raise TooLarge(f"The files that wait to be stored are past {limit}. Use files.save().")
         self._seen.add(file_id)
         self._unstored += size
         held = ExitStack()

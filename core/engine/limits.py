@@ -2,7 +2,7 @@
 
 import attrs
 
-from ..protocol.errors import UsageError
+from ..protocol.errors import TooLarge, UsageError
 
 MIB = 1024 * 1024
 
@@ -12,6 +12,7 @@ class Limits:
     """Sizes are bytes and times are seconds. docs/security.md says what happens past each."""
 
     request_size: int = 64 * MIB
+    resent_size: int = 512 * MIB
     request_values: int = 1_000_000
     request_messages: int = 50_000
     request_parts: int = 10_000
@@ -58,6 +59,11 @@ class Limits:
         for name, value in attrs.asdict(self).items():
             if not (value > 0 or (value == 0 and name in ("queued_sends", "shutdown_grace"))):
                 raise UsageError(f"Limits.{name} must be above zero, not {value}.")
+
+    def check_file_size(self, size: int) -> None:
+        """Raise `TooLarge` if one file may not be this large."""
+        if size > self.file_size:
+            raise TooLarge(f"The file is past {self.describe('file_size')}.")
 
     def describe(self, name: str) -> str:
         """Name a limit and its value, for a refusal."""

@@ -37,6 +37,11 @@ def decode_data_url(url: str) -> Iterator[bytes]:
     return _decode_base64(_unescape(url, comma + 1, len(url) if fragment < 0 else fragment))
 
 
+def decode_base64(text: str) -> Iterator[bytes]:
+    """Yield the bytes of base64 in small blocks, or raise `ValueError`."""
+    return _decode_base64(_unescape(text, 0, len(text)))
+
+
 def _unescape(url: str, start: int, end: int) -> Iterator[bytes]:
     while start < end:
         stop = min(start + _SLICE, end)

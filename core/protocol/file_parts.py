@@ -14,8 +14,9 @@ from .content import File
 from .data_urls import is_data_url
 
 LINK_PATH = "/api/chat/files/"
+FILE_ID = "[0-9a-f]{32}"
 
-_LINK = re.compile(rf"{LINK_PATH}([0-9a-f]{{32}})")
+_LINK = re.compile(f"{LINK_PATH}({FILE_ID})")
 _LONGEST_LINK = 2048
 _BEFORE_LINK = b'file","url":"'
 _LINK_IN_JSON = re.compile(_LINK.pattern.encode())

@@ -46,7 +46,9 @@ class DataRights(ChatService):
             erasure = await self._node.store.erase_user(user_id)
             self._announce_all(erasure.changed)
             if not erasure.busy:
-                return
+                break
+        await self._node.store.drop_files(user_id)
+        await self._node.files.empty_trash()
 
     async def purge(self, older_than: datetime.timedelta) -> int:
         """Delete the chats whose messages have not changed for this long, and return how many.
@@ -58,6 +60,7 @@ class DataRights(ChatService):
             raise UsageError("older_than is negative, which would delete every chat.")
         deleted = await self._node.store.purge(now() - round(older_than.total_seconds() * 1000))
         self._announce_all(set(deleted))
+        await self._node.files.empty_trash()
         return len(deleted)
 
     async def _stop_runs_of(self, user_id: str) -> None:

@@ -28,6 +28,7 @@ from .journal import Journal
 from .node import Node
 from .open_chat import OpenChat
 from .record import Lease
+from .run_files import RunFiles
 
 _DATABASE_RESTART = 5
 """A database server restarts or fails over within this many seconds. Answers outlast that."""
@@ -74,6 +75,7 @@ class Execution(Recorder):
             limits=node.limits,
             resources=node.resources,
             recorder=self,
+            storage=RunFiles(node.files, job.turn.chat_id, job.turn.user),
         )
         self._engine: Run | None = engine
         """`None` once the run has left this node."""

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 import attrs
 
 from ..chats.answers import expire
+from ..chats.attachments import Attachments
 from ..chats.authors import written_by
 from ..chats.catalog import NewChat
 from ..chats.changes import title_of
 from ..chats.chat import Chat, as_object
-from ..chats.files import check_files
 from ..chats.serialization import encode_message
 from ..chats.tree import grow
 from ..engine.context import User
@@ -84,6 +84,9 @@ class Importing(ChatService):
             updated_at=updated,
         )
         read = await _read_messages(messages, owner)
+        for index, message in enumerate(read):
+            attachments = Attachments(node.files, chat_id, User(message.author or owner.id))
+            read[index] = await attachments.take(message, f"messages[{index}]")
         stored = grow(Chat(id=chat_id), 0, [await encode_message(message) for message in read])
         node.quotas.check_chat_size(sum(message.weight for message in stored))
         # Another back end's title is most likely made from the first question, as ours would be.
@@ -118,7 +121,6 @@ async def _read_messages(given: Sequence[Message | JsonObject], owner: User) -> 
             message = _read_message(item)
             if message.id in read:
                 raise BadRequest("id: two messages have this id")
-            await check_files(message)
             if message.role == "user":
                 author = _author_of(message, owner)
         except (BadRequest, ChunkError) as error:

@@ -19,6 +19,7 @@ from ..chats.access import (
 from ..chats.bus import Bus
 from ..chats.chat import Chat, Span
 from ..chats.commands import WhenBusy
+from ..chats.file_service import FileService
 from ..chats.store import Store
 from ..engine.context import Handler, User
 from ..engine.hooks import Hooks
@@ -78,6 +79,7 @@ class Node:
 
     agents: Mapping[str, Handler]
     store: Store
+    files: FileService
     bus: Bus | None
     options: ChatOptions
     limits: Limits

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
+from ..chats.attachments import Attachments
 from ..chats.authors import written_by
 from ..chats.chat import Span
 from ..chats.commands import Append, Post, SendRequest, read_messages
@@ -18,6 +19,7 @@ from ..protocol.errors import Deleted, UsageError
 from ..protocol.messages import Message
 from ..protocol.raw import freeze_transient
 from .data_rights import DataRights
+from .file_access import FileAccess
 from .history import History
 from .importing import Importing
 from .listing import Listing
@@ -32,7 +34,7 @@ from .submit import Submission
 _RESUMABLE_AFTER_END = 10
 
 
-class Orchestrator(History, Listing, Importing, DataRights):
+class Orchestrator(History, Listing, Importing, DataRights, FileAccess):
     """This is `runtime.chats`. A method that takes a `user` checks access, or raises a `Refusal`.
 
     On one node, the requests for a chat take effect in the order of the calls.
@@ -114,7 +116,8 @@ class Orchestrator(History, Listing, Importing, DataRights):
         with self._registry.hold(chat_id) as open_chat:
             submission = self._submit(open_chat, SendRequest(chat_id, Post(message)), user, None)
         await submission.accepted()
-        return written_by(user, message)
+        # Its files are stored by now, so this only looks their links up.
+        return written_by(user, await Attachments(self._node.files, chat_id, user).take(message))
 
     @asynccontextmanager
     async def resume(self, chat_id: str, user: User, writer: StreamWriter) -> AsyncGenerator[bool]:
@@ -144,6 +147,7 @@ class Orchestrator(History, Listing, Importing, DataRights):
                 if chat.version:
                     open_chat.dismiss_viewers(Deleted())
                     open_chat.announce_change()
+        await self._node.files.empty_trash()
 
     def broadcast(self, chat_id: str, data: Data) -> None:
         """Show transient data to all who have joined a chat, on any node."""

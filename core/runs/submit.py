@@ -9,6 +9,7 @@ import attrs
 
 from ..chats.access import ChatInfo, SendInfo, should_answer
 from ..chats.admission import NewPosts, NewTurn, Plan, Repeat, Switch, admit, span_for_admission
+from ..chats.attachments import Attachments
 from ..chats.changes import prepare_posts, title_of
 from ..chats.chat import Change, Chat
 from ..chats.commands import (
@@ -107,7 +108,7 @@ class Submission:
         chat = await self._worker.load(open_chat, user, "write", span)
         self._chat = chat.info if chat.owner else self._chat
         named_agent = request.agent and _agent_for(node, chat, request.agent)
-        command = await request.command_for(chat)
+        command = await request.command_for(chat, Attachments(node.files, chat.id, user))
         plan = admit(chat, command, user)
         if self._join_earlier(chat, command, plan):
             return True

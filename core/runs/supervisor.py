@@ -8,6 +8,8 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from ..chats.bus import Bus
+from ..chats.file_service import FileService
+from ..chats.file_store import Contents
 from ..chats.store import Store
 from ..engine.context import Handler
 from ..engine.limits import DEFAULT_LIMITS
@@ -55,6 +57,7 @@ class Supervisor:
             (self._look_for_news, _NEWS_INTERVAL),
             (self._refresh_presence, _PRESENCE_INTERVAL),
             (self.node.store.sweep, _SWEEP_INTERVAL),
+            (self.node.files.sweep, _REVIEW_INTERVAL),
         ):
             self.node.spawn(self._repeat, step, pause)
         if bus := self.node.bus:
@@ -139,7 +142,11 @@ class Supervisor:
 
 @asynccontextmanager
 async def open_supervisor(
-    agents: Mapping[str, Handler], store: Store, bus: Bus | None, options: ChatOptions
+    agents: Mapping[str, Handler],
+    store: Store,
+    bus: Bus | None,
+    options: ChatOptions,
+    bucket: Contents | None,
 ) -> AsyncGenerator[Supervisor]:
     """Serve chats for the length of a block, and shut down in order at its end."""
     if bus and not store.is_shared:
@@ -156,6 +163,7 @@ async def open_supervisor(
         node = Node(
             agents=agents,
             store=store,
+            files=FileService(store, bucket, limits),
             bus=bus,
             options=options,
             limits=limits,

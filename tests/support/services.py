@@ -1,15 +1,17 @@
-"""PostgreSQL, Redis and nginx of a test's own, on loopback."""
+"""PostgreSQL, Redis, S3 and nginx of a test's own, on loopback."""
 
 import glob
+import http.client
 import itertools
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -147,6 +149,26 @@ class Redis(Service):
 
     def url(self, database=0):
         return f"redis://:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+
+class S3(Service):
+    """moto's server, which speaks S3's protocol."""
+
+    _names = itertools.count()
+
+    def prepare(self):
+        self.url = f"http://127.0.0.1:{self.port}"
+        return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+
+    def new_bucket(self):
+        """Return the `s3://` URL of an empty bucket, and the environment that reaches it."""
+        name = f"chats{next(self._names)}"
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request("PUT", f"/{name}")
+            assert connection.getresponse().status == 200
+        keys = {"ACCESS_KEY_ID": "manywire", "SECRET_ACCESS_KEY": PASSWORD}
+        settings = {"ENDPOINT": self.url, "ALLOW_HTTP": "true", "REGION": "us-east-1", **keys}
+        return f"s3://{name}/files", {f"AWS_{key}": value for key, value in settings.items()}
 
 
 class Nginx(Service):

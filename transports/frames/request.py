@@ -15,6 +15,7 @@ from ...core.protocol.errors import BadRequest
 from ...core.runs.orchestrator import Orchestrator
 from ...core.runs.submit import Submission
 from ..dialects.ai_sdk.requests import read_send
+from ..files import FILE_FRAMES
 from ..operations import OPERATIONS, Operation, Result
 from ..quotas import Account, Quotas, Upload
 from ..requests import ChatRequest, Fields, Incoming, JoinRequest, read_fields
@@ -123,6 +124,6 @@ REQUEST_TYPES: Mapping[str, Callable[[FrameRequest], Awaitable[None]]] = {
     "resume": FrameRequest.resume,
     "join": FrameRequest.join,
     "ping": FrameRequest.ping,
-    **{op.frame: partial(FrameRequest.perform, operation=op) for op in OPERATIONS},
+    **{op.frame: partial(FrameRequest.perform, operation=op) for op in (*OPERATIONS, *FILE_FRAMES)},
 }
 """The frames that open a request."""

@@ -25,11 +25,11 @@ class FrameWriter(Viewer):
 
     def end_with_result(self, *parts: bytes) -> None:
         """End the request with a `result` frame around the parts of a JSON value."""
-        self.end(self.frames.result(parts))
+        self.end(self.frames.result(self.with_link_base(parts)))
 
     def show_history(self, start: int, bodies: Sequence[bytes], has_earlier: bool) -> None:
         """Write a `history` frame."""
-        self.put(self.frames.history(start, bodies, has_earlier))
+        self.put(self.frames.history(start, self.with_link_base(bodies), has_earlier))
 
     def show_presence(self, joined: Sequence[JsonObject], left: Sequence[str], own: str) -> None:
         """Write a `presence` frame."""

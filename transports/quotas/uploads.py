@@ -19,6 +19,7 @@ from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import Refusal, Unavailable
 from ..decoding import SLICE, decode_request
 from ..requests import too_large
+from ..trimming import Trimmer
 from .accounts import Account
 
 HEAD_SIZE = 1024
@@ -144,23 +145,41 @@ class Upload:
         self._pool = pool
         self._limits = limits
         self._data: bytes | bytearray = b""
-        self._size = 0
+        self._size = self._received = 0
+        self._trimmer: Trimmer | None = None
+        self.is_trimmed = False
+        """Whether it is past `request_size`, so that earlier turns lose their inline files."""
+
+    def expect(self, size: int, *, may_trim: bool) -> None:
+        """Learn the size that the sender has declared, and raise `TooLarge` if it cannot fit."""
+        limits = self._limits
+        if size > max(limits.request_size, limits.resent_size if may_trim else 0):
+            raise too_large(limits, "resent_size" if may_trim else "request_size")
+        if may_trim:
+            self._trimmer, self.is_trimmed = Trimmer(), size > limits.request_size
+
+    async def count(self, size: int) -> None:
+        """Wait until there is room for this many bytes that the caller holds by itself."""
+        await self._pool.grow(self, size)
 
     async def add(self, piece: bytes | bytearray) -> None:
         """Take the next bytes, once there is room for them."""
         self._size += len(piece)
+        self._received += len(piece)
         self.head += piece[: HEAD_SIZE - len(self.head)]
+        if self.refusal is None and self._data:
+            self._data = bytearray(self._data) if isinstance(self._data, bytes) else self._data
+            self._data += piece
+        elif self.refusal is None:
+            self._data = piece
+        if self._trimmer and (self.is_trimmed or self._size > self._limits.request_size):
+            await self._trim(self._trimmer)
         if self.refusal is None and self._size > self._limits.request_size:
             self._refuse(too_large(self._limits))
         try:
             await self._pool.grow(self, self._size)
         except Unavailable as refusal:
             self._refuse(refusal.with_traceback(None))
-        if self.refusal is None and self._data:
-            self._data = bytearray(self._data) if isinstance(self._data, bytes) else self._data
-            self._data += piece
-        elif self.refusal is None:
-            self._data = piece
 
     async def decode(self) -> JsonObject:
         """Return the request, or raise a `Refusal`. Other tasks run while a long one is decoded."""
@@ -181,6 +200,13 @@ class Upload:
         """Stop counting the request, and drop its bytes. Calling it again does nothing."""
         self._data = b""
         self._pool.release(self)
+
+    async def _trim(self, trimmer: Trimmer) -> None:
+        self._data = bytearray(self._data) if isinstance(self._data, bytes) else self._data
+        await trimmer.trim(self._data)
+        self.is_trimmed, self._size = True, len(self._data)
+        if self._received > max(self._limits.resent_size, self._limits.request_size):
+            self._refuse(too_large(self._limits, "resent_size"))
 
     def _refuse(self, refusal: Refusal) -> None:
         self.refusal = refusal

@@ -1,8 +1,7 @@
 """One HTTP request from a known user, and what each route does with it."""
 
-import math
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any
 
 import anyio
@@ -13,10 +12,11 @@ from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.protocol.errors import BadRequest
 from ..dialects.ai_sdk.requests import read_send
+from ..files import UploadRequest
 from ..gate import Gate
 from ..operations import Operation
 from ..quotas import Upload
-from ..requests import ChatRequest, Fields, JoinRequest, read_fields, too_large
+from ..requests import ChatRequest, Fields, JoinRequest, read_fields
 from .response import JSON_HEADERS, PRIVATE_HEADERS, BufferedResponse
 
 Act = Callable[["Exchange"], Awaitable[Response | None]]
@@ -46,9 +46,11 @@ class Exchange:
 
     async def send(self) -> None:
         """Submit a message, and stream its answer."""
-        async with self._body() as upload:
+        async with self._body(may_trim=True) as upload:
             limits, takes_agent = self._chats.limits, self._chats.has_named_agents
-            request = read_send(await upload.decode(), limits, takes_agent=takes_agent)
+            request = read_send(
+                await upload.decode(), limits, takes_agent=takes_agent, is_trimmed=upload.is_trimmed
+            )
             with self._chats.send(request, self._user, self._out.writer) as send:
                 del request  # It holds the client's copy of the whole chat.
                 await send.accepted()
@@ -75,6 +77,23 @@ class Exchange:
                 await following.enter_async_context(joining)
             await self._out.send()
 
+    async def upload(self) -> None:
+        """Store the body as a file, a piece at a time, and answer with its part."""
+        asked, label = self._read_url(UploadRequest), self._request.headers.get("content-type", "")
+        if label.lower().startswith("multipart/form-data"):
+            raise BadRequest("The body is the file itself, not a form. In fetch(), use body: file.")
+        await self._account.take_turn()
+        upload = self._quotas.upload(self._account)
+        try:
+            async with aclosing(self._file_body(upload)) as data:
+                file = await self._chats.upload(
+                    asked.id, data, user=self._user, filename=asked.filename, media_type=label
+                )
+        finally:
+            upload.release()
+        self._out.set_result([file.json], JSON_HEADERS)
+        await self._out.send()
+
     async def perform(self, operation: Operation[Any]) -> Response | None:
         """Answer with an operation's result."""
         async with AsyncExitStack() as held:
@@ -98,15 +117,26 @@ class Exchange:
         return read_fields(kind, {**self._request.query_params, **self._request.path_params})
 
     @asynccontextmanager
-    async def _body(self) -> AsyncGenerator[Upload]:
+    async def _body(self, *, may_trim: bool = False) -> AsyncGenerator[Upload]:
         """Receive the request's body, and count it against the limits during the block."""
         upload = self._quotas.upload(self._account)
         try:
+            upload.expect(_declared_size(self._request), may_trim=may_trim)
             await _read_body(self._request, upload, self._chats.limits)
             await self._account.take_turn()
             yield upload
         finally:
             upload.release()
+
+    async def _file_body(self, upload: Upload) -> AsyncGenerator[bytes]:
+        """Yield the body, and count as much of it as is held at a time."""
+        limits, received = self._chats.limits, 0
+        limits.check_file_size(_declared_size(self._request))
+        async with aclosing(_pieces(self._request, limits)) as pieces:
+            async for piece in pieces:
+                received += len(piece)
+                await upload.count(min(received, self._chats.upload_buffer))
+                yield piece
 
     def _loading(self) -> AbstractAsyncContextManager[None]:
         return self._quotas.downloads.loading(self._out.outbox, self._account)
@@ -114,15 +144,27 @@ class Exchange:
 
 async def _read_body(request: Request, upload: Upload, limits: Limits) -> None:
     """Read the body into the upload, up to its end or the upload's refusal."""
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limits.request_size:
-        raise too_large(limits)
-    with anyio.move_on_after(limits.receive_timeout) as silence:
-        async for piece in request.stream():
-            silence.deadline = math.inf  # Waiting for room is not the client's delay.
+    async with aclosing(_pieces(request, limits)) as pieces:
+        async for piece in pieces:
             await upload.add(piece)
             if upload.refusal:
                 break
-            silence.deadline = anyio.current_time() + limits.receive_timeout
-        return
-    raise BadRequest(f"The body stalled for longer than {limits.describe('receive_timeout')}.")
+
+
+async def _pieces(request: Request, limits: Limits) -> AsyncGenerator[bytes]:
+    """Yield a body as it arrives. The time that the caller takes is not the client's delay."""
+    async with aclosing(request.stream()) as stream:
+        while True:
+            with anyio.move_on_after(limits.receive_timeout) as silence:
+                piece = await anext(stream, b"")
+            if silence.cancelled_caught:
+                limit = limits.describe("receive_timeout")
+                raise BadRequest(f"The body stalled for longer than {limit}.")
+            if not piece:  # pyright: ignore[reportPossiblyUnboundVariable]
+                return
+            yield piece
+
+
+def _declared_size(request: Request) -> int:
+    declared = request.headers.get("content-length", "")
+    return int(declared) if declared.isdecimal() else 0

@@ -3,18 +3,30 @@
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from typing import Any
 
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from ...core.delivery.encoder import Payload, concatenate
 from ...core.delivery.outbox import Outbox
 from ...core.delivery.viewer import Viewer
 from ...core.engine.limits import Limits
+from ...core.protocol.errors import Refusal
 from ..extensions import find_send_now
 from ..frames.writer import FrameWriter
 from .writer import EVENT_HEADERS, HEADERS, HEARTBEAT, SSEWriter
 
 PRIVATE_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 JSON_HEADERS = {**PRIVATE_HEADERS, "content-type": "application/json"}
+
+
+def refusal_response(refusal: Refusal) -> Response:
+    """Return the status and the plain text of a refusal."""
+    headers = dict(PRIVATE_HEADERS)
+    if refusal.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    elif refusal.status in (429, 503):
+        headers["retry-after"] = str(refusal.retry_after)
+    return PlainTextResponse(str(refusal).encode(errors="replace"), refusal.status, headers)
 
 
 def _encode_headers(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
@@ -41,6 +53,7 @@ class BufferedResponse:
 
     def set_result(self, parts: Sequence[bytes], headers: Mapping[str, str]) -> None:
         """Make these bytes the whole response, in place of a stream."""
+        parts = self.writer.with_link_base(parts)
         length = str(sum(map(len, parts)))
         self._body.headers = _encode_headers({**headers, "content-length": length})
         self.writer.end(concatenate(*parts))

@@ -11,12 +11,13 @@ from starlette.types import Receive, Scope, Send
 
 from ...core.engine.log import as_refusal
 from ...core.protocol import codec
-from ...core.protocol.errors import Refusal, UsageError
-from ..gate import Gate, asgi_credentials
+from ...core.protocol.errors import UsageError
+from ..gate import Gate, asgi_credentials, link_base
 from ..operations import OPERATIONS, Method
+from .downloads import FileRoute
 from .exchange import Act, Exchange
 from .paths import PathPattern, escaped_tail
-from .response import JSON_HEADERS, PRIVATE_HEADERS, BufferedResponse
+from .response import JSON_HEADERS, BufferedResponse, refusal_response
 
 
 @attrs.frozen
@@ -31,6 +32,7 @@ class ChatRoute:
 
 CHAT_ROUTES: Sequence[ChatRoute] = (
     ChatRoute("POST", "", Exchange.send, has_body=True),
+    ChatRoute("POST", "/{id}/files", Exchange.upload, has_body=True),
     ChatRoute("GET", "/{id}/stream", Exchange.resume),
     ChatRoute("GET", "/{id}/events", Exchange.join),
     *(
@@ -56,6 +58,7 @@ def routes(gate: Gate) -> list[Route]:
     endpoint = _Endpoint(gate)
     return [
         Route("/api/chat", endpoint),
+        FileRoute(gate),
         Route("/api/chat/{tail:path}", endpoint),
         Route("/healthz", alive),
         Route("/readyz", ready),
@@ -95,6 +98,7 @@ class _Endpoint:
             raise
         credentials = asgi_credentials(scope)
         out = BufferedResponse(scope, receive, send, limits)
+        out.outbox.link_base = link_base(credentials)
         try:
             gate.check(credentials.headers)
             exchange = Exchange(
@@ -109,13 +113,3 @@ class _Endpoint:
             response = refusal_response(as_refusal(error))
         if response:
             await response(scope, receive, send)
-
-
-def refusal_response(refusal: Refusal) -> Response:
-    """Return the status and the plain text of a refusal."""
-    headers = dict(PRIVATE_HEADERS)
-    if refusal.status == 401:
-        headers["www-authenticate"] = "Bearer"
-    elif refusal.status in (429, 503):
-        headers["retry-after"] = str(refusal.retry_after)
-    return PlainTextResponse(str(refusal).encode(errors="replace"), refusal.status, headers)

@@ -15,7 +15,7 @@ from ...core.engine.limits import Limits
 from ...core.engine.tasks import background
 from ...core.protocol.errors import Refusal
 from ..frames.dispatcher import Dispatcher
-from ..gate import Gate
+from ..gate import Gate, link_base
 from .writer import RoomWriter
 
 CLOSE_TIMEOUT = 1
@@ -78,6 +78,7 @@ class _Connection:
             send_slices=socket.send_slices,
             on_broken=lambda: self._close(_POLICY_VIOLATION, stalled),
         ) as self._outbox:
+            self._outbox.link_base = link_base(socket.credentials)
             dispatcher = Dispatcher(
                 self._chats, quotas, self._outbox, self._tasks, RoomWriter, self._identify
             )

@@ -87,6 +87,7 @@ def _sidecar(options: AppOptions, screen: Screen) -> AbstractAsyncContextManager
     command += ["--", options.app] if options.app else []
     # Other users can read a command line, and a store's URL may hold a password.
     settings = {"STORE": options.store, "MODEL": options.model, "MCP_CONFIG": options.mcp_config}
+    settings["FILES"] = options.files
     env = {f"MANYWIRE_{name}": value for name, value in settings.items() if value}
     return frames.spawn(
         command,

@@ -5,10 +5,11 @@ from typing import Any
 import anyio
 import attrs
 
+from ...protocol.file_parts import link_to
 from ...protocol.messages import new_id
 from ..file_store import LEAST_WEIGHT, StoredFile
 from ..store import Store
-from .base import Contract
+from .base import Contract, commit_run, record, stored
 
 _LONG = 3600
 
@@ -24,9 +25,9 @@ async def add_file(
     """Store a whole file, and return its record. `file_id` is a few hexadecimal digits."""
     file = _file(file_id, **fields)
     await store.reserve_file(file, _LONG, is_new=True)
-    stored = await store.finish_file(attrs.evolve(file, digest=digest), lifetime)
-    assert stored
-    return stored
+    whole = await store.finish_file(attrs.evolve(file, digest=digest), lifetime)
+    assert whole
+    return whole
 
 
 async def unused_contents(store: Store) -> set[str]:
@@ -99,3 +100,23 @@ class FileContract(Contract):
         assert await unused_contents(store) == {short.content_id}
         assert await store.list_files(user_id="ann") == [renewed, kept]
         assert not await store.renew_file(short.id, _LONG)
+
+    async def test_a_link_in_its_own_chat_keeps_a_file(self, store: Store) -> None:
+        sent, queued, foreign = [
+            await add_file(store, number, 0.001, digest=number, chat_id=chat_id)
+            for number, chat_id in (("1", "c"), ("2", "c"), ("3", "other"))
+        ]
+        added = [stored("m", link_to(sent.id) + link_to(foreign.id))]
+        run = record("r", command=link_to(queued.id).encode())
+        assert await commit_run(store, run, added=added)
+        await anyio.sleep(0.02)
+        assert await unused_contents(store) == {foreign.content_id}
+
+    async def test_a_deleted_chat_loses_its_files_and_takes_no_more(self, store: Store) -> None:
+        assert await commit_run(store, record("r"))
+        whole, late = await add_file(store, "1"), _file("2")
+        await store.reserve_file(late, _LONG, is_new=True)
+        await store.delete("c")
+        assert await store.finish_file(attrs.evolve(late, digest="e"), None) is None
+        assert await store.list_files(chat_id="c") == []
+        assert await unused_contents(store) == {whole.content_id}

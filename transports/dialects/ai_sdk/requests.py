@@ -13,6 +13,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from ....core.chats.admission import is_unchanged
+from ....core.chats.attachments import Attachments
 from ....core.chats.chat import Chat
 from ....core.chats.commands import (
     Answer,
@@ -35,6 +36,7 @@ from ....core.protocol.errors import BadRequest, Conflict, TooLarge
 from ....core.protocol.messages import Message
 from ....core.protocol.records import UNSET
 from ...requests import ChatRequest, Id, Incoming, read_fields, too_large
+from ...trimming import lacks_a_file
 
 Trigger = Literal["submit-message", "regenerate-message", "continue"]
 _PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId", "previousMessageId")
@@ -67,12 +69,18 @@ class _Options(Incoming):
 
 
 def read_send(
-    value: JsonObject, limits: Limits, body: JsonObject | None = None, *, takes_agent: bool = False
+    value: JsonObject,
+    limits: Limits,
+    body: JsonObject | None = None,
+    *,
+    takes_agent: bool = False,
+    is_trimmed: bool = False,
 ) -> SendRequest:
     """Validate a send. Without `body`, the keys that are not the protocol's make it up.
 
     `whenBusy` may stand in either, since the stock WebSocket transport can set only the body. So
-    may `agent`, if the runtime `takes_agent`. Otherwise that key is the app's own.
+    may `agent`, if the runtime `takes_agent`. Otherwise that key is the app's own. If the
+    request `is_trimmed`, it is too large unless all that lost a file can be passed over.
     """
     messages: Json = value.get("messages")
     if messages.__class__ is list and len(messages) > limits.request_messages:
@@ -85,6 +93,8 @@ def read_send(
             raise BadRequest(f"messages[{index}].role: a client may not send a system message")
     if body is None:
         body = {key: item for key, item in value.items() if key not in _PROTOCOL_KEYS}
+    if is_trimmed and lacks_a_file(body):
+        raise too_large(limits)
     ours = ("whenBusy", "agent") if takes_agent else ("whenBusy",)
     options = read_fields(_Options, {key: value.get(key, body.get(key)) for key in ours})
     return SendRequest(
@@ -95,6 +105,7 @@ def read_send(
             fields.message_id,
             fields.previous_message_id,
             limits,
+            is_trimmed,
         ),
         body={key: item for key, item in body.items() if key not in ours},
         agent=options.agent,
@@ -123,6 +134,7 @@ class _Request(Interpreter):
     message_id: str | None
     previous_id: str | None
     limits: Limits
+    is_trimmed: bool
 
     def message_ids(self) -> list[str]:
         users = itertools.takewhile(lambda wire: wire["role"] == "user", reversed(self.messages))
@@ -130,15 +142,15 @@ class _Request(Interpreter):
         named = filter(None, (self.message_id, self.previous_id))
         return [*named, *(wire["id"] for wire in self.messages[-count:])]
 
-    async def interpret(self, chat: Chat) -> Command:
+    async def interpret(self, chat: Chat, attachments: Attachments) -> Command:
         if self.trigger == "continue":
             return Continue(self.message_id or self.messages[-1]["id"])
         if not chat.length:
-            return Append(await self._read(len(self.messages)))
+            return Append(await self._read(len(self.messages), attachments))
         roles = {message.id: message.role for message in chat.messages}
         named, regenerates = self.message_id or "", self.trigger == "regenerate-message"
         if unseen := self._count_unseen(chat):
-            added = await self._read(unseen)
+            added = await self._read(unseen, attachments)
             if named in roles and (regenerates or roles[named] == "user"):
                 return Edit(named, added)
             return Append(added, self._last_known_id(chat))
@@ -149,7 +161,7 @@ class _Request(Interpreter):
             raise Conflict(f"{where}: this id belongs to a message of the {role}.")
         if regenerates and role != "user":
             return Regenerate(last_id)
-        (last,) = await self._read(1)
+        (last,) = await self._read(1, attachments)
         if regenerates:
             # An app may change the message in its own state and then call regenerate().
             return Regenerate(last_id) if is_unchanged(chat, last) else Edit(last_id, [last])
@@ -172,12 +184,15 @@ class _Request(Interpreter):
         shown = (wire["id"] for wire in reversed(self.messages) if wire["id"] in chat.found)
         return next(shown, self.previous_id)
 
-    async def _read(self, count: int) -> list[Message]:
-        """Read the last `count` messages."""
+    async def _read(self, count: int, attachments: Attachments) -> list[Message]:
+        """Read the last `count` messages, and store their files."""
         parts = sum(len(message["parts"]) or 1 for message in self.messages[-count:])
         if parts > self.limits.request_parts:
             raise TooLarge(f"The new messages are past {self.limits.describe('request_parts')}.")
-        return await read_messages(self.messages, len(self.messages) - count)
+        if self.is_trimmed and lacks_a_file(self.messages[-count:]):
+            raise too_large(self.limits)
+        first = len(self.messages) - count
+        return await attachments.take_all(await read_messages(self.messages, first), first)
 
 
 def _replies_in(message: Message) -> Iterator[ApprovalReply | ToolReply]:
