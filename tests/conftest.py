@@ -1,9 +1,12 @@
 import gc
+import shutil
+from pathlib import Path
 
 import pytest
 
 from support.oracle import open_oracle
 from support.ports import reserved_port
+from support.services import Postgres
 
 
 def pytest_collection_finish():
@@ -33,3 +36,26 @@ def port():
 async def oracle():
     async with open_oracle() as oracle:
         yield oracle
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as service:
+        yield service
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "chats.db"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_store(request, db):
+    return db if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    """A copy of the store that make_fixture.py wrote at schema version 1."""
+    fixture = Path(__file__).with_name("adapters") / "stores/fixtures/version-1.db"
+    return shutil.copy(fixture, tmp_path / "old.db")

@@ -209,9 +209,9 @@ class Orchestrator(History, Listing, Importing, DataRights, FileAccess):
         else:
             chat = await self._worker.load(open_chat, user, "read")
             if not chat.live_run and chat.run and chat.run.idle_seconds <= _RESUMABLE_AFTER_END:
-                span = Span(last=1, ids=[chat.run.message_id or ""])
-                chat = await self._node.store.load(open_chat.id, span)
+                chat = await self._node.store.load(open_chat.id, Span(last=1))
             if (run := open_chat.live_run(chat)) is None:
+                # A client would show an answer twice if it holds that and a later post.
                 answers = [m for m in chat.messages if chat.run and m.id == chat.run.message_id]
                 for answer in await decode_messages(answers):
                     for chunk in retell(answer):

@@ -7,8 +7,3 @@ from support.shop import Shop
 @pytest.fixture
 def shop():
     return Shop()
-
-
-@pytest.fixture
-def db(tmp_path):
-    return tmp_path / "chats.db"

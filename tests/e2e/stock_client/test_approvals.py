@@ -7,6 +7,7 @@ import sys
 import anyio
 import pytest
 
+from support.chatting import as_sent
 from support.servers import ROOT
 from support.wire import text_of
 
@@ -97,7 +98,7 @@ async def test_an_approval_outlasts_a_restart(any_transport):
         before = (await (await setup.chat()).send("stages"))["messages"]
     async with any_transport.start() as setup:
         history = await (await setup.chat()).history()
-        assert history == before
+        assert as_sent(history) == before
         chat = await setup.chat(messages=history, auto=True)
         state = await decide(chat, await decide(chat, {"messages": history}))
         assert (await setup.agrees(chat, state))["id"] == before[-1]["id"]

@@ -151,7 +151,7 @@ class _Request(Interpreter):
         named, regenerates = self.message_id or "", self.trigger == "regenerate-message"
         if unseen := self._count_unseen(chat):
             added = await self._read(unseen, attachments)
-            if named in roles and (regenerates or roles[named] == "user"):
+            if named in chat.found and (regenerates or roles.get(named) != "assistant"):
                 return Edit(named, added)
             return Append(added, self._last_known_id(chat))
 
