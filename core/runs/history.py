@@ -111,9 +111,7 @@ class History(ChatService):
         is_on_shown_path = any(not node.hidden for node in versions)
         outline = await store.outline(chat.id, versions[0].position if is_on_shown_path else 0)
         change = switch_path(chat, outline, wanted.position, user.id, with_followers=True)
-        if is_done := await store.commit(change):
-            open_chat.announce_change()
-        return is_done
+        return await open_chat.commit(change)
 
     async def _versions(self, chat_id: str, message_id: str) -> list[TreeNode]:
         if not (siblings := await self._node.store.siblings(chat_id, message_id)):

@@ -9,7 +9,7 @@ import attrs
 
 from ..chats.access import Action, ChatInfo
 from ..chats.audience import Audience
-from ..chats.chat import Chat
+from ..chats.chat import Change, Chat
 from ..engine.context import User
 from ..engine.writer import StreamWriter
 from ..protocol.codec import Json
@@ -156,6 +156,12 @@ class OpenChat:
         """Give a run's viewers all that the store has of it."""
         if (followed := self._followed.get(run_id)) and followed.reader:
             await followed.reader.catch_up()
+
+    async def commit(self, change: Change) -> bool:
+        """Store a change and announce it, or return False if the chat has changed meanwhile."""
+        if is_stored := await self._node.store.commit(change):
+            self.announce_change()
+        return is_stored
 
     def announce_change(self) -> None:
         """Have the viewers on all nodes look at the store, where the chat has changed."""

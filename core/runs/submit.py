@@ -163,8 +163,7 @@ class Submission:
     async def _post(self, chat: Chat, plan: NewPosts, agent: str | None) -> bool:
         change = attrs.evolve(await prepare_posts(chat, plan, self._user.id), agent=agent)
         self._node.quotas.check_growth(chat, change)
-        if is_stored := await self._node.store.commit(change):
-            self._open_chat.announce_change()
+        if is_stored := await self._open_chat.commit(change):
             self._reply(no_answer())
         return is_stored
 

@@ -1,45 +1,32 @@
 """Starts runs on this node: a new command at once, and queued or orphaned runs in their turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Literal
 
 import attrs
 
 from ..chats.access import Action
-from ..chats.admission import (
-    Continuation,
-    NewPosts,
-    NewTurn,
-    Plan,
-    Repeat,
-    Revision,
-    Switch,
-    admit,
-    span_for_admission,
-)
-from ..chats.changes import prepare_posts, prepare_start, revise
+from ..chats.admission import Continuation, NewTurn, Plan, admit, span_for_admission
+from ..chats.changes import prepare_start
 from ..chats.chat import ROOT, Change, Chat, Span
 from ..chats.commands import decode_command, ids_named_by
 from ..chats.serialization import weigh
-from ..chats.tree import switch_path
 from ..engine.context import User
 from ..engine.log import as_refusal
 from ..engine.tasks import Latch, Signal
 from ..protocol import codec
-from ..protocol.chunks import Chunk
 from ..protocol.codec import Json
 from ..protocol.errors import Forbidden, Refusal, Unauthenticated, Unavailable
 from .execution import Execution
 from .flusher import Flusher
 from .jobs import Job, is_too_old, new_job, rebuild_user, stored_user, take_over
-from .lines import reply_line
 from .node import Node
 from .open_chat import OpenChat
-from .record import JournalEntry, RunRecord
+from .record import RunRecord
 from .registry import ChatRegistry
-from .replies import acknowledge, no_answer, retell_from
 from .titles import title_later
+from .without_run import carry_out_without_run, end_with_reply
 
 WORK_TOPIC = "work"
 """The bus topic on which a node that is closing names the chats whose runs it leaves."""
@@ -114,27 +101,9 @@ class Worker:
         body: Mapping[str, Json],
     ) -> bool:
         """Do what a plan says on an idle chat. Return False if it has to be admitted again."""
-        node = self._node
-        match plan:
-            case Repeat(message_id):
-                return await self._reply(open_chat, chat, run, retell_from(chat, message_id))
-            case Revision():
-                message, chunks = acknowledge(plan.message)
-                revised = await revise(chat, message, body)
-                node.quotas.check_chat_size(await weigh(revised.request_body))
-                change = attrs.evolve(Change.of_run(chat, run), revised=revised)
-                return await self._reply(open_chat, chat, run, chunks, change)
-            case NewPosts():
-                node.quotas.check_growth(chat, change := await prepare_posts(chat, plan, user.id))
-                return await self._reply(open_chat, chat, run, no_answer(), change)
-            case Switch(position):
-                outline = await node.store.outline(chat.id)
-                change = switch_path(chat, outline, position, user.id, with_followers=False)
-                if await node.store.commit(change):
-                    open_chat.announce_change()
-                return False
-            case _:
-                return await self._start(open_chat, chat, run, plan, user, body)
+        if isinstance(plan, NewTurn | Continuation):
+            return await self._start(open_chat, chat, run, plan, user, body)
+        return await carry_out_without_run(self._node, open_chat, chat, run, plan, body)
 
     def _take_soon(self, chat_id: str) -> None:
         async def take() -> None:
@@ -202,7 +171,7 @@ class Worker:
         except Unavailable:
             raise
         except Exception as error:
-            await self._reply(open_chat, chat, run, as_refusal(error))
+            await end_with_reply(open_chat, run, Change.of_run(chat, run), as_refusal(error))
         else:
             if user is None and (execution := self.executions.get(chat.id)):
                 # The message is kept, with an answer that its user can continue.
@@ -218,27 +187,6 @@ class Worker:
             return None
         await self._node.require(user, "write", chat.info)
         return user
-
-    async def _reply(
-        self,
-        open_chat: OpenChat,
-        chat: Chat,
-        run: RunRecord,
-        reply: Refusal | Sequence[Chunk],
-        change: Change | None = None,
-    ) -> bool:
-        """End a run that has nothing to execute. Its sender, on any node, gets `reply`."""
-        change = attrs.evolve(
-            change or Change.of_run(chat, run),
-            run=attrs.evolve(run, state="ended", is_reserved=False, command=b"", body=b""),
-            journal=[JournalEntry(run.id, 0, 1, [reply_line(reply)])],
-        )
-        if not await self._node.store.commit(change):
-            return False
-        with open_chat.subscribe(run.id, reads=False) as subscription:
-            subscription.reply(reply)
-        open_chat.announce_change()
-        return True
 
     async def _start(
         self,
