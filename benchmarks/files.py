@@ -16,7 +16,7 @@ import time
 from asyncio.subprocess import PIPE
 
 from benchmarks import harness, tokens
-from benchmarks.isolation import peak_memory
+from benchmarks.isolation import longest_stall, peak_memory
 from benchmarks.load import Http, send_body
 from support.wire import Events, http_client, text_of, user
 
@@ -69,9 +69,10 @@ async def use_photos(case, port):
     print(json.dumps([len(history) / 1e3, statistics.median(times[PHOTOS:]) * 1e3]))
 
 
-async def measure(case, server):
+async def measure(case, server, http):
     stream = await Http.start(server.port, send_body("hi", do="pace"))
     await stream.started.wait()
+    await longest_stall(http)
     command = (sys.executable, "-m", "benchmarks.files", "--client", case, str(server.port))
     client = await asyncio.create_subprocess_exec(*command, stdout=PIPE)
     printed, _ = await client.communicate()
@@ -80,19 +81,25 @@ async def measure(case, server):
     stream.transport.close()
     history, turn = json.loads(printed)
     pause = max(after - before for before, after in itertools.pairwise(arrivals)) / 1000
-    return [CASES[case], *(f"{n:.0f}" for n in (history, peak_memory(server), pause, turn))]
+    stall = await longest_stall(http)
+    figures = (history, peak_memory(server), turn, pause, stall["ms"])
+    return [CASES[case], *(f"{figure:.0f}" for figure in figures), stall["where"]]
 
 
 async def main(cases):
     if unknown := set(cases) - CASES.keys():
         sys.exit(f"There is no case {min(unknown)}. The cases are: {', '.join(CASES)}.")
-    columns = ["Photos come as", "History, kB", "Peak MB", "Other's longest gap, ms"]
-    columns += ["A later turn, ms"]
+    columns = ["Photos come as", "History, kB", "Peak MB", "A later turn, ms"]
+    columns += ["Other's longest pause, ms", "Longest loop turn, CPU ms", "Where that went, ms"]
     print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
     for case in cases or CASES:
         command = (sys.executable, "-m", "benchmarks.isolation_app", "PORT")
-        async with harness.mock_model() as env, harness.server(*command, env=env) as server:
-            print(f"| {' | '.join(await measure(case, server))} |", flush=True)
+        async with (
+            harness.mock_model() as env,
+            harness.server(*command, env=env) as server,
+            http_client(f"http://127.0.0.1:{server.port}", "bob") as http,
+        ):
+            print(f"| {' | '.join(await measure(case, server, http))} |", flush=True)
 
 
 if __name__ == "__main__":
