@@ -102,7 +102,7 @@ class Interpreter(abc.ABC):
 
     @abc.abstractmethod
     async def interpret(self, chat: Chat, attachments: Attachments) -> Command:
-        """Return the command, with its messages passed through `attachments`.
+        """Return the command, with its files stored through `attachments`.
 
         The chat is loaded from the first message with one of those ids.
         """
@@ -136,24 +136,26 @@ class SendRequest:
             return await command.interpret(chat, attachments)
         if not isinstance(command, Command):
             command = Append(await read_messages(command))
-        match command:
-            case Append(messages=messages) | Edit(messages=messages):
-                return attrs.evolve(command, messages=await attachments.take_all(messages))
-            case Post(message):
-                return Post(await attachments.take(message))
-            case Answer(replies=replies):
-                taken = [await _with_links(reply, attachments) for reply in replies]
-                return attrs.evolve(command, replies=taken)
-            case _:
-                return command
+        return await with_links(command, attachments)
 
 
-async def _with_links(
-    reply: ApprovalReply | ToolReply, attachments: Attachments
-) -> ApprovalReply | ToolReply:
-    if isinstance(reply, ApprovalReply):
-        return reply
-    return attrs.evolve(reply, output=await attachments.take_from(reply.output))
+async def with_links(command: Command, attachments: Attachments) -> Command:
+    """Store a command's inline files, and return it with their links."""
+    match command:
+        case Append(messages=messages) | Edit(messages=messages):
+            return attrs.evolve(command, messages=await attachments.take_all(messages))
+        case Post(message):
+            return Post(await attachments.take(message))
+        case Answer(message_id, replies):
+            taken = [
+                attrs.evolve(reply, output=await attachments.take_from(reply.output))
+                if isinstance(reply, ToolReply)
+                else reply
+                for reply in replies
+            ]
+            return Answer(message_id, taken)
+        case _:
+            return command
 
 
 async def read_messages(wires: Sequence[JsonObject], first: int = 0) -> list[Message]:

@@ -28,6 +28,7 @@ from ....core.chats.commands import (
     ToolReply,
     WhenBusy,
     read_messages,
+    with_links,
 )
 from ....core.chats.tree import index_of
 from ....core.engine.limits import Limits
@@ -146,11 +147,11 @@ class _Request(Interpreter):
         if self.trigger == "continue":
             return Continue(self.message_id or self.messages[-1]["id"])
         if not chat.length:
-            return Append(await self._read(len(self.messages), attachments))
+            return Append(await self._take(len(self.messages), attachments))
         roles = {message.id: message.role for message in chat.messages}
         named, regenerates = self.message_id or "", self.trigger == "regenerate-message"
         if unseen := self._count_unseen(chat):
-            added = await self._read(unseen, attachments)
+            added = await self._take(unseen, attachments)
             if named in chat.found and (regenerates or roles.get(named) != "assistant"):
                 return Edit(named, added)
             return Append(added, self._last_known_id(chat))
@@ -161,7 +162,8 @@ class _Request(Interpreter):
             raise Conflict(f"{where}: this id belongs to a message of the {role}.")
         if regenerates and role != "user":
             return Regenerate(last_id)
-        (last,) = await self._read(1, attachments)
+        # Of an answer only the replies count, so its other files are not the client's to store.
+        (last,) = await (self._take(1, attachments) if role == "user" else self._read(1))
         if regenerates:
             # An app may change the message in its own state and then call regenerate().
             return Regenerate(last_id) if is_unchanged(chat, last) else Edit(last_id, [last])
@@ -169,7 +171,7 @@ class _Request(Interpreter):
             raise Conflict("messageId: the chat has moved on, so that message cannot be continued.")
         if role == "user":
             return Edit(last_id, [last]) if named == last_id else Append([last])
-        return Answer(last_id, list(_replies_in(last)))
+        return await with_links(Answer(last_id, list(_replies_in(last))), attachments)
 
     def _count_unseen(self, chat: Chat) -> int:
         """Count the new user messages at the end. A failed send leaves more than one."""
@@ -184,15 +186,18 @@ class _Request(Interpreter):
         shown = (wire["id"] for wire in reversed(self.messages) if wire["id"] in chat.found)
         return next(shown, self.previous_id)
 
-    async def _read(self, count: int, attachments: Attachments) -> list[Message]:
+    async def _take(self, count: int, attachments: Attachments) -> list[Message]:
         """Read the last `count` messages, and store their files."""
+        return await attachments.take_all(await self._read(count), len(self.messages) - count)
+
+    async def _read(self, count: int) -> list[Message]:
+        """Read the last `count` messages."""
         parts = sum(len(message["parts"]) or 1 for message in self.messages[-count:])
         if parts > self.limits.request_parts:
             raise TooLarge(f"The new messages are past {self.limits.describe('request_parts')}.")
         if self.is_trimmed and lacks_a_file(self.messages[-count:]):
             raise too_large(self.limits)
-        first = len(self.messages) - count
-        return await attachments.take_all(await read_messages(self.messages, first), first)
+        return await read_messages(self.messages, len(self.messages) - count)
 
 
 def _replies_in(message: Message) -> Iterator[ApprovalReply | ToolReply]:
