@@ -213,15 +213,26 @@ function Task({ title, done, total }: Progress) {
   );
 }
 
+/** A path on this server, so loading it tells no other host anything. */
+const STORED_LINK = /^(\/[^/\\\s]+)*\/api\/chat\/files\/[0-9a-f]{32}$/;
+const SHOWN_IMAGE = /^image\/(png|jpeg|gif|webp|avif|bmp|svg\+xml)$/;
+
 export function Attachment({ url, mediaType, filename = mediaType }: Omit<FileUIPart, "type">) {
-  if (mediaType.startsWith("image/")) return <Picture url={url} alt={filename} />;
+  const isStored = STORED_LINK.test(url);
+  if (isStored && SHOWN_IMAGE.test(mediaType))
+    return (
+      <a href={url} download={filename}>
+        <img className="picture" src={url} alt={filename} />
+      </a>
+    );
+  if (!isStored && mediaType.startsWith("image/")) return <Picture url={url} alt={filename} />;
   const label = (
     <>
       <Icon name="file" />
       <span>{filename}</span>
     </>
   );
-  if (!url.startsWith("data:"))
+  if (!isStored && !url.startsWith("data:"))
     return (
       <Link className="chip" href={url}>
         {label}

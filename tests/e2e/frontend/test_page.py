@@ -336,8 +336,10 @@ def test_attachments_and_the_chat_list(context, server):
     tab.send("Two files")
     tab.ends("completed")
     tab.page.reload()
-    expect(tab.page.get_by_alt_text("dot.gif")).to_be_visible()
-    tab.shows("notes.txt")
+    expect(tab.page.get_by_alt_text("dot.gif")).to_have_js_property("naturalWidth", 1)
+    with tab.page.expect_download() as download:
+        tab.page.get_by_role("link", name="notes.txt").click()
+    assert download.value.path().read_bytes() == b"notes"
 
     entry = tab.page.get_by_role("link", name="Two files")
     entry.hover()
