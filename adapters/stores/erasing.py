@@ -62,8 +62,11 @@ class Eraser:
         self._unmark_if_done()
 
     @asynccontextmanager
-    async def deleting(self) -> AsyncGenerator[None]:
-        """Erase what a block deletes. A reader or a recent rebuild may put part of that off."""
+    async def deleting(self, *, is_urgent: bool = False) -> AsyncGenerator[None]:
+        """Erase what a block deletes. A reader may put part of that off.
+
+        So may a recent rebuild, unless it `is_urgent`.
+        """
         self._under_way += 1
         with suppress(OSError):  # A disk that has no room for the marker must not stop a deletion.
             self._marker.touch(mode=0o600)
@@ -72,6 +75,8 @@ class Eraser:
                 yield
             finally:  # A block that fails may have deleted something before that.
                 self._deletions += 1
+            if is_urgent:
+                self._rebuild_after = 0
             await anyio.to_thread.run_sync(self._erase, _SMALL, limiter=self._limiter)
         finally:
             self._under_way -= 1

@@ -107,7 +107,7 @@ class SQLiteStore(SqlStore):
         await self._erasing(functools.partial(super().remove_contents, content_ids))
 
     def erasing(self) -> AbstractAsyncContextManager[None]:
-        return self._eraser.deleting()
+        return self._eraser.deleting(is_urgent=True)
 
     async def sweep(self) -> None:
         await super().sweep()

@@ -17,8 +17,9 @@ _IS_THEIRS = """(r.user_id = ? OR (SELECT 1 FROM {p}messages m
 
 
 def chats_of(db: Session, user_id: str, limit: int, after: str) -> list[str]:
-    """List the chats, deleted ones too, in which a user is listed, gave feedback or set a title."""
+    """List the chats, deleted ones too, that have a user's listing, file, feedback or title."""
     sources = [
+        "SELECT DISTINCT chat_id FROM {p}files WHERE user_id = ? AND chat_id > ?",
         "SELECT chat_id FROM {p}listings WHERE user_id = ? AND chat_id > ?",
         "SELECT DISTINCT chat_id FROM {p}feedback WHERE user_id = ? AND chat_id > ?",
         "SELECT id FROM {p}chats WHERE title_author = ? AND title_author <> owner AND id > ?",
@@ -65,12 +66,12 @@ def records(
 
 def erase(db: Session, user_id: str, chat_id: str) -> bool:
     """Erase a user from one chat. If a run of theirs is live, do nothing and return False."""
-    [(owner,)] = db.rows("SELECT owner FROM {p}chats WHERE id = ? {lock}", [chat_id])
+    is_owner = db.rows("SELECT owner FROM {p}chats WHERE id = ? {lock}", [chat_id]) == [(user_id,)]
     run_rows.lock_all(db, chat_id)
     live = f"SELECT 1 FROM {{p}}runs r WHERE chat_id = ? AND state = 'running' AND {_IS_THEIRS}"
     if db.rows(live, [chat_id, user_id, user_id]):
         return False
-    if owner == user_id and not _has_other_writers(db, chat_id, user_id):
+    if is_owner and not _has_other_writers(db, chat_id, user_id):
         chat_rows.delete(db, chat_id)
         db.count("UPDATE {p}chats SET owner = '' WHERE id = ?", [chat_id])
     else:

@@ -1,5 +1,6 @@
 """The part of `runtime.chats` that exports and erases a user's data, and purges old chats."""
 
+import base64
 import datetime
 from collections.abc import AsyncGenerator, Collection
 
@@ -16,6 +17,7 @@ from .service import ChatService, check_type
 _CHATS_AT_ONCE = 200
 _STOP_TIMEOUT = 30
 _POLL_INTERVAL = 0.05
+_OWN = ("isOwner", "title", "messages", "queued", "decisions", "feedback", "files")
 
 
 class DataRights(ChatService):
@@ -31,8 +33,8 @@ class DataRights(ChatService):
         while page := await store.chats_of(user_id, _CHATS_AT_ONCE, page[-1]):
             for chat_id in page:
                 chat = await export_chat(chat_id, await store.records_of(user_id, chat_id), user_id)
-                own = ("isOwner", "title", "messages", "queued", "decisions", "feedback")
-                if any(chat[key] for key in own):
+                chat["files"] = await self._files_of(user_id, chat_id)
+                if any(chat[key] for key in _OWN):
                     yield chat
 
     async def erase_user(self, user_id: str) -> None:
@@ -43,12 +45,13 @@ class DataRights(ChatService):
         check_user_id("user_id", user_id)
         while True:
             await self._stop_runs_of(user_id)
+            # The files go first, so that the store's last step clears its own files of both.
+            await self._node.store.drop_files(user_id)
+            await self._node.files.empty_trash()
             erasure = await self._node.store.erase_user(user_id)
             self._announce_all(erasure.changed)
             if not erasure.busy:
-                break
-        await self._node.store.drop_files(user_id)
-        await self._node.files.empty_trash()
+                return
 
     async def purge(self, older_than: datetime.timedelta) -> int:
         """Delete the chats whose messages have not changed for this long, and return how many.
@@ -62,6 +65,19 @@ class DataRights(ChatService):
         self._announce_all(set(deleted))
         await self._node.files.empty_trash()
         return len(deleted)
+
+    async def _files_of(self, user_id: str, chat_id: str) -> list[JsonObject]:
+        exported: list[JsonObject] = []
+        for file in await self._node.store.list_files(chat_id=chat_id, user_id=user_id):
+            pieces, rest = list[str](), b""
+            async for block in self._node.files.read(file):
+                # Base64 takes three bytes at a time. Other tasks run between the blocks.
+                whole = len(block := rest + block) // 3 * 3
+                pieces.append(base64.b64encode(block[:whole]).decode())
+                rest = block[whole:]
+            data = "".join([*pieces, base64.b64encode(rest).decode()])
+            exported.append(file.to_part().to_wire() | {"size": file.size, "data": data})
+        return exported
 
     async def _stop_runs_of(self, user_id: str) -> None:
         """Tell all of a user's runs to stop, and wait until none of them is live."""

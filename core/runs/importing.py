@@ -84,6 +84,7 @@ class Importing(ChatService):
             updated_at=updated,
         )
         read = await _read_messages(messages, owner)
+        await self._check_unused(chat_id)  # Or its files would be added to the chat that is there.
         for index, message in enumerate(read):
             attachments = Attachments(node.files, chat_id, User(message.author or owner.id))
             read[index] = await attachments.take(message, f"messages[{index}]")
@@ -94,11 +95,14 @@ class Importing(ChatService):
         chat = attrs.evolve(
             chat, messages=stored, title=title or title_of(read), title_author=asker
         )
-        if not await node.store.create(chat):
-            is_deleted = (await node.store.load(chat_id)).deleted
-            raise Deleted() if is_deleted else Conflict("A chat with this id exists already.")
+        while not await node.store.create(chat):
+            await self._check_unused(chat_id)
         with self._registry.hold(chat_id) as open_chat:
             open_chat.announce_change()
+
+    async def _check_unused(self, chat_id: str) -> None:
+        if (chat := await self._node.store.load(chat_id)).version:
+            raise Deleted() if chat.deleted else Conflict("A chat with this id exists already.")
 
 
 def _read_times(

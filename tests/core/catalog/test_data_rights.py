@@ -1,5 +1,6 @@
 """Export, erasure, purge and import, on both stores."""
 
+import base64
 import datetime
 import json
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from manywire.adapters.stores.transfer import copy_chats
 from manywire.composition import Runtime
-from manywire.core import BadRequest, Conflict, Limits, Message, TooLarge, User
+from manywire.composition.storage import load_store
+from manywire.core import BadRequest, Conflict, File, Limits, Message, TextPart, TooLarge, User
 from support.chatting import calls_of, decide, say
 from support.puppets import anyone, begun, joined, refusal, shown_history, texts
 from support.servers import live
@@ -17,6 +20,7 @@ from support.wire import text_of, user
 
 pytestmark = pytest.mark.anyio
 ZELDA, BOB = User("zelda", "Zelda Fitzgerald"), User("bob")
+BYTES = b"xylophone\0" * 300_001
 DAY = datetime.timedelta(days=1)
 
 
@@ -49,6 +53,10 @@ async def write_everywhere(server):
     await chats.add_member("bobs", "zelda")
     await chats.post("room", "xylophone post", user=ZELDA)
     await bob.ask("room", "walrus reply")
+    await chats.upload("unused", b"xylophone draft", user=ZELDA)
+    for who, data in ((ZELDA, BYTES), (BOB, b"walrus")):
+        part = await chats.upload("room", data, user=who, filename=f"{who.id}.bin")
+        await chats.post("room", Message(who.id[:1], "user", [part]), user=who)
     later = datetime.datetime.now() + DAY
     await chats.start("bobs", "xylophone later", user=ZELDA, at=later, body={"key": "zelda's"})
     await chats.list_chats(ZELDA, query="xylophone")
@@ -67,6 +75,9 @@ async def test_an_export_has_all_of_a_user_and_nothing_of_others(puppet, store):
         ("xylophone edited", None, False),
         ("re: xylophone edited", 2, False),
     ]
+    [file], [draft] = chats["room"]["files"], chats["unused"]["files"]
+    assert file["url"] == chats["room"]["messages"][-1]["parts"][0]["url"]
+    assert [base64.b64decode(f["data"]) for f in (file, draft)] == [BYTES, b"xylophone draft"]
     bobs = chats["bobs"]
     assert [*map(text_of, bobs["messages"])] == ["xylophone visit", "re: xylophone visit"]
     assert [*map(text_of, bobs["queued"])] == ["xylophone later"]
@@ -96,6 +107,7 @@ async def test_an_erased_user_leaves_no_trace_and_the_others_go_on(puppet, store
         assert (await others.rest())[-1]["type"] == "finish"
 
         assert await exported(chats) == {}
+        assert (await exported(chats, "bob"))["room"]["files"][0]["size"] == 6
         assert (await refusal(await zelda.send("own", "hello")))[0] == 410
         assert (await chats.list_chats(BOB, query="xylophone"))["chats"] == []
         await bob.ask("bobs", "again")
@@ -143,7 +155,8 @@ async def test_a_purge_deletes_old_chats_and_ends_their_joins(puppet, db):
     async with live(puppet, store=db) as ann:
         chats, now = ann.runtime.chats, datetime.datetime.now()
         for days in range(60):
-            messages = [user("xylophone" if days >= 30 else "recent")]
+            word = "xylophone" if days >= 30 else "recent"
+            messages = [Message("m", "user", [TextPart(word), File(word.encode(), "text/plain")])]
             await chats.import_chat(f"c{days}", messages, owner="ann", updated_at=now - days * DAY)
         await chats.list_chats(User("ann"), query="xylophone")
         async with ann.socket() as frames:
@@ -207,3 +220,29 @@ async def test_a_faulty_import_names_the_field_and_stores_nothing(puppet):
         with pytest.raises(TooLarge, match="chat_size"):
             await runtime.chats.import_chat("c", [user("x" * 10_000)], owner="ann")
         await runtime.chats.import_chat("c", [good], owner="ann")
+
+
+async def test_a_copy_takes_all_that_surrounds_the_messages(puppet, db, postgres):
+    async def view(store):
+        async with Runtime(puppet, store=store, authorize=anyone) as runtime:
+            chats = runtime.chats
+            lists = [
+                await chats.list_chats(who, **filters)
+                for who in (ZELDA, BOB, User("cy"))
+                for filters in ({}, {"query": "xylophone first"}, {"metadata": {"k": 1}})
+            ]
+            exports = [await exported(chats, who) for who in ("zelda", "bob")]
+            return lists, exports, await chats.versions("own", "q", ZELDA)
+
+    async with live(puppet, store=db, auth=named, authorize=anyone) as server:
+        await write_everywhere(server)
+        await server.runtime.chats.add_member("own", "cy")
+        await server.runtime.chats.set_metadata("own", {"k": 1})
+        await server.runtime.chats.rename("own", "Renamed", BOB)
+    original, url, back = await view(db), postgres.new_database(), db.with_name("back.db")
+    assert [len(page["chats"]) for page in original[0]] == [3, 1, 1, 2, 0, 0, 1, 1, 1]
+    for pair, outcome in (((db, url), "copied"), ((url, back), "copied"), ((db, url), "same")):
+        source, target = map(load_store, pair)
+        async with source.open(), target.open():
+            assert [each async for _, each in copy_chats(source, target)] == [outcome] * 3
+        assert await view(pair[1]) == original
