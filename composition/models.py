@@ -6,11 +6,12 @@ from ..core.agents.model import Model
 from ..core.protocol.errors import UsageError
 
 
-def load_model(spec: str | None = None) -> Model:
-    """Give the model for `PROVIDER:NAME`, by default from `--model` or `MANYWIRE_MODEL`.
+def load_model(spec: str | None = None, *, context_window: int | None = None) -> Model:
+    """Return the model for `PROVIDER:NAME`, by default from `--model` or `MANYWIRE_MODEL`.
 
     `openai:NAME` is Chat Completions, and reads `OPENAI_API_KEY` and `OPENAI_BASE_URL`. Any other
-    provider goes through pydantic-ai's model layer.
+    provider goes through pydantic-ai's model layer. `context_window` is in tokens, by default from
+    `--context-window` or `MANYWIRE_CONTEXT_WINDOW`.
     """
     spec = (spec or os.environ.get("MANYWIRE_MODEL", "")).strip()
     provider, _, name = spec.partition(":")
@@ -20,10 +21,14 @@ def load_model(spec: str | None = None) -> Model:
             f"A model is PROVIDER:NAME, such as openai:NAME, not {spec!r}. "
             "Pass one to load_model(), or with --model."
         )
+    if context_window is None and (text := os.environ.get("MANYWIRE_CONTEXT_WINDOW", "").strip()):
+        if not text.isdecimal():
+            raise UsageError(f"MANYWIRE_CONTEXT_WINDOW is a number of tokens, not {text!r}.")
+        context_window = int(text)
     if provider == "openai":
         from ..adapters.models.chat_completions import ChatCompletionsModel
 
-        return ChatCompletionsModel(name)
+        return ChatCompletionsModel(name, context_window=context_window)
     from ..adapters.models.pydantic_ai import PydanticAIModel
 
-    return PydanticAIModel(f"{provider}:{name}")
+    return PydanticAIModel(f"{provider}:{name}", context_window=context_window)

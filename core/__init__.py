@@ -3,6 +3,8 @@
 from .agents.agent import Agent
 from .agents.functions import client_tool, tool
 from .agents.model import Model, ModelOutput, ModelRequest, ModelResponse, ModelSettings
+from .agents.prompting.rejections import PromptTooLong
+from .agents.prompting.summaries import Summarize
 from .agents.stage import AgentResult, Stage
 from .agents.stage_context import StageContext
 from .agents.steps import StepPlan, has_tool_call
@@ -121,6 +123,7 @@ __all__ = [
     "ModelResponse",
     "ModelSettings",
     "NotFound",
+    "PromptTooLong",
     "PublicError",
     "ReasoningDelta",
     "ReasoningEnd",
@@ -146,6 +149,7 @@ __all__ = [
     "StepStartPart",
     "Store",
     "StreamWriter",
+    "Summarize",
     "TextDelta",
     "TextEnd",
     "TextPart",

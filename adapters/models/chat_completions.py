@@ -11,12 +11,11 @@ import anyio.to_thread
 import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
+from ...core.agents.prompting.memory import check_window
 from ...core.protocol.errors import ModelError, UsageError
-from .attachments import Attachments
-from .chat_request import Quirks, request_body
+from .chat_request import Quirks, request_body, takes_file
 from .chat_stream import AnswerReader
 from .failures import Rejection
-from .fallbacks import Fallbacks
 
 if TYPE_CHECKING:
     from .chat_http import Connections
@@ -35,9 +34,10 @@ class ChatCompletionsModel(Model):
     - `headers` go with each request.
     - `send_reasoning` says whether earlier reasoning goes back to the server. By default it does,
       unless the server refuses it.
+    - `context_window` is in tokens. Set it for a server that cuts a long prompt in silence.
     - `read_timeout` is the longest time without output, in seconds. Keep-alives are not output.
 
-    Where a server refuses a field or an attachment, the request is corrected and sent again.
+    Where a server refuses a field, the request is corrected and sent again.
     """
 
     provider = "openai"
@@ -50,10 +50,12 @@ class ChatCompletionsModel(Model):
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         send_reasoning: bool | None = None,
+        context_window: int | None = None,
         connect_timeout: float = 10,
         read_timeout: float = 300,
     ) -> None:
-        self.name = name
+        check_window(context_window)
+        self.name, self.context_window = name, context_window
         default = _endpoint(os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI)
         url = _endpoint(base_url) if base_url else default
         key_name, key = "api_key", (api_key or "").strip()
@@ -77,6 +79,9 @@ class ChatCompletionsModel(Model):
             reasoning_is_set=send_reasoning is not None,
         )
 
+    def takes_file(self, media_type: str, is_link: bool) -> bool:
+        return takes_file(media_type, is_link, self._quirks)
+
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
         if self._lacks_key:
             raise ModelError(
@@ -85,13 +90,11 @@ class ChatCompletionsModel(Model):
         connections = await request.resources.get((__name__, self._url), self._connect)
         tools = {tool.name for tool in request.tools}
         quirks, tried = self._quirks, set[Quirks]()
-        files = await Attachments.load(request.messages, request.resources)
-        fallbacks = Fallbacks(request.messages, files)
         while True:
             reader = AnswerReader(output, tools)
             try:
                 await connections.call(
-                    partial(request_body, self.name, request, quirks, fallbacks.files),
+                    partial(request_body, self.name, request, quirks),
                     self._headers,
                     reader,
                     server=self._server,
@@ -104,20 +107,16 @@ class ChatCompletionsModel(Model):
                     if (better := quirks.corrected(rejection.complaint)) not in tried:
                         quirks = better
                         continue
-                failure = await rejection.explain(
+                raise await rejection.explain(
                     request.messages,
-                    fallbacks.files,
                     server=self._server,
                     model=self.name,
                     key_advice=self._key_advice,
                     secrets=f"{self._secrets} {request.instructions or ''}",
-                )
-                may_pass = rejection.may_blame_files and not reader.has_output
-                if not (may_pass and fallbacks.advance(failure, too_long=rejection.blames_length)):
-                    raise failure from None
+                ) from None
             else:
                 # Only what holds for every chat is remembered. A refused signature is one chat's.
-                if tried and not fallbacks.files.withheld:
+                if tried:
                     self._quirks = attrs.evolve(quirks, signatures=True)
                 return reader.finish()
 

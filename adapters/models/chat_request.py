@@ -9,12 +9,13 @@ import attrs
 
 from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompt import result_text
+from ...core.agents.prompting.attachments import stand_in
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.long_text import LongText, encode_in_pieces
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
-from .attachments import PDF, Attachments, Media, TextFile, only_a_link, unreadable
 from .chat_calls import SIGNATURES
+from .content import PDF, Item, Link, Media, TextFile, content_of
 from .metadata import CHAT_COMPLETIONS, instructions_for, kept
 from .turns import BAD_ORDER, alternating
 
@@ -58,9 +59,7 @@ class Quirks:
         return attrs.evolve(self, **changes)
 
 
-def request_body(
-    name: str, request: ModelRequest, quirks: Quirks, files: Attachments
-) -> Iterator[bytes]:
+def request_body(name: str, request: ModelRequest, quirks: Quirks) -> Iterator[bytes]:
     """Yield the JSON of a streaming request, in short pieces."""
     settings = request.settings
     body: JsonObject = {
@@ -87,16 +86,16 @@ def request_body(
     body.update(settings.extra)
     # Only the messages can be large.
     fields = {k: codec.Encoded(codec.dumps(v)) for k, v in body.items() if v is not None}
-    return encode_in_pieces({"messages": _messages(request, quirks, files), **fields})
+    return encode_in_pieces({"messages": _messages(request, quirks), **fields})
 
 
-def _messages(request: ModelRequest, quirks: Quirks, files: Attachments) -> Iterator[JsonObject]:
+def _messages(request: ModelRequest, quirks: Quirks) -> Iterator[JsonObject]:
     messages = request.messages
     if instructions := instructions_for(request):
         messages = [Message("", "system", [TextPart(instructions)]), *messages]
     for message in alternating(messages) if quirks.alternating_roles else messages:
         if message.role != "assistant":
-            items = [_item(item, quirks) for item in files.content(message)]
+            items = [_item(item, quirks) for item in content_of(message)]
             yield {"role": message.role, "content": _content(items)}
             continue
         wire: JsonObject = {"role": "assistant", "content": message.text}
@@ -124,22 +123,31 @@ def _joined(texts: list[str | TextFile]) -> str | LongText:
     return LongText(itertools.chain.from_iterable(pieces[1:]))
 
 
-def _item(item: str | TextFile | Media, quirks: Quirks) -> str | TextFile | JsonObject:
+def takes_file(media_type: str, is_link: bool, quirks: Quirks) -> bool:
+    """Return whether a request can hold such a file."""
+    is_image = media_type.startswith("image/")
+    if is_link:
+        return is_image and quirks.image_links and media_type != "image/svg+xml"
+    return is_image or media_type.startswith("text/") or media_type in (PDF, *_AUDIO)
+
+
+def _item(item: Item, quirks: Quirks) -> str | TextFile | JsonObject:
+    if isinstance(item, Link):
+        if takes_file(item.file.media_type.lower(), True, quirks):
+            return {"type": "image_url", "image_url": {"url": item.file.url}}
+        return str(item)
     if not isinstance(item, Media):
         return item
-    if item.data is None:
-        if item.is_image and quirks.image_links:
-            return {"type": "image_url", "image_url": {"url": item.url}}
-        return only_a_link(item)
-    url = LongText(itertools.chain([f"data:{item.media_type};base64,"], item.base64()))
-    if item.is_image:
-        return {"type": "image_url", "image_url": {"url": url}}
+    file = item.file
+    if item.media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": file.url}}
     if item.media_type == PDF:
-        return {"type": "file", "file": {"filename": item.filename or "file.pdf", "file_data": url}}
+        document = {"filename": file.filename or "file.pdf", "file_data": file.url}
+        return {"type": "file", "file": document}
     if audio_format := _AUDIO.get(item.media_type):
         audio = {"data": LongText(item.base64()), "format": audio_format}
         return {"type": "input_audio", "input_audio": audio}
-    return unreadable(item)
+    return stand_in(file, "kind")
 
 
 def _call(call: ToolPart, quirks: Quirks) -> JsonObject:

@@ -14,12 +14,21 @@ from typing import cast
 import anyio.lowlevel
 
 from ...core.agents.prompt import result_text
+from ...core.agents.prompting.rejections import (
+    FileRejected,
+    ImagesRejected,
+    PromptRejected,
+    PromptTooLong,
+    RequestTooLarge,
+    TooManyFiles,
+)
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
 from ...core.protocol.long_text import slices
 from ...core.protocol.messages import Message, ReasoningPart, ToolPart
-from .attachments import Attachments, Media
+from .content import Link, Media, content_of
+from .overflows import is_overflow, stated_tokens, stated_window
 from .turns import BAD_ORDER
 
 _READ, _QUOTED = 2000, 400
@@ -27,14 +36,21 @@ _SEARCHED_AT_ONCE = 1 << 14
 _WORD = re.compile(r"\w+")
 _ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")
 _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|credit balance", re.I)
-_TOO_LONG = re.compile(
-    r"context.?(length|size|window)|(prompt|input) is too long|request too large"
-    r"|input token count.*exceeds",
-    re.I,
-)
 _NO_TOOLS = re.compile(r"not support tools|tool-call-parser|--jinja", re.I)
 _BAD_KEY = re.compile(r"api.key.(is.)?(not.valid|invalid)|(invalid|valid).api.key", re.I)
-_ABOUT_FILES = re.compile(r"image|audio|pdf|multi.?modal|mmproj|vision|content.type", re.I)
+_ABOUT_FILES = re.compile(
+    r"image|audio|pdf|multi.?modal|mmproj|vision|(content|media|mime).type|\bfile|\bdocument\b",
+    re.I,
+)
+_NO_IMAGES = re.compile(
+    r"image(s|.inputs?|.content) (is|are) not supported|support image input|not a multi.?modal"
+    r"|(not|n't) support (images|vision|multi.?modal)|image_url is only supported|mmproj"
+    r"|unknown variant .image_url|at most 0 image",
+    re.I,
+)
+_TOO_MANY_FILES = re.compile(
+    r"too (many images|much media)|(at most|up to|maximum of|more than) \d+ (image|document)", re.I
+)
 _TRANSIENT = re.compile(r"overload|rate.limit|server.error|api_error|unavailable|time.?out", re.I)
 
 
@@ -61,21 +77,12 @@ class Rejection(Exception):
         return self.status in (200, 400, 413, 415, 422, 500)
 
     @property
-    def blames_length(self) -> bool:
-        """Whether the request is too long. OpenAI uses 429 for one past a whole minute's limit."""
-        return self.status == 413 or bool(_TOO_LONG.search(self.complaint))
-
-    @property
-    def may_blame_files(self) -> bool:
-        """Whether the request might pass without its attachments."""
-        if self.status in (400, 415, 422) or self.blames_length:
-            return not _BAD_KEY.search(self.complaint)
-        return self.status in (200, 404, 500) and bool(_ABOUT_FILES.search(self.complaint))
+    def _blames_length(self) -> bool:
+        return self.status not in (401, 402, 403) and is_overflow(self.complaint)
 
     async def explain(
         self,
         messages: Iterable[Message],
-        files: Attachments,
         *,
         server: str,
         model: str | None,
@@ -95,8 +102,8 @@ class Rejection(Exception):
             advice = f"Check {name} and the base URL, which often ends in /v1."
         elif 300 <= status < 400:
             advice = "That is a redirect. Set the base URL to the address that it leads to."
-        elif self.blames_length:
-            advice = "The chat is too long for the model. Trim its messages in prepare_step."
+        elif status == 413 or self._blames_length:
+            advice = "The request is too long for the model."
         elif _NO_TOOLS.search(complaint):
             advice = "Turn on tool calling in the server, or pick a model that has it."
         elif BAD_ORDER.search(complaint):
@@ -106,12 +113,28 @@ class Rejection(Exception):
         else:
             advice = f"Check {name} and the settings."
         what = "reported an error" if status == 200 else f"answered {status}"
-        said = await _censor(complaint, itertools.chain([secrets], _private_text(messages, files)))
-        return ModelError(
-            f"{server} {what}. {advice}" + (f" It said: {said}" if said else ""),
-            retryable=retryable,
-            retry_after=self.retry_after,
-        )
+        said = await _censor(complaint, itertools.chain([secrets], _private_text(messages)))
+        text = f"{server} {what}. {advice}" + (f" It said: {said}" if said else "")
+        if self._blames_length:
+            return PromptTooLong(
+                text, window=stated_window(self.complaint), tokens=stated_tokens(self.complaint)
+            )
+        return self._error_type()(text, retryable=retryable, retry_after=self.retry_after)
+
+    def _error_type(self) -> type[ModelError]:
+        """Return the type that tells the prompt builder what might make the request pass."""
+        status, complaint = self.status, self.complaint
+        if status == 413:
+            return RequestTooLarge
+        is_invalid, names_files = status in (400, 415, 422), _ABOUT_FILES.search(complaint)
+        may_be_invalid = status in (200, 404, 500) and names_files
+        if not (is_invalid or may_be_invalid) or _BAD_KEY.search(complaint):
+            return ModelError
+        if _NO_IMAGES.search(complaint):
+            return ImagesRejected
+        if _TOO_MANY_FILES.search(complaint):
+            return TooManyFiles
+        return FileRejected if is_invalid and names_files else PromptRejected
 
     def _is_transient(self) -> bool:
         if self.status == 200:
@@ -129,6 +152,10 @@ def _remarks(body: Json, depth: int = 0) -> Iterator[str]:
     elif isinstance(body, dict) and depth < 6:
         for key in ("error", "message", "detail", "msg", "loc", "param", "code", "type"):
             yield from _remarks(cast(JsonObject, body).get(key), depth + 1)
+        # llama.cpp gives its counts as fields.
+        for key in ("n_ctx", "n_prompt_tokens"):
+            if isinstance(count := cast(JsonObject, body).get(key), int):
+                yield f"{key} {count}"
         # OpenRouter passes on its provider's error here.
         if isinstance(metadata := cast(JsonObject, body).get("metadata"), dict):
             yield from _remarks(cast(JsonObject, metadata).get("raw"), depth + 1)
@@ -156,12 +183,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _private_text(messages: Iterable[Message], files: Attachments) -> Iterator[str]:
+def _private_text(messages: Iterable[Message]) -> Iterator[str]:
     """Yield the conversation's text in pieces, which may end within a word."""
     for message in messages:
-        for item in files.content(message):
-            if isinstance(item, Media):
-                yield f"\n{item.filename} {item.url[:_READ]}"
+        for item in content_of(message):
+            if isinstance(item, Media | Link):
+                yield f"\n{item.file.filename} {item.file.url[:_READ]}"
             else:
                 yield from itertools.chain("\n", [item] if isinstance(item, str) else item)
         for part in message.parts:

@@ -6,14 +6,14 @@ import anyio.lowlevel
 import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
+from ...core.agents.prompting.memory import check_window
 from ...core.engine.usage import Usage
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ModelError, UsageError
 from ..extras import MissingExtra, needs_extra
-from .attachments import Attachments
+from .content import takes_inline_media
 from .deadline import OutputDeadline
 from .failures import Rejection
-from .fallbacks import Fallbacks
 from .metadata import instructions_for
 from .pydantic_ai_cuts import candidates, check_whole, finish_reason_of, require_finish_reason
 from .pydantic_ai_messages import PartWriter, to_model_messages
@@ -39,9 +39,18 @@ class PydanticAIModel(Model):
     A name's connections close with the runtime. An object's are yours to close, and its `settings`
     are the place for a provider's own options. The provider SDK's retries are turned off, since
     the agent has its own. `read_timeout` is the longest time without output, in seconds.
+    `context_window` is in tokens. Set it for a server that cuts a long prompt in silence.
     """
 
-    def __init__(self, spec_or_model: str | models.Model, *, read_timeout: float = 300) -> None:
+    def __init__(
+        self,
+        spec_or_model: str | models.Model,
+        *,
+        context_window: int | None = None,
+        read_timeout: float = 300,
+    ) -> None:
+        check_window(context_window)
+        self.context_window = context_window
         self._spec = spec_or_model if isinstance(spec_or_model, str) else None
         try:
             self._model = models.infer_model(spec_or_model)
@@ -55,12 +64,13 @@ class PydanticAIModel(Model):
         self._alternating_roles = False
         self._read_timeout = read_timeout
 
+    def takes_file(self, media_type: str, is_link: bool) -> bool:
+        return takes_inline_media(media_type, is_link)
+
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
         model = self._model
         if self._spec:
             model = await request.resources.get((__name__, self._spec), lambda: self._model)
-        files = await Attachments.load(request.messages, request.resources)
-        fallbacks = Fallbacks(request.messages, files)
         server = f"The provider {self.provider}"
         while True:
             writer = PartWriter(output)
@@ -69,7 +79,7 @@ class PydanticAIModel(Model):
             deadline = OutputDeadline(self._read_timeout)
             try:
                 with deadline.scope:
-                    return await _stream(model, request, fallbacks.files, writer, deadline)
+                    return await _stream(model, request, writer, deadline)
                 raise deadline.error(server)
             except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
                 rejection = _rejection(error, self.provider)
@@ -79,29 +89,24 @@ class PydanticAIModel(Model):
                 self._alternating_roles = True
                 continue
             key = getattr(getattr(model, "client", None), "api_key", "")
-            failure = await rejection.explain(
+            raise await rejection.explain(
                 request.messages,
-                fallbacks.files,
                 server=server,
                 model=self.name,
                 key_advice=f"Check the API key for {self.provider}.",
                 secrets=f"{key} {request.instructions or ''}",
             )
-            may_pass = rejection.may_blame_files and not writer.has_output
-            if not (may_pass and fallbacks.advance(failure, too_long=rejection.blames_length)):
-                raise failure
 
 
 async def _stream(
     model: models.Model,
     request: ModelRequest,
-    files: Attachments,
     writer: PartWriter,
     deadline: OutputDeadline,
 ) -> ModelResponse:
     async with model_request_stream(
         model,
-        to_model_messages(request.messages, files),
+        await to_model_messages(request.messages),
         model_settings=_settings(model, request),
         model_request_parameters=_parameters(model, request),
         instrument=False,
@@ -180,4 +185,6 @@ def _rejection(error: Exception, provider: str) -> Rejection:
         # pydantic-ai refused on the provider's behalf, as for a kind of file that it cannot send.
         return Rejection(400, str(error))
     body = getattr(error, "body", None) if isinstance(error, exceptions.ModelAPIError) else None
-    return Rejection(200, [type(error).__name__, body])
+    # An error within a stream may have no body, and then only its text has the window's size.
+    is_too_long = isinstance(error, exceptions.ModelContextWindowExceededError)
+    return Rejection(200, [type(error).__name__, body or (str(error) if is_too_long else None)])

@@ -1,7 +1,10 @@
 """Our messages as pydantic-ai's, and its stream events as our output."""
 
+import io
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+
+import anyio.lowlevel
 
 from ...core.agents.model import ModelOutput
 from ...core.agents.prompt import result_text
@@ -11,7 +14,7 @@ from ...core.protocol.content import File
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from ...core.protocol.records import ProviderMetadata
 from ..extras import needs_extra
-from .attachments import Attachments, Media, TextFile, only_a_link
+from .content import Item, Media, content_of
 from .metadata import PYDANTIC_AI, kept
 
 with needs_extra("pydantic-ai"):
@@ -23,8 +26,8 @@ _Said = ai.TextPart | ai.ThinkingPart | ai.ToolCallPart
 _KEPT = {"id": str, "signature": str, "provider_name": str, "provider_details": dict}
 
 
-def to_model_messages(messages: Iterable[Message], files: Attachments) -> list[ai.ModelMessage]:
-    """Convert prompt messages, as `as_prompt` gives them, with the signatures `PartWriter` kept.
+async def to_model_messages(messages: Iterable[Message]) -> list[ai.ModelMessage]:
+    """Convert prompt messages, as the builder gives them, with the signatures `PartWriter` kept.
 
     A file's URL is never passed on as a file, because pydantic-ai would download it from this
     server for some providers.
@@ -34,7 +37,7 @@ def to_model_messages(messages: Iterable[Message], files: Attachments) -> list[a
         if message.role == "system":
             converted.append(ai.ModelRequest([ai.SystemPromptPart(message.text)]))
         elif message.role == "user":
-            items = [_user_item(item) for item in files.content(message)]
+            items = [await _user_item(item) for item in content_of(message)]
             content = items[0] if len(items) == 1 and isinstance(items[0], str) else items
             converted.append(ai.ModelRequest([ai.UserPromptPart(content)]))
         else:
@@ -154,9 +157,11 @@ def _result(call: ToolPart) -> ai.ToolReturnPart:
     return result
 
 
-def _user_item(item: str | TextFile | Media) -> ai.UserContent:
+async def _user_item(item: Item) -> ai.UserContent:
     if not isinstance(item, Media):
         return str(item)
-    if item.data is None:
-        return only_a_link(item)
-    return ai.BinaryContent(item.data, media_type=item.media_type)
+    data = io.BytesIO()
+    for block in item.blocks():
+        data.write(block)
+        await anyio.lowlevel.checkpoint()
+    return ai.BinaryContent(data.getvalue(), media_type=item.media_type)

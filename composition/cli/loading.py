@@ -25,6 +25,7 @@ class AppOptions:
     bus: str | None = None
     files: str | None = None
     model: str | None = None
+    context_window: int | None = None
     mcp_config: str | None = None
     limit: Sequence[str] = ()
 
@@ -34,6 +35,8 @@ def load_runtime(options: AppOptions) -> Runtime:
     if options.model:
         # An app picks this up by calling load_model() with no name.
         os.environ["MANYWIRE_MODEL"] = options.model
+    if options.context_window:
+        os.environ["MANYWIRE_CONTEXT_WINDOW"] = str(options.context_window)
     if options.app and options.mcp_config:
         raise UsageError(
             "--mcp-config is for the built-in agent. In an app, use load_mcp_config()."

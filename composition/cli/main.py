@@ -39,6 +39,12 @@ def _app_options(command: Command) -> Command:
     for decorate in (
         _option("--limit", "NAME=VALUE", "Change a limit, in bytes or seconds.", multiple=True),
         _option("--mcp-config", "FILE", "Serve --model with the tools of this mcpServers file."),
+        _option(
+            "--context-window",
+            "TOKENS",
+            "The model's window, for a server that cuts long prompts in silence.",
+            type=click.IntRange(1),
+        ),
         _option("--model", "SPEC", "A model such as openai:NAME, for the demo or load_model()."),
         _option("--files", "URL", "An s3:// URL for files, which are otherwise in the store."),
         _option("--store", "STORE", "memory, a SQLite file or a postgresql:// URL."),

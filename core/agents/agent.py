@@ -4,7 +4,7 @@ import functools
 import linecache
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anyio
 
@@ -18,9 +18,11 @@ from .functions import as_tool
 from .loop import Loop
 from .model import Model, ModelSettings
 from .prompt import as_prompt
+from .prompting.memory import check_window
+from .prompting.summaries import Summarize
 from .stage import AgentResult, Stage
 from .stage_context import StageContext
-from .steps import StepPlan, StopCondition
+from .steps import ModelCaller, StepPlan, StopCondition
 from .structured import OutputType
 from .subagents import delegate
 from .tools import Tool, Toolset, by_name
@@ -36,6 +38,8 @@ class Agent(Stage[Output]):
     - The loop also ends after `max_steps`, or when one of `stop_when` holds.
     - `prepare_step` may change the plan before each step.
     - A failed model call is tried `retries` more times, if it had shown nothing.
+    - `context_window` is the model's, in tokens, for a server that cuts a prompt in silence.
+    - `compaction=Summarize()` puts a summary in place of the turns that no longer fit.
     - `name` tells agents apart when the handler runs again. By default their instructions and
       tools do.
     """
@@ -54,12 +58,17 @@ class Agent(Stage[Output]):
         stop_when: StopCondition | Sequence[StopCondition] = (),
         prepare_step: Callable[[Context, StepPlan], MaybeAwaitable[object]] | None = None,
         retries: int = 2,
+        context_window: int | None = None,
+        compaction: Summarize | None = None,
         name: str | None = None,
     ) -> None:
         if not hasattr(model, "generate"):
             raise UsageError(f"Expected a model, got {type(model).__name__}. Use load_model().")
         if max_steps < 1:
             raise UsageError("max_steps must be at least 1.")
+        if not isinstance(cast(object, compaction), Summarize | None):
+            raise UsageError(f"compaction is Summarize() or None, not {compaction!r}.")
+        check_window(context_window)
         self._model = model
         self._instructions = instructions
         self._toolsets = [item for item in tools if isinstance(item, Toolset)]
@@ -70,6 +79,8 @@ class Agent(Stage[Output]):
         self._stop_when = [stop_when] if callable(stop_when) else list(stop_when)
         self._prepare_step = prepare_step
         self._retries = retries
+        self._context_window = context_window
+        self._compaction = compaction
         tool_names = ",".join(sorted(by_name(self._tools)) + ["*"] * len(self._toolsets))
         traits = (
             getattr(model, "name", ""),
@@ -105,6 +116,7 @@ class Agent(Stage[Output]):
         self, ctx: StageContext, messages: list[Message]
     ) -> AgentResult[Output] | None:
         tools = [*self._tools, *await self._listed_tools(ctx)]
+        schema = self._output.schema if self._output else None
         loop = Loop(
             ctx=ctx,
             prompt=list(messages),
@@ -112,7 +124,7 @@ class Agent(Stage[Output]):
             output=self._output,
             max_steps=self._max_steps,
             stop_when=self._stop_when,
-            retries=self._retries,
+            caller=ModelCaller(ctx, schema, self._retries, self._context_window, self._compaction),
         )
         if await loop.run():
             return AgentResult(loop.text, self._parse(loop.text), loop.usage)

@@ -6,17 +6,18 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
+from ..engine.notices import CUT_SHORT_BY
 from ..engine.tasks import resolve
 from ..engine.usage import Usage
 from ..protocol import notes
-from ..protocol.chunks import FinishReason, FinishStep, StartStep
+from ..protocol.chunks import FinishStep, StartStep
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message, Part, Said, ToolPart
 from .calls import is_waiting, needs_resuming, resume_calls, run_calls
 from .inputs import accept_calls
 from .prompt import GO_ON, as_steps
 from .stage_context import StageContext
-from .steps import StepPlan, StopCondition, call_model
+from .steps import ModelCaller, StepPlan, StopCondition
 from .structured import OutputType
 from .tools import by_name
 
@@ -37,13 +38,13 @@ class Loop:
     output: OutputType | None
     max_steps: int
     stop_when: Sequence[StopCondition]
-    retries: int
+    caller: ModelCaller
     usage: Usage = attrs.field(factory=Usage, init=False)
     text: str = attrs.field(default="", init=False)
     """What the last step said, after the text that it goes on from."""
     _steps: list[Message] = attrs.field(factory=list[Message], init=False)
-    _answers: dict[str, FinishReason] = attrs.field(factory=dict[str, FinishReason], init=False)
-    """By its number, the finish reason of each whole step that called no tool."""
+    _answers: dict[str, str] = attrs.field(factory=dict[str, str], init=False)
+    """By its number, the finish reason of each whole step that called no tool, or `empty`."""
     _allowance: int = attrs.field(default=0, init=False)
     """The step after which the limits count."""
     _cut_text: str = attrs.field(default="", init=False)
@@ -57,7 +58,7 @@ class Loop:
             return False
         while not self._is_done and not await self._meets_stop_condition():
             if cursor.step >= self._allowance + self.max_steps:
-                ctx.is_cut_short = True
+                ctx.cut_short = "max-steps"
                 return True
             await ctx.next_step()
             start = len(ctx.source.draft.reducer)
@@ -65,7 +66,7 @@ class Loop:
                 await self._step()
             if not self._take(cursor.step, self._parts_from(start)[cursor.step]):
                 return False
-        ctx.is_cut_short = self._answers.get(str(cursor.step)) == "length"
+        ctx.cut_short = CUT_SHORT_BY.get(self._answers.get(str(cursor.step), ""))
         return True
 
     async def _resume(self) -> bool:
@@ -107,8 +108,7 @@ class Loop:
             plan = await self.plan(self.prompt, self._steps)
             tools = by_name(plan.tools)
             ctx.write(StartStep())
-            schema = self.output.schema if self.output else None
-            writer, response = await call_model(ctx, plan, schema, self.retries)
+            writer, response = await self.caller.call(plan)
             reason, calls = response.finish_reason, list(writer.calls.values())
             try:
                 ready = await accept_calls(ctx, calls, tools, plan.settings.tool_choice, reason)
@@ -118,7 +118,8 @@ class Loop:
             await ctx.source.draft.inline_files.until_stored()
             await ctx.raise_if_stopped("The step")
             if not calls:
-                self._answers[str(ctx.source.cursor.step)] = reason
+                is_empty = reason not in CUT_SHORT_BY and not writer.has_answer
+                self._answers[str(ctx.source.cursor.step)] = "empty" if is_empty else reason
             record = {"usage": self.usage.to_wire(), "answers": self._answers.copy()}
             ctx.source.draft.note(notes.loop(ctx.key), record)
             ctx.set_finish_reason(reason)
@@ -138,7 +139,7 @@ class Loop:
         reason = self._answers.get(str(number))
         if calls:
             self._is_done = False
-        elif reason is None or (reason == "length" and number <= self._allowance):
+        elif reason is None or (reason in CUT_SHORT_BY and number <= self._allowance):
             self._is_done, self._cut_text = False, self.text
             if messages:
                 self.prompt.append(Message.user(GO_ON))

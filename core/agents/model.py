@@ -45,7 +45,8 @@ class ModelSettings:
 class ModelRequest:
     """One call of a model.
 
-    `messages` is always valid. A user's has text and file parts. An assistant's is one step, with
+    `messages` is always valid. A user's has text and file parts. A file is a link or a base64
+    data URL, which holds UTF-8 if its type starts with `text/`. An assistant's is one step, with
     text, reasoning and tool parts; each call has an object as input and is settled, and
     `result_text` gives what to tell the model of it. With an `output_schema` the text of the last
     step should be JSON that fits it. A model keeps its connections in `resources`.
@@ -103,6 +104,12 @@ class Model(abc.ABC):
 
     name: str
     provider: str
+    context_window: int | None = None
+    """In tokens. Without it, an agent learns the size from `PromptTooLong`."""
+
+    def takes_file(self, media_type: str, is_link: bool) -> bool:
+        """Return whether to pass on such a file. If not, the model and the user get a note."""
+        return True
 
     @abc.abstractmethod
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:

@@ -47,6 +47,8 @@ class StepWriter:
     ) -> None:
         self.calls: dict[Hashable, StreamedCall] = {}
         self.has_output = False
+        self.has_answer = False
+        """Whether the model has written a file, or text that is not blank."""
         self._call_count = 0
         self._ctx = ctx
         self._write = ctx.source.write
@@ -56,6 +58,8 @@ class StepWriter:
         self._metadata: ProviderMetadata | None = None
 
     def text(self, delta: str, metadata: ProviderMetadata | None = None) -> None:
+        if not self.has_answer:
+            self.has_answer = bool(delta.strip())
         self._add(TextDelta, delta, metadata)
 
     def reasoning(self, delta: str, metadata: ProviderMetadata | None = None) -> None:
@@ -89,7 +93,7 @@ class StepWriter:
             call.buffer.write(delta)
 
     def content(self, part: Content) -> None:
-        self.has_output = True
+        self.has_output = self.has_answer = True
         self._ctx.write(part)
 
     def _add(self, kind: type[Delta], delta: str, metadata: ProviderMetadata | None) -> None:

@@ -50,7 +50,10 @@ def as_prompt(messages: Iterable[Message]) -> list[Message]:
 
 
 def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterator[Message]:
-    """Return one message for each step of an answer. Reasoning that led to nothing is left out."""
+    """Return one message for each step of an answer. Reasoning that led to nothing is left out.
+
+    A step keeps the notes on the files that its tools returned, and no others.
+    """
     for step in steps:
         if any(isinstance(part, ToolPart) or _is_text(part) for part in step):
             parts = [
@@ -58,7 +61,9 @@ def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterato
                 for part in step
                 if not isinstance(part, TextPart) or part.text
             ]
-            yield Message(message.id, "assistant", parts)
+            keys = [notes.files(p.tool_call_id) for p in step if isinstance(p, ToolPart)]
+            files = {key: message.notes[key] for key in keys if key in message.notes}
+            yield Message(message.id, "assistant", parts, notes=files)
 
 
 def result_text(call: ToolPart) -> str:

@@ -8,13 +8,15 @@ import attrs
 
 from ..engine.context import Context, Orphaned, Paused
 from ..engine.identity import StageCall, checksum
+from ..engine.notices import CUT_SHORT, from_subagent
 from ..engine.tracing import span
 from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import ModelError, UsageError
-from ..protocol.messages import Message, ToolPart
+from ..protocol.messages import Message, TextPart, ToolPart, new_id
 from .prompt import as_prompt, as_steps, steps_of
+from .prompting.rejections import PromptRejected
 from .stage_context import StageContext, sources_of
 from .structured import InvalidOutput
 
@@ -133,7 +135,7 @@ class Stage(abc.ABC, Generic[Output]):
                 return await perform(ctx, prompt)
         except ModelError as error:
             # An app's own subclass could not be raised again as it was.
-            if type(error) in (ModelError, InvalidOutput):
+            if type(error) in (ModelError, InvalidOutput) or isinstance(error, PromptRejected):
                 failure: JsonObject = {"text": str(error), "retryable": error.retryable}
                 if isinstance(error, InvalidOutput):
                     failure = {"fault": error.fault}
@@ -172,8 +174,11 @@ class Stage(abc.ABC, Generic[Output]):
             if result is not None and not ctx.stopped:
                 describe(result.usage.to_attributes())
                 record = codec.plain([result.text, self.dump(result.output), result.usage])
-                if ctx.is_cut_short and ctx.tool_call_id is None:
+                if (cause := ctx.cut_short) and ctx.tool_call_id is None:
                     ctx.source.draft.note(notes.cut_short(ctx.key), True)
+                    ctx.add_notice(cause, CUT_SHORT[cause])
+                elif cause:
+                    ctx.add_notice(*from_subagent(cause, CUT_SHORT[cause]))
                 ctx.source.draft.note(notes.result(ctx.key), record)
             return result
 
@@ -193,8 +198,10 @@ def _conversation(ctx: Context, prompt: str | None) -> list[Message]:
     messages = [*as_prompt(ctx.messages), *as_steps(message, said)]
     if prompt is None and messages and _ends_in_text(messages[-1]):
         # Many providers take a last assistant message as text to extend, or refuse it.
-        request = next((m.text for m in reversed(messages) if m.role == "user"), "")
-        prompt = f"Continue with your part of the answer to: {request[:_QUOTED_REQUEST]}"
+        request = next((m for m in reversed(messages) if m.role == "user"), Message.user(""))
+        text = f"Continue with your part of the answer to: {request.text[:_QUOTED_REQUEST]}"
+        # It keeps the request's author, since it quotes that author's words.
+        return [*messages, attrs.evolve(request, id=new_id(), parts=[TextPart(text)])]
     return messages if prompt is None else [*messages, Message.user(prompt)]
 
 

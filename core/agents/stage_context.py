@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from ..engine.context import Context
 from ..engine.endings import last_step_calls
+from ..engine.notices import CUT_SHORT_BY, CutShort
 from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.chunks import FinishReason
@@ -25,8 +26,8 @@ class StageContext(Context):
     result through `finish_call`.
     """
 
-    is_cut_short = False
-    """Whether a limit ended the stage, so that Continue calls it again."""
+    cut_short: CutShort | None = None
+    """Why the stage ended early. The answer then gets a notice, and Continue calls it again."""
 
     @property
     def key(self) -> str:
@@ -43,7 +44,7 @@ class StageContext(Context):
 
     def set_finish_reason(self, reason: FinishReason) -> None:
         """Say why the latest model call ended."""
-        self.is_cut_short = reason == "length"
+        self.cut_short = CUT_SHORT_BY.get(reason)
         self.source.draft.add_facts({"finishReason": reason})
 
     # What the stage has written and remembered

@@ -1,27 +1,26 @@
 """One step of the loop: its plan, its model call, and its record."""
 
-import random
 from collections.abc import Callable, Sequence
 
-import anyio
 import attrs
 
-from ..engine.log import logger
 from ..engine.tasks import MaybeAwaitable
 from ..engine.tracing import span
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError
 from ..protocol.messages import Message
+from .backoff import Backoff
 from .model import Model, ModelRequest, ModelResponse, ModelSettings
 from .output import StepWriter
+from .prompting.builder import PromptBuilder
+from .prompting.rejections import PromptRejected
+from .prompting.summaries import Summarize, Summarizer
+from .prompting.tokens import count_overhead
 from .stage_context import StageContext
 from .tools import Tool
 
 StopCondition = Callable[[Sequence[Message]], MaybeAwaitable[bool]]
 """Sees the agent's steps so far, one message each, and says whether to stop."""
-
-_FIRST_DELAY = 0.5
-_LONGEST_DELAY = 60
 
 
 def has_tool_call(name: str) -> StopCondition:
@@ -47,56 +46,88 @@ class StepPlan:
     settings: ModelSettings
 
 
-async def call_model(
-    ctx: StageContext, plan: StepPlan, output_schema: JsonObject | None, retries: int
-) -> tuple[StepWriter, ModelResponse]:
-    """Stream one model call into the message, trying again only while it has shown nothing."""
-    model, settings = plan.model, plan.settings
-    request = ModelRequest(
-        instructions=plan.instructions,
-        messages=plan.messages,
-        tools=[tool.spec for tool in plan.tools],
-        settings=settings,
-        output_schema=output_schema,
-        resources=ctx.resources,
-    )
-    writer = StepWriter(ctx, {tool.name for tool in plan.tools if tool.dynamic}.__contains__)
-    facts = {
-        "gen_ai.conversation.id": ctx.chat_id,
-        "gen_ai.provider.name": model.provider,
-        "gen_ai.request.model": model.name,
-        "gen_ai.request.temperature": settings.temperature,
-        "gen_ai.request.top_p": settings.top_p,
-        "gen_ai.request.max_tokens": settings.max_output_tokens,
-        "gen_ai.request.seed": settings.seed,
-        "gen_ai.output.type": "json" if output_schema else None,
-    }
-    ctx.source.draft.facts["model"] = model.name
-    with span("chat", model.name, facts) as describe:
-        response = await _generate(model, request, writer, retries)
-        describe(
-            {
-                "gen_ai.response.model": response.model,
-                "gen_ai.response.finish_reasons": [response.finish_reason.replace("-", "_")],
-                **response.usage.to_attributes(),
-            }
+@attrs.define
+class ModelCaller:
+    """Makes the model calls of one agent in one message. The options are the agent's."""
+
+    ctx: StageContext
+    output_schema: JsonObject | None
+    retries: int
+    context_window: int | None
+    compaction: Summarize | None
+    _builders: dict[str, PromptBuilder] = attrs.field(factory=dict[str, PromptBuilder], init=False)
+
+    async def call(self, plan: StepPlan) -> tuple[StepWriter, ModelResponse]:
+        """Stream one model call into the message, trying again only while it has shown nothing."""
+        ctx, model, settings = self.ctx, plan.model, plan.settings
+        writer = StepWriter(ctx, {tool.name for tool in plan.tools if tool.dynamic}.__contains__)
+        facts = {
+            "gen_ai.conversation.id": ctx.chat_id,
+            "gen_ai.provider.name": model.provider,
+            "gen_ai.request.model": model.name,
+            "gen_ai.request.temperature": settings.temperature,
+            "gen_ai.request.top_p": settings.top_p,
+            "gen_ai.request.max_tokens": settings.max_output_tokens,
+            "gen_ai.request.seed": settings.seed,
+            "gen_ai.output.type": "json" if self.output_schema else None,
+        }
+        ctx.source.draft.facts["model"] = model.name
+        with span("chat", model.name, facts) as describe:
+            response = await self._generate(plan, writer)
+            describe(
+                {
+                    "gen_ai.response.model": response.model,
+                    "gen_ai.response.finish_reasons": [response.finish_reason.replace("-", "_")],
+                    **response.usage.to_attributes(),
+                }
+            )
+        writer.end_part()
+        return writer, response
+
+    async def _generate(self, plan: StepPlan, writer: StepWriter) -> ModelResponse:
+        builder, backoff = self._builder_for(plan.model), Backoff(self.retries)
+        while True:
+            request = await self._request(builder, plan)
+            try:
+                response = await plan.model.generate(request, writer)
+            except ModelError as error:
+                if writer.has_output:
+                    await builder.confirm()
+                    raise
+                is_changed = isinstance(error, PromptRejected) and await builder.retry(error)
+                if not (is_changed or await backoff.wait(error)):
+                    raise
+            else:
+                await builder.confirm()
+                return response
+            # The request may hold large files, and the next one holds them again.
+            del request
+
+    async def _request(self, builder: PromptBuilder, plan: StepPlan) -> ModelRequest:
+        tools = [tool.spec for tool in plan.tools]
+
+        def overhead() -> int:
+            schemas = [[tool.name, tool.description, tool.parameters] for tool in tools]
+            return count_overhead(plan.instructions, filter(None, [*schemas, self.output_schema]))
+
+        return ModelRequest(
+            instructions=plan.instructions,
+            messages=await builder.build(plan.messages, overhead, plan.settings.max_output_tokens),
+            tools=tools,
+            settings=plan.settings,
+            output_schema=self.output_schema,
+            resources=self.ctx.resources,
         )
-    writer.end_part()
-    return writer, response
 
-
-async def _generate(
-    model: Model, request: ModelRequest, writer: StepWriter, retries: int
-) -> ModelResponse:
-    for attempt in range(retries):
-        try:
-            return await model.generate(request, writer)
-        except ModelError as error:
-            delay = error.retry_after
-            if delay is None:
-                delay = min(_FIRST_DELAY * 2**attempt * random.uniform(1, 1.5), _LONGEST_DELAY)
-            if not error.retryable or writer.has_output or delay > _LONGEST_DELAY:
-                raise
-            logger().warning("model call will be retried", error=str(error), delay=round(delay, 1))
-            await anyio.sleep(delay)
-    return await model.generate(request, writer)
+    def _builder_for(self, model: Model) -> PromptBuilder:
+        if (name := f"{model.provider}:{model.name}") not in self._builders:
+            ctx, compaction = self.ctx, self.compaction
+            # A model need not be a subclass of Model.
+            self._builders[name] = PromptBuilder(
+                ctx,
+                name,
+                context_window=self.context_window or getattr(model, "context_window", None),
+                takes_file=getattr(model, "takes_file", lambda _type, _is_link: True),
+                summarizer=compaction and Summarizer(ctx, compaction, model, name, self.retries),
+            )
+        return self._builders[name]

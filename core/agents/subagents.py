@@ -14,6 +14,7 @@ from ..engine.checkpoints import Checkpoints
 from ..engine.context import Context, Paused
 from ..engine.draft import Draft, Listener
 from ..engine.endings import CALL_IN_FLIGHT
+from ..engine.notices import from_subagent, notices_in
 from ..engine.questions import find_question, put_question
 from ..engine.recorder import Recorder
 from ..engine.recovery import progress, rewind
@@ -115,6 +116,9 @@ class _Child(Recorder):
         self._signal.fire()
         if isinstance(chunk, ToolOutput | ToolOutputDenied):
             self._relay_result(self._draft.reducer.call(chunk.tool_call_id))
+        elif isinstance(chunk, MessageMetadata):
+            for notice in notices_in(chunk.message_metadata):
+                self._ctx.add_notice(*from_subagent(notice.get("code", ""), notice.get("text", "")))
 
     def write_transient(self, data: Data) -> None:
         self._ctx.write_transient(data)

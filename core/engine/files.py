@@ -15,7 +15,7 @@ from ..protocol.errors import UnreadableFile
 from ..protocol.long_text import slices
 from ..protocol.messages import Message
 from ..protocol.reducer import Reducer
-from .media_types import media_type_of
+from .media_types import HEAD_SIZE, media_type_of
 
 Blocks = Iterable[bytes]
 """A file's bytes, in blocks that are small enough to let other tasks run between them."""
@@ -82,7 +82,11 @@ class Files:
     async def describe(self, file: File) -> FileInfo:
         """Return a file's size and type. A stored file is not read for this."""
         if is_data_url(file.url):
-            return FileInfo(sum([len(block) async for block in self.stream(file)]), file.media_type)
+            size, head = 0, b""
+            async for block in self.stream(file):
+                size, head = size + len(block), head + block[: HEAD_SIZE - len(head)]
+            found = await anyio.to_thread.run_sync(media_type_of, head, file.media_type)
+            return FileInfo(size, found)
         if self._storage and (info := await self._storage.describe(file.url)):
             return info
         raise UnreadableFile(f"{_name(file)} is not stored in this chat.")

@@ -28,6 +28,7 @@ class Limits:
     query_characters: int = 1000
     comment_characters: int = 20_000
     metadata_size: int = MIB
+    prompt_files_size: int = 256 * MIB
     step_calls: int = 256
     viewer_backlog: int = 16 * MIB
     queued_sends: int = 16

@@ -71,7 +71,7 @@ def logger() -> Logger:
 
 def report(event: str, error: BaseException, **fields: object) -> str:
     """Log a failure, and return the text that a client may see of it. Never raises."""
-    if isinstance(error, PublicError):
+    if isinstance(error, PublicError) and not isinstance(error, ModelError):
         # The text may quote a user, so it goes to the client alone.
         logger().warning(event, error=type(error).__name__, **fields)
         return _describe(error, str)
@@ -82,6 +82,8 @@ def report(event: str, error: BaseException, **fields: object) -> str:
         # Formatted here, because structlog's default rendering prints local variables.
         fields["exception"] = _describe(error, _format_traceback)
     logger().error(event, reference=reference, **fields)
+    if isinstance(error, PublicError):
+        return _describe(error, str)
     return f"An error occurred (reference {reference})."
 
 

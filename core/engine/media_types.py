@@ -13,6 +13,11 @@ _TEXT = re.compile(r"text/.*|.*[/+](json|xml|yaml)|application/(x-)?(sql|toml|sh
 _HAS_SIGNATURE = re.compile(r"image/.*|application/pdf")
 
 
+def is_text(media_type: str) -> bool:
+    """Return whether a type that `media_type_of` gave is that of a text file."""
+    return _TEXT.fullmatch(media_type) is not None
+
+
 def media_type_of(head: bytes, label: str | None) -> str:
     """Return the type of a file that starts with these bytes. Call it in a thread.
 

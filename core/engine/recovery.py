@@ -24,6 +24,7 @@ from ..protocol.messages import (
 from ..protocol.reducer import Reducer
 from ..protocol.tool_states import after
 from .endings import close_call
+from .notices import without_cut_short
 
 AnyHandler = TypeVar("AnyHandler", bound=Callable[..., Awaitable[object]])
 
@@ -162,7 +163,7 @@ def reopen(message: Message) -> Message:
         if notes.result(stage) not in noted:
             answers = noted.get(notes.loop(stage), {}).get("answers", ())
             noted[notes.allowance(stage)] = max([steps.get(stage, 0), *map(int, answers)])
-    return evolve(message, notes=noted)
+    return evolve(message, metadata=without_cut_short(message.metadata), notes=noted)
 
 
 def seal(message: Message) -> Message:

@@ -141,6 +141,11 @@ def left_open(source: str) -> str:
     return f"open:{source}"
 
 
+def fit(model: str) -> str:
+    """What makes the chat's prompts pass with this model: the window, the cut, refused files."""
+    return f"fit:{model}"
+
+
 def memory(source: str) -> str:
     """What a source keeps for itself."""
     return f"memory:{source}"

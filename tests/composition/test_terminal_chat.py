@@ -15,6 +15,7 @@ import pytest
 from manywire.core import Data, TextDelta
 from manywire.transports.client import connect
 from support.chat_app import LONG_PATH, handler
+from support.mock_openai import mock_openai, says
 from support.servers import MANYWIRE, live
 
 pytestmark = pytest.mark.anyio
@@ -117,6 +118,14 @@ async def test_ctrl_c_stops_the_answer_and_spares_the_sidecar_and_the_chat():
         await term.expect("\n> $")
         term.press("\x04")
         assert await term.process.wait() == 0
+
+
+async def test_a_set_window_reaches_the_model_and_its_notice_is_shown():
+    options = "--model", "openai:m", "--context-window", 2000, "--store", "memory"
+    async with mock_openai(says("Fine.")) as mock:
+        _, out, err = await piped(*options, input=b"word " * 9000 + b"\n", OPENAI_BASE_URL=mock.url)
+    assert out == "Fine.\n" and "(The middle of a long message was left out" in err
+    assert len(mock.bodies[0]["messages"][-1]["content"]) < 8000
 
 
 async def test_no_control_sequence_from_the_app_reaches_the_terminal():

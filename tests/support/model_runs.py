@@ -43,6 +43,14 @@ def file(name, media_type, data):
     return {"type": "file", "filename": name, "mediaType": media_type, "url": data}
 
 
+def png(name="a.png", body=b""):
+    return file(name, "image/png", b"\x89PNG\r\n\x1a\n" + (body or name.encode()))
+
+
+def pdf(name="a.pdf", body=b""):
+    return file(name, "application/pdf", b"%PDF-1.7\n" + (body or name.encode()))
+
+
 def with_files(*files, text="Look"):
     message = user(text)
     message["parts"] += files

@@ -5,12 +5,13 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, ToolCallChunk, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCallChunk, ToolMessage
 from langchain_core.outputs import LLMResult
 from langgraph.config import get_stream_writer
 from pydantic import ValidationError
 
 from ....core.agents.inputs import explain_failure
+from ....core.agents.prompting.tokens import count_overhead
 from ....core.engine.usage import Usage
 from ....core.protocol.chunks import FinishReason
 from ....core.protocol.errors import explain_invalid
@@ -30,6 +31,9 @@ class RunListener(BaseCallbackHandler):
         """Why the latest model call ended."""
         self.model_errors: list[BaseException] = []
         """What model calls have raised. The graph may have caught it."""
+        self.asked: set[str] = set()
+        """The names of the models that were called."""
+        self._latest: tuple[list[BaseMessage], list[object]] = [], []
         self._used = deque[Usage]()
         self._tool_choices: dict[UUID, object] = {}
         self._pieces = defaultdict[UUID, list[ToolCallChunk]](list)
@@ -39,6 +43,11 @@ class RunListener(BaseCallbackHandler):
     def take_usage(self) -> Usage:
         """Return the tokens used since the last time, also by calls that were not streamed."""
         return sum((self._used.popleft() for _ in range(len(self._used))), Usage())
+
+    def overhead(self) -> int:
+        """Return the tokens of the instructions and tools of the latest model call."""
+        instructions, tools = self._latest
+        return count_overhead("\n".join(message.text for message in instructions), tools)
 
     def failure_text(self, result: ToolMessage) -> str | None:
         """Return what clients may see of a failed call, or `None` if it succeeded.
@@ -61,6 +70,9 @@ class RunListener(BaseCallbackHandler):
     def on_chat_model_start(self, serialized: Any, messages: Any, **facts: Any) -> None:
         parameters: dict[str, Any] = facts.get("invocation_params") or {}
         self._tool_choices[facts["run_id"]] = parameters.get("tool_choice")
+        self._latest = [m for m in messages[0] if m.type == "system"], parameters.get("tools") or []
+        metadata: dict[str, Any] = facts.get("metadata") or {}
+        self.asked.add(str(metadata.get("ls_model_name", "")))
         if answers_by_call(facts.get("options")):
             # The graph's stream gives this same object with each chunk.
             self._structured[id(facts["metadata"])] = facts["metadata"]

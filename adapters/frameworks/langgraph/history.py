@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from ....core.agents.prompt import result_text
 from ....core.agents.stage_context import annotation, sources_of
 from ....core.protocol.messages import Message, TextPart
-from ...models.attachments import Attachments, Media, TextFile, only_a_link
+from ...models.content import Item, Media, content_of
 from .interrupts import is_interrupt
 from .shown import REWRITTEN
 
@@ -28,24 +28,24 @@ def as_kept(message: Message, aside: Collection[str]) -> Message:
     return evolve(message, parts=parts)
 
 
-def to_langchain(messages: Iterable[Message], files: Attachments) -> list[BaseMessage]:
+def to_langchain(messages: Iterable[Message], id_suffix: str = "") -> list[BaseMessage]:
     """Convert messages in the form of a `ModelRequest`. Each gets an id of its own.
 
     Reasoning is left out: providers want it back only within the turn that it belongs to.
     """
     converted: list[BaseMessage] = []
     for message in messages:
-        for item in _convert(message, files):
-            item.id = f"{message.id}:{len(converted)}"
+        for item in _convert(message):
+            item.id = f"{message.id}:{len(converted)}{id_suffix}"
             converted.append(item)
     return converted
 
 
-def _convert(message: Message, files: Attachments) -> Iterator[BaseMessage]:
+def _convert(message: Message) -> Iterator[BaseMessage]:
     if message.role == "system":
         yield SystemMessage(message.text)
     elif message.role == "user":
-        blocks = [_block(item) for item in files.content(message)]
+        blocks = [_block(item) for item in content_of(message)]
         if all(block["type"] == "text" for block in blocks):
             # Nodes tend to take a user's content for a string.
             yield HumanMessage("\n\n".join(block["text"] for block in blocks))
@@ -65,16 +65,13 @@ def _convert(message: Message, files: Attachments) -> Iterator[BaseMessage]:
             )
 
 
-def _block(item: str | TextFile | Media) -> dict[str, Any]:
+def _block(item: Item) -> dict[str, Any]:
     if not isinstance(item, Media):
         return {"type": "text", "text": str(item)}
-    if item.data is None:
-        # A link goes as text, because some of LangChain's models would download it from here.
-        return {"type": "text", "text": only_a_link(item)}
-    kind = item.media_type.partition("/")[0]
+    kind, filename = item.media_type.partition("/")[0], item.file.filename
     return {
         "type": kind if kind in ("image", "audio") else "file",
         "mime_type": item.media_type,
-        "base64": "".join(item.base64()),
-        "extras": {"filename": item.filename} if item.filename and kind == "application" else {},
+        "base64": item.file.url[item.start :],
+        "extras": {"filename": filename} if filename and kind == "application" else {},
     }

@@ -1,10 +1,11 @@
 """Every use of LangGraph's private names. pyproject.toml bounds the versions that have them."""
 
-# pyright: reportPrivateUsage=false
+# pyright: reportPrivateUsage=false, reportMissingTypeStubs=false
 
 from collections.abc import Mapping
 from typing import Any
 
+from langgraph._internal._constants import NULL_TASK_ID
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 
@@ -32,6 +33,11 @@ class Transcripts:
 def transcript_pointer(value: object) -> tuple[str, int] | None:
     """Return the id and length of the transcript that a channel's value points at, if it does."""
     return (value.transcript_id, value.head) if isinstance(value, _TranscriptRef) else None
+
+
+def is_input(task_id: str) -> bool:
+    """Return whether the writes of this task came from a `Command` that the graph was given."""
+    return task_id == NULL_TASK_ID
 
 
 def is_inside_tool(metadata: Mapping[str, Any]) -> bool:

@@ -22,7 +22,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ....core.protocol.errors import UsageError
 from .dumps import Key, Saved, Write, read_dump, write_dump
-from .private import Transcripts
+from .private import Transcripts, is_input
 
 
 class RunSaver(BaseCheckpointSaver[str]):
@@ -143,6 +143,13 @@ class RunSaver(BaseCheckpointSaver[str]):
                 f"The graph cannot pause, because its state cannot be stored: {self._faults[0]}"
             )
         return self.pack(write_dump(self._checkpoints, self._writes))
+
+    def drop_input(self, channel: str) -> None:
+        """Forget what an earlier `Command` wrote to a channel, which a resume would write again."""
+        for writes in self._writes.values():
+            for key, write in list(writes.items()):
+                if is_input(write.task_id) and write.channel == channel:
+                    del writes[key]
 
     def restore(self, dumped: str) -> None:
         """Load what `dump` returned."""

@@ -15,7 +15,6 @@ The stage is not durable: a node may do anything, and one that a crash cut off w
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -27,23 +26,28 @@ from langgraph.types import Command
 from ....core.agents.prompt import as_prompt
 from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
+from ....core.engine.tasks import first_cause
 from ....core.engine.usage import Usage
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
-from ....core.protocol.messages import Message, ToolPart
-from ...models.attachments import Attachments
+from ....core.protocol.messages import Message, ToolPart, new_id
 from ..calls import Calls
 from ..options import PerRun, options_for
-from ..refusals import as_model_error, handling_refusals
+from ..prompts import HostedPrompt, is_from_sdk
 from .callbacks import RunListener
 from .history import as_kept, to_langchain
 from .interrupts import Declined, ask, read_answers
 from .masking import ErrorMask
+from .refitting import holds_only_the_chat, replacing_messages
 from .repeats import RepeatGuard
 from .running import run_graph
 from .saver import RunSaver
 from .shown import ShownMessages, no_entries
 from .stream import GraphStream
+
+
+class _Rejected(Exception):
+    """Ends an attempt whose prompt was rejected, when another prompt may pass."""
 
 
 class GraphStage(Stage[str]):
@@ -55,6 +59,7 @@ class GraphStage(Stage[str]):
         state: PerRun | None,
         options: PerRun | None,
         resume: Callable[[ToolPart], object] | None,
+        context_window: int | None,
         name: str | None,
     ) -> None:
         if not issubclass(graph.__class__, Pregel):
@@ -70,6 +75,7 @@ class GraphStage(Stage[str]):
         self._state = state
         self._options = options
         self._resume = resume
+        self._context_window = context_window
         self._lasting = {
             key
             for key in (graph.stream_channels_list if graph.checkpointer else ())
@@ -83,21 +89,28 @@ class GraphStage(Stage[str]):
             ctx.remember({})
         saved: JsonObject = pause or ctx.take_snapshot() or {}
 
-        async def attempt(files: Attachments) -> AgentResult[str] | None:
-            nonlocal saved
-            # A second attempt leaves files out, so it has to start from the chat.
-            resumed, saved = saved, {}
-            return await self._attempt(ctx, messages, files, resumed)
-
-        result = await handling_refusals(ctx, messages, attempt)
-        ctx.take_snapshot()
-        return result
+        conversation = _conversation(ctx, messages)
+        prompt = HostedPrompt(ctx, f"graph:{self.name}", conversation, self._context_window)
+        is_retry = False
+        while True:
+            try:
+                result = await self._attempt(ctx, prompt, saved, is_retry)
+            except _Rejected:
+                # A graph that has shown nothing starts again, which also reaches its subgraphs.
+                snapshot, is_retry = ctx.take_snapshot(), True
+                saved = snapshot if ctx.has_written() else {}
+            else:
+                ctx.take_snapshot()
+                return result
 
     async def _attempt(
-        self, ctx: StageContext, messages: list[Message], files: Attachments, saved: JsonObject
+        self, ctx: StageContext, prompt: HostedPrompt, saved: JsonObject, is_retry: bool
     ) -> AgentResult[str] | None:
         saver = RunSaver(getattr(self._graph.checkpointer, "serde", None))
         calls, usage = Calls(ctx, saved.get("pending", {})), Usage.from_wire(saved.get("usage"))
+        built = await prompt.build(with_own_steps=is_retry or not saved)
+        # The new messages must not pass for those that they replace.
+        history = to_langchain(built, f":{new_id()[:8]}" if is_retry else "")
         if saved:
             saver.restore(saved["checkpoints"])
             shown = ShownMessages(ctx, saved["ledger"])
@@ -107,8 +120,11 @@ class GraphStage(Stage[str]):
                 calls.close("The user declined to go on, so this call has no result.")
                 return AgentResult(shown.answer, shown.answer, usage)
             start: object = Command(resume=answers) if answers else None
+            if is_retry:
+                shown.seen.update(message.id or "" for message in history)
+                saver.drop_input("messages")
+                start = replacing_messages(self._graph, history)
         else:
-            history = to_langchain(ctx.with_own_steps(_conversation(ctx, messages)), files)
             shown = ShownMessages(ctx, no_entries(history))
             if self._lasting and (earlier := _last_state(ctx)):
                 saver.start_from(ctx.chat_id, self._lasting_in(saver.unpack(earlier)))
@@ -119,7 +135,7 @@ class GraphStage(Stage[str]):
             return {"checkpoints": saver.dump(), "ledger": shown.entries(), "usage": total}
 
         listener = RunListener()
-        mask = ErrorMask(listener.model_errors, partial(as_model_error, ctx, messages, files))
+        mask = ErrorMask(listener.model_errors, prompt.explain)
         stream = GraphStream(ctx, listener, mask, calls, shown)
         open_ids: dict[str, str] = saved.get("open", {})
         stream.closed_early.update(open_ids)
@@ -136,15 +152,29 @@ class GraphStage(Stage[str]):
         given = saver.count
         try:
             values, interrupts = await run_graph(ctx, graph, start, options, stream)
-        except BaseException:
+        except BaseException as error:
             stream.count_usage()
             stream.forget_unfinished()
             # A state that cannot be stored leaves Continue to start from the chat.
+            has_snapshot = False
             with suppress(UsageError):
                 if (saved or saver.count > given) and not _has_breakpoints(graph, options):
                     ctx.keep_snapshot(progress() | {"open": open_ids | calls.pending})
-            raise
+                    has_snapshot = True
+            cause = first_cause(error)
+            if not (cause in listener.model_errors or is_from_sdk(cause)):
+                raise
+            may_retry = "messages" in graph.channels and stream.is_between_steps
+            if may_retry and ctx.has_written():
+                state = shown.read(stream.latest)
+                may_retry = has_snapshot and holds_only_the_chat(state, history, ctx.own_steps())
+            prompt.overhead = listener.overhead()
+            await prompt.recover(cause, may_retry=may_retry)
+            raise _Rejected from None
 
+        if listener.asked:
+            prompt.overhead = listener.overhead() if prompt.has_window else 0
+        await prompt.confirm(listener.asked)
         stream.count_usage()
         if interrupts is not None:
             pause = progress() | {"questions": ask(calls, interrupts)}
@@ -157,6 +187,8 @@ class GraphStage(Stage[str]):
         stream.close()
         reason = listener.finish_reason
         ctx.set_finish_reason("stop" if reason == "tool-calls" else reason)
+        if listener.asked and not (ctx.cut_short or ctx.has_written()):
+            ctx.cut_short = "empty-answer"
         record: JsonObject = {"aside": shown.aside()}
         if self._lasting and (state := saver.pack(self._lasting_in(values))) != _last_state(ctx):
             record["state"] = state

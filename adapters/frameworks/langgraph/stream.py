@@ -71,6 +71,8 @@ class GraphStream:
         """What `count_usage` has added to the message."""
         self.closed_early: set[str] = set()
         """The keys of calls that a stop closed. One whose tool starts after all is shown anew."""
+        self.latest: Sequence[object] = ()
+        """The graph's `messages`, as it last gave them."""
         self._mask = mask
         self._ctx = ctx
         self._listener = listener
@@ -96,6 +98,7 @@ class GraphStream:
 
     async def on_values(self, items: Sequence[object]) -> None:
         """Take the graph's `messages`, where dicts first appear, and changes to what was shown."""
+        self.latest = items
         for message in (messages := self.shown.read(items)):
             if self.shown.is_shown(message):
                 # The graph may keep a copy of the message, or add an error's text to it later.
@@ -132,6 +135,11 @@ class GraphStream:
                 self._ctx.write({"type": f"data-{name.removeprefix('data-')}", "data": value})
             case _:
                 self._ctx.write(Data("custom", value))
+
+    @property
+    def is_between_steps(self) -> bool:
+        """Whether no message is half shown, and no call is open."""
+        return not (self._streaming or self.calls.pending)
 
     def count_usage(self) -> None:
         """Add the model calls that have ended to the message's usage."""
@@ -197,7 +205,7 @@ class GraphStream:
         if (text := self._listener.failure_text(message)) is not None:
             await self.calls.fail(key, text)
         else:
-            await self.calls.finish(key, _output_of(message), *_seen_of(message))
+            await self.calls.finish(key, output_of(message), *_seen_of(message))
         if step := self._step_of_call.pop(key, None):
             self._unanswered[step].discard(key)
             self._finish_if_answered(step)
@@ -220,7 +228,7 @@ class GraphStream:
             step.ctx.write(FinishStep())
 
 
-def _output_of(message: ToolMessage) -> Json:
+def output_of(message: ToolMessage) -> Json:
     """LangChain turns a tool's dict or list into JSON text. Clients get the value back."""
     content: Json = message.content
     if isinstance(content, str) and content.startswith(("{", "[")):

@@ -41,6 +41,11 @@ class RunWriter(AbstractCapability[Any]):
         self._accepted_outputs: list[ai.ToolReturnPart] = []
         self._new_writer()
 
+    @property
+    def has_output(self) -> bool:
+        """Whether the current step has shown anything."""
+        return self._writer.has_output
+
     def end_step(self) -> None:
         """Close the open text, and the calls of output tools that pydantic-ai has accepted.
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 import attrs
 from pydantic import TypeAdapter
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunUsage, ToolDenied
-from pydantic_ai.agent import AbstractAgent, AgentRunResult
+from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import ReinjectSystemPrompt
-from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelRequest, UserPromptPart
+from pydantic_ai.exceptions import ToolFailed, UserError
+from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from ....core.agents.prompt import result_text
 from ....core.agents.stage import AgentResult, Stage
@@ -23,13 +23,12 @@ from ....core.engine.usage import Usage
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
 from ....core.protocol.messages import Message
-from ...models.attachments import Attachments
 from ...models.pydantic_ai_cuts import finish_reason_of
-from ...models.pydantic_ai_messages import to_model_messages
 from ..calls import Calls, is_denied, settle_cut_calls
 from ..options import PerRun, options_for
-from ..refusals import handling_refusals
+from ..prompts import HostedPrompt
 from .events import RunWriter
+from .fitting import PromptFitter
 from .output import dump_output, load_output
 from .privacy import OutputPrivacy
 from .private import has_output_validators
@@ -53,7 +52,11 @@ class PydanticStage(Stage[Output]):
     is_durable = True
 
     def __init__(
-        self, agent: AbstractAgent[Any, Output], options: PerRun | None, name: str | None
+        self,
+        agent: AbstractAgent[Any, Output],
+        options: PerRun | None,
+        context_window: int | None,
+        name: str | None,
     ) -> None:
         if not hasattr(agent, "run_stream_events"):
             raise UsageError(f"Expected a pydantic-ai agent, got {type(agent).__name__}.")
@@ -61,6 +64,7 @@ class PydanticStage(Stage[Output]):
         super().__init__(name or "pydantic-ai")
         self._agent = agent
         self._options = options
+        self._context_window = context_window
 
     async def __call__(self, ctx: Context, prompt: str | None = None) -> AgentResult[Output]:
         result = await super().__call__(ctx, prompt)
@@ -84,34 +88,35 @@ class PydanticStage(Stage[Output]):
             return None
         options = await self._run_options(ctx)
         usage = Usage.from_wire(record.get("usage"))
-        if is_paused := "messages" in record:
+        resumed: JsonObject = {}
+        if "messages" in record:
             # A pause's record is used once, however this run ends.
             ctx.remember({"usage": usage})
-            options["message_history"] = ModelMessagesTypeAdapter.validate_json(record["messages"])
+            resumed["message_history"] = ModelMessagesTypeAdapter.validate_json(record["messages"])
             requests = _REQUESTS.validate_json(record["requests"])
-            options["deferred_tool_results"] = _read_answers(calls, requests)
+            resumed["deferred_tool_results"] = _read_answers(calls, requests)
         else:
             settle_cut_calls(ctx)
         meter = UsageMeter(ctx, options.get("usage") or RunUsage(), usage)
         privacy = OutputPrivacy(self._output_type(options))
         writer = RunWriter(ctx, calls, meter, privacy)
+        model, window = self._model_name(options), self._context_window
+        prompt = HostedPrompt(ctx, model, messages, window, (UserError, NotImplementedError))
+        fitter = PromptFitter(prompt, lambda: writer.has_output)
         options["usage"] = meter.counter
         # Only an agent with output validators refuses this. It has to list the type itself.
         if not has_output_validators(self._agent):
             options["output_type"] = [self._output_type(options), DeferredToolRequests]
         options["capabilities"] = [
             writer,
+            fitter,
             # pydantic-ai takes for granted that a history holds the agent's system prompt.
             ReinjectSystemPrompt[Any](id=None),
             *(options.get("capabilities") or ()),
         ]
 
-        async def attempt(files: Attachments) -> AgentRunResult[Output]:
-            chat = {} if is_paused else _conversation(ctx.with_own_steps(messages), files)
-            return await self._agent.run(**options | chat)
-
         try:
-            result = await handling_refusals(ctx, messages, attempt)
+            result = await fitter.run(self._agent, options, resumed)
         finally:
             meter.count()
 
@@ -141,17 +146,12 @@ class PydanticStage(Stage[Output]):
         options: JsonObject = {"conversation_id": ctx.chat_id, "infer_name": False}
         return options | await options_for(ctx, self._options)
 
+    def _model_name(self, options: JsonObject) -> str:
+        model = options.get("model") or self._agent.model or self.name
+        return model if isinstance(model, str) else model.model_id
+
     def _output_type(self, options: JsonObject) -> Any:
         return options.get("output_type") or self._agent.output_type
-
-
-def _conversation(messages: list[Message], files: Attachments) -> JsonObject:
-    """Split off the last user message, so that tools see it as `ctx.prompt`."""
-    match history := to_model_messages(messages, files):
-        case [*earlier, ModelRequest(parts=[UserPromptPart(content=prompt)])]:
-            return {"message_history": earlier, "user_prompt": prompt}
-        case _:
-            return {"message_history": history}
 
 
 def _ask(calls: Calls, requests: DeferredToolRequests) -> None:

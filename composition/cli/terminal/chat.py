@@ -84,6 +84,7 @@ def run_chat(options: AppOptions, token: str | None, chat_id: str | None) -> int
 def _sidecar(options: AppOptions, screen: Screen) -> AbstractAsyncContextManager[Client]:
     command = [sys.executable, "-P", "-m", "manywire.composition", "sidecar"]
     command += [f"--limit={limit}" for limit in options.limit]
+    command += [f"--context-window={options.context_window}"] if options.context_window else []
     command += ["--", options.app] if options.app else []
     # Other users can read a command line, and a store's URL may hold a password.
     settings = {"STORE": options.store, "MODEL": options.model, "MCP_CONFIG": options.mcp_config}

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 
+from ....core.engine.notices import CUT_SHORT, notices_in
 from ....core.protocol import codec
 from ....core.protocol.chunks import (
     Abort,
     Chunk,
     Ending,
     Error,
+    MessageMetadata,
     ReasoningDelta,
     ReasoningEnd,
     ResetStep,
+    Start,
     TextDelta,
     TextEnd,
 )
-from ....core.protocol.codec import Json
+from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import Data, File, SourceDocument, SourceUrl
 from ....core.protocol.messages import ToolPart
 from ....core.protocol.tool_chunks import (
@@ -39,6 +42,7 @@ class Transcript:
         self._held: list[Chunk] = []
         self._half = ""
         self._replaceable: dict[tuple[str, str], Data] = {}
+        self._notices: list[JsonObject] = []
 
     def show(self, chunk: Chunk) -> None:
         """Take the next chunk."""
@@ -101,6 +105,8 @@ class Transcript:
                 self._screen.note(spell_out(f"[source] {chunk.url} {chunk.title or ''}"))
             case SourceDocument():
                 self._line(f"[source] {chunk.title}", DIM)
+            case Start(message_metadata={"notices": _}) | MessageMetadata({"notices": _}):
+                self._notices = notices_in(chunk.message_metadata)
             case ResetStep():
                 self._screen.note("(That step was taken back.)")
             case _ if isinstance(chunk, Ending):
@@ -114,12 +120,17 @@ class Transcript:
         # A line cannot be replaced, so a part that can is told once, as it was left.
         for data in self._replaceable.values():
             self._data(data)
+        for notice in self._notices:
+            self._screen.note(spell_out(f"({notice.get('text')})"), YELLOW)
         if isinstance(ending, Abort):
             self._screen.note("(Stopped.)", YELLOW)
         elif isinstance(ending, Error):
             self._screen.note(f"Error: {ending.error_text}", RED)
-        elif ending.finish_reason in ("length", "content-filter"):
+        elif ending.finish_reason in ("length", "content-filter") and not self._has_cut_notice():
             self._screen.note(f"(The model was cut off: {ending.finish_reason}.)", YELLOW)
+
+    def _has_cut_notice(self) -> bool:
+        return any(notice.get("code") in CUT_SHORT for notice in self._notices)
 
     def _data(self, data: Data) -> None:
         self._line(f"[{data.name}] {_json(data.data)}", DIM)

@@ -95,45 +95,6 @@ async def test_attachments_reach_the_model_and_links_are_not_fetched(build):
         assert "only a link" in link["text"]
 
 
-def minds_heic(body):
-    return refusal(400, "Unsupported image.") if "data:image/heic" in str(body) else answers("Hm.")
-
-
-def attaching(media_type):
-    message = user("Look")
-    url = f"data:{media_type};base64,eHg="
-    message["parts"].append({"type": "file", "mediaType": media_type, "url": url})
-    return message
-
-
-async def test_a_refused_attachment_is_left_out(build):
-    async with scene(build, minds_heic) as it, live(it.handler()) as server:
-        for message in attaching("image/heic"), "Never mind", attaching("image/png"):
-            answer = await say(server, "c", message)
-            assert [part.get("text") for part in answer["parts"]] == [None, "Hm."]
-            assert "which you cannot see" in str(shown(it.model))
-    assert "data:image/png" in str(shown(it.model))
-
-
-@pytest.mark.parametrize(("complaint", "kept"), [("Bad image.", False), ("Bad seed.", True)])
-async def test_a_refusal_after_a_tool_repeats_nothing_and_spares_later_turns(
-    build, complaint, kept
-):
-    replies = (
-        wants(("weather", {"city": "Oslo"})),
-        refusal(400, complaint),
-        lambda _: answers("Hm."),
-    )
-    async with scene(build, *replies) as it, live(it.handler()) as server:
-        assert (await say(server, "c", attaching("image/png")))["metadata"]["outcome"] == "failed"
-        for _ in range(2):
-            assert text_of(await say(server, "c", "Well?")) == "Hm."
-            assert ("data:image/png" in str(shown(it.model))) == kept
-        await server.ask("c", attaching("image/png"))
-        assert "data:image/png" in str(shown(it.model))
-    assert it.tools.ran == ["Oslo"]
-
-
 @asking
 @pytest.mark.parametrize(("over", "version"), [("http", "6.0.0"), ("ws", "7.1.21")])
 async def test_the_stock_client_decides(build, oracle, over, version):

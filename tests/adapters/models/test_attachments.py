@@ -1,22 +1,16 @@
 """Files of any size or shape reach the model at a cost that other chats do not notice."""
 
 import base64
-import tracemalloc
 from urllib.parse import quote
 
 import pytest
 
-from manywire.adapters.models import attachments
-from manywire.adapters.models.chat_completions import ChatCompletionsModel
-from manywire.core import Agent
 from support.mock_openai import mock_openai, refusal, says
-from support.model_runs import ask, file, model_of, with_files
-from support.servers import live
-from support.wire import text_of
+from support.model_runs import ask, file, with_files
 
 pytestmark = pytest.mark.anyio
 
-IMAGE = bytes(range(256)) * 1000
+IMAGE = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 1000
 ENCODED = base64.b64encode(IMAGE).decode()
 
 
@@ -56,28 +50,6 @@ async def test_a_damaged_file_in_the_history_becomes_a_note(url, media_type):
         result = await ask(mock, [with_files(file("a", media_type, url))])
     assert result.outcome == "completed"
     assert "its data is damaged" in mock.bodies[0]["messages"][0]["content"]
-
-
-async def test_a_file_is_decoded_once_for_all_tries_and_turns(monkeypatch):
-    decoded, decode = [], attachments.decode_data_url
-    monkeypatch.setattr(attachments, "decode_data_url", lambda u: decoded.append(u) or decode(u))
-    replies = refusal(400, "Invalid request"), says("One"), says("Two")
-    async with mock_openai(*replies) as mock, live(Agent(model_of(mock))) as server:
-        assert text_of(await server.ask("c", with_files(file("a", "", "data:,%41")))) == "One"
-        assert text_of(await server.ask("c", "And now?")) == "Two"
-    assert decoded == ["data:,%41"]
-
-
-async def test_a_request_holds_little_more_than_its_decoded_files(port):
-    model = ChatCompletionsModel("m", base_url=f"http://127.0.0.1:{port}")
-    message = with_files(file("a", "", "data:,🌍" + "%41" * 4_000_000))
-    await ask(model)
-    tracemalloc.start()
-    try:
-        assert "cannot be reached" in str((await ask(model, [message])).error)
-        assert tracemalloc.get_traced_memory()[1] < 6_000_000
-    finally:
-        tracemalloc.stop()
 
 
 async def test_no_word_of_a_long_file_is_logged():

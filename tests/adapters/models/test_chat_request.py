@@ -8,7 +8,7 @@ import pytest
 from manywire.adapters.models.chat_completions import ChatCompletionsModel
 from manywire.core import Agent, ModelSettings, RecordingWriter, run_handler
 from support.mock_openai import Status, call, calls, delta, mock_openai, refusal, says
-from support.model_runs import answer, ask, file, model_of, with_files
+from support.model_runs import answer, ask, file, model_of, pdf, png, with_files
 from support.servers import live
 from support.wire import text_of, user
 
@@ -186,13 +186,13 @@ async def content_for(*files):
 
 
 async def test_images_pdfs_and_audio():
-    image = file("a.png", "image/png", b"PNG" * 1_000_000)
-    pdf = file("b.pdf", "application/pdf", b"%PDF")
-    assert await content_for(image, pdf, file("d.mp3", "audio/mpeg", b"ID3")) == [
+    image = png(body=b"PNG" * 1_000_000)
+    paper = pdf("b.pdf")
+    assert await content_for(image, paper, file("d.mp3", "audio/mpeg", b"ID3\4")) == [
         {"type": "text", "text": "Look"},
         {"type": "image_url", "image_url": {"url": image["url"]}},
-        {"type": "file", "file": {"filename": "b.pdf", "file_data": pdf["url"]}},
-        {"type": "input_audio", "input_audio": {"data": "SUQz", "format": "mp3"}},
+        {"type": "file", "file": {"filename": "b.pdf", "file_data": paper["url"]}},
+        {"type": "input_audio", "input_audio": {"data": "SUQzBA==", "format": "mp3"}},
     ]
 
 
@@ -214,12 +214,12 @@ async def test_a_text_file_becomes_text_whatever_the_browser_calls_it(media_type
 @pytest.mark.parametrize(
     ("media_type", "data", "cause"),
     [
-        ("application/zip", b"PK\x03\x04\xff", "UTF-8 text"),
-        ("text/plain", "Grüße".encode("utf-16"), "UTF-8 text"),
-        ("audio/ogg", b"OggS", "does not accept"),
+        ("application/zip", b"PK\x03\x04\xff", "its kind of file"),
+        ("image/png", bytes(range(256)), "its kind of file"),
+        ("audio/ogg", b"OggS\0", "does not accept"),
         ("application/pdf", "https://a.example/a.pdf", "only a link"),
         ("image/jpeg", "https://a.example/c.jpg", "only a link"),
-        ("image/png", "blob:4f2a", "neither data nor a web address"),
+        ("image/png", "blob:4f2a", "not stored in this chat"),
     ],
 )
 async def test_the_model_is_told_why_it_cannot_see_a_file(media_type, data, cause):
@@ -228,8 +228,8 @@ async def test_the_model_is_told_why_it_cannot_see_a_file(media_type, data, caus
     assert cause in content
 
 
-GOOD, BAD = file("good.png", "image/png", b"good"), file("bad.png", "image/png", b"bad")
-PDF = file("a.pdf", "application/pdf", b"%PDF")
+GOOD, BAD = png("good.png"), png("bad.png")
+PDF = pdf()
 
 
 @pytest.mark.parametrize("turns", [[[BAD], [GOOD]], [[GOOD], [BAD]], [[GOOD, PDF], []]])

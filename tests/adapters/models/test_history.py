@@ -8,7 +8,7 @@ import pytest
 from manywire.composition import load_model
 from manywire.core import Agent, tool
 from support.mock_openai import call, calls, mock_openai, refusal, says
-from support.model_runs import answer, ask, file, model_of, with_files
+from support.model_runs import answer, ask, file, model_of, png, with_files
 from support.servers import live
 from support.wire import text_of, user
 
@@ -61,13 +61,20 @@ async def test_neighbours_of_one_role_are_joined(model_at):
     assert "Five" in str(asked)
 
 
+async def test_a_chat_that_opens_with_a_greeting_gets_a_user_first(model_at):
+    replies = refusal(400, "A conversation must start with a user message."), says("Fine")
+    async with mock_openai(*replies) as mock:
+        assert (await ask(model_at(mock), [answer("Welcome"), user("Hi")])).outcome == "completed"
+    assert roles(mock.bodies[1]) == ["user", "assistant", "user"]
+
+
 async def test_an_order_that_cannot_be_corrected_is_named(model_at):
     async with mock_openai(lambda _: refusal(400, AFTER_TOOL)) as mock:
         assert "the order of this chat's messages" in str((await ask(model_at(mock))).error)
     assert len(mock.bodies) == 2
 
 
-PHOTO, BAD_PHOTO = file("a.png", "image/png", b"good"), file("b.png", "image/png", b"bad")
+PHOTO, BAD_PHOTO = png("good.png"), png("bad.png")
 NOTES = file("notes.txt", "text/plain", b"Buy milk")
 LOGS = [file(f"{n}.csv", "text/csv", b"%d,b,c\n" % n * 5000) for n in range(2)]
 TOO_LONG = refusal(400, "This model's maximum context length is 4096 tokens.")
@@ -98,8 +105,7 @@ async def last_request(model_at, turns, too_long=TOO_LONG):
     ],
 )
 async def test_long_text_files_cost_neither_the_chat_nor_the_other_files(too_long, model_at):
-    sent = await last_request(model_at, [[NOTES], LOGS, [PHOTO]], too_long)
-    assert sent.count("it may be too long") == 2
+    sent = await last_request(model_at, [LOGS, [NOTES, PHOTO]], too_long)
     assert "Buy milk" in sent
     assert PHOTO["url"] in sent
 

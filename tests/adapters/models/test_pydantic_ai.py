@@ -188,8 +188,8 @@ def test_a_model_that_cannot_work_is_refused_when_it_is_loaded(spec, advice):
 async def test_files_are_sent_and_links_are_not_followed(claude):
     async with mock_openai(message(text("Seen"))) as mock, mock_openai() as site:
         files = [
-            file("a.png", "image/png", b"PNG"),
-            file("b.pdf", "application/pdf", b"%PDF"),
+            file("a.png", "image/png", b"\x89PNG\r\n\x1a\n"),
+            file("b.pdf", "application/pdf", b"%PDF-"),
             file("c.md", "text/markdown", b"# Notes"),
             file("d.txt", "text/plain", f"{site.origin}/d.txt"),
             file("e.png", "image/png", f"{site.origin}/e.png"),
@@ -197,22 +197,25 @@ async def test_files_are_sent_and_links_are_not_followed(claude):
         ]
         await ask(claude(mock.origin), [with_files(*files)])
     _, image, pdf, notes, *links, damaged = mock.bodies[0]["messages"][0]["content"]
-    assert (image["source"]["data"], pdf["source"]["media_type"]) == ("UE5H", "application/pdf")
+    assert (image["source"]["data"], pdf["source"]["media_type"]) == (
+        "iVBORw0KGgo=",
+        "application/pdf",
+    )
     assert "# Notes" in notes["text"]
     assert ["only a link" in link["text"] for link in links] == [True, True]
     assert "damaged" in damaged["text"]
     assert not site.peers
 
 
-@pytest.mark.parametrize("media_type", ["image/png", "image/heic", "audio/mpeg"])
-async def test_a_refused_file_does_not_fail_the_turn(media_type, claude):
+@pytest.mark.parametrize("data", [b"GIF89a\0", b"\0\0\0\x18ftypheic" + bytes(12), b"ID3\4"])
+async def test_a_refused_file_does_not_fail_the_turn(data, claude):
     def reply(body):
         if "base64" in json.dumps(body):
             return error(400, "invalid_request_error", "Could not process image")
         return message(text("Sorry"))
 
     async with mock_openai(reply) as mock:
-        result = await ask(claude(mock.origin), [with_files(file("a", media_type, b"\xff"))])
+        result = await ask(claude(mock.origin), [with_files(file("a", "", data))])
     assert result.message.text == "Sorry"
     assert "does not accept it" in json.dumps(mock.bodies[-1])
 

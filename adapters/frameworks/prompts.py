@@ -1,0 +1,119 @@
+"""Gives another framework a prompt from the one builder, and a new one if a provider rejects it.
+
+A framework keeps its own list of messages while it runs, and adds its own instructions and tools.
+So the builder is told afterwards what was added, and the framework is started on the new prompt.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ...core.agents.prompt import as_prompt
+from ...core.agents.prompting.builder import PromptBuilder
+from ...core.agents.prompting.rejections import (
+    FileRejected,
+    PromptRejected,
+    PromptTooLong,
+    RequestTooLarge,
+)
+from ...core.agents.stage_context import StageContext
+from ...core.protocol.errors import ModelError
+from ...core.protocol.messages import Message
+from ..models.content import takes_inline_media
+from ..models.failures import Rejection
+
+
+class HostedPrompt:
+    """The prompt of one pass of a framework's stage. `model` names its model in notes.
+
+    `unwritable` has the errors that the framework raises for a request that it cannot write, such
+    as one with audio.
+    """
+
+    def __init__(
+        self,
+        ctx: StageContext,
+        model: str,
+        conversation: list[Message],
+        context_window: int | None,
+        unwritable: tuple[type[Exception], ...] = (ValueError, NotImplementedError),
+    ) -> None:
+        self._builder = PromptBuilder(
+            ctx, model, context_window=context_window, takes_file=takes_inline_media
+        )
+        known = self._builder.known
+        # One that fills the window would keep the framework from ever showing a smaller one.
+        self.overhead = known.overhead if known.overhead < (known.window or 0) else 0
+        """The tokens of the instructions and tools, as the latest model call had them."""
+        self._ctx = ctx
+        self._unwritable = unwritable
+        self._conversation = conversation
+        self._sent: Sequence[Message] = ()
+        self._steps_given = self._overhead_given = 0
+
+    async def build(self, *, with_own_steps: bool = True) -> Sequence[Message]:
+        """Return the conversation to start from. A framework that resumes has its own steps."""
+        ctx, messages = self._ctx, self._conversation
+        self._steps_given = len(ctx.own_steps()) if with_own_steps else 0
+        self._overhead_given = self.overhead
+        if with_own_steps:
+            messages = ctx.with_own_steps(messages)
+        self._sent = await self._builder.build(messages, lambda: self.overhead)
+        return self._sent
+
+    @property
+    def has_window(self) -> bool:
+        """Whether a window is known, so that the overhead matters before any rejection."""
+        return self._builder.has_window
+
+    async def is_outgrown(self) -> bool:
+        """Return whether a prompt built now would have to be shorter than the framework's."""
+        added = self._added()
+        is_changed = added or self.overhead > self._overhead_given
+        return bool(is_changed) and await self._builder.is_outgrown(added)
+
+    async def confirm(self, served_by: Collection[str] = ()) -> None:
+        """Remember what made the prompt pass. If only other models have served it, start afresh."""
+        known = self._builder.known.served_by
+        if known and served_by and set(known).isdisjoint(served_by):
+            self._builder.forget()
+        else:
+            await self._builder.confirm(self.overhead, sorted({*known, *served_by}))
+
+    async def recover(self, error: BaseException, *, may_retry: bool) -> None:
+        """Return if a new prompt may pass after a model call's error. Otherwise raise.
+
+        `ModelError` is raised in place of an SDK's error, whose text may quote the chat or the key.
+        """
+        failure = await self.explain(error)
+        if isinstance(failure, PromptRejected) and await self._builder.retry(
+            failure, self._added()
+        ):
+            if may_retry:
+                return
+            if isinstance(failure, PromptTooLong | RequestTooLarge | FileRejected):
+                self._builder.keep_guess(self.overhead)
+        raise failure if is_from_sdk(error) else error from None
+
+    async def explain(self, error: BaseException) -> ModelError:
+        """Return an error for the log that says what `error` does, without the chat's words."""
+        return await self._as_rejection(error).explain(
+            [*self._sent, *as_prompt([self._ctx.message])],
+            server="The model's provider",
+            model=getattr(error, "model_name", None),
+            key_advice="Check the API key.",
+            secrets="",
+        )
+
+    def _as_rejection(self, error: Any) -> Rejection:
+        if is_from_sdk(error):
+            return Rejection(error.status_code, error.body)
+        status = 400 if isinstance(error, self._unwritable) else 200
+        return Rejection(status, [type(error).__name__, str(error)])
+
+    def _added(self) -> list[Message]:
+        return self._ctx.own_steps()[self._steps_given :]
+
+
+def is_from_sdk(error: BaseException) -> bool:
+    """Return whether this is a provider's answer. SDKs share no base class, only two fields."""
+    return isinstance(getattr(error, "status_code", None), int) and hasattr(error, "body")

@@ -1,0 +1,99 @@
+"""Runs a pydantic-ai agent on the builder's prompt, and again on a new one when that is needed.
+
+A new run goes on from the steps in the message, as one does after a crash, so it repeats no tool.
+Changing the messages of a single request instead would go around the agent's history processors.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic_ai import RunContext
+from pydantic_ai import messages as ai
+from pydantic_ai.agent import AbstractAgent, AgentRunResult
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.models import ModelRequestContext
+
+from ....core.agents.prompting.tokens import count_overhead
+from ....core.engine.tasks import first_cause
+from ....core.protocol.codec import JsonObject
+from ...models.pydantic_ai_messages import to_model_messages
+from ..prompts import HostedPrompt, is_from_sdk
+
+Output = TypeVar("Output")
+
+
+class _Outgrown(Exception):
+    """Ends a run whose next request would not fit the window."""
+
+
+class PromptFitter(AbstractCapability[Any]):
+    """Watches a run's requests. `has_output` says whether the current one has shown anything."""
+
+    def __init__(self, prompt: HostedPrompt, has_output: Callable[[], bool]) -> None:
+        self._prompt = prompt
+        self._has_output = has_output
+        self._model_error: Exception | None = None
+
+    async def run(
+        self, agent: AbstractAgent[Any, Output], options: JsonObject, resumed: JsonObject
+    ) -> AgentRunResult[Output]:
+        """Run the agent. After a pause, `resumed` has the arguments that it goes on from."""
+        while True:
+            history = await self._prompt.build(with_own_steps=not resumed)
+            start = resumed or _split(await to_model_messages(history))
+            try:
+                return await agent.run(**options | start)
+            except Exception as error:
+                resumed, cause = {}, first_cause(error)
+                if error is self._model_error or is_from_sdk(cause):
+                    await self._prompt.recover(cause, may_retry=not self._has_output())
+                elif not isinstance(cause, _Outgrown):
+                    raise
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # The agent's own capabilities get the first chance to recover from an error.
+        return CapabilityOrdering(position="outermost")
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self._prompt.has_window:
+            self._prompt.overhead = _overhead_of(request_context)
+            if await self._prompt.is_outgrown():
+                raise _Outgrown
+        return request_context
+
+    async def after_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        response: ai.ModelResponse,
+    ) -> ai.ModelResponse:
+        await self._prompt.confirm()
+        return response
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ai.ModelResponse:
+        self._model_error, self._prompt.overhead = error, _overhead_of(request_context)
+        raise error
+
+
+def _overhead_of(request: ModelRequestContext) -> int:
+    parameters = request.model_request_parameters
+    first = request.messages[0].parts if request.messages else ()
+    texts = [part.content for part in first if isinstance(part, ai.SystemPromptPart)]
+    texts += [part.content for part in parameters.instruction_parts or ()]
+    tools = [*parameters.function_tools, *parameters.output_tools]
+    schemas = ([tool.name, tool.description, tool.parameters_json_schema] for tool in tools)
+    return count_overhead("\n".join(texts), schemas)
+
+
+def _split(history: list[ai.ModelMessage]) -> JsonObject:
+    """Split off the last user message, so that tools see it as `ctx.prompt`."""
+    match history:
+        case [*earlier, ai.ModelRequest(parts=[ai.UserPromptPart(content=prompt)])]:
+            return {"message_history": earlier, "user_prompt": prompt}
+        case _:
+            return {"message_history": history}

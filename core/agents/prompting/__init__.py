@@ -1,0 +1,1 @@
+"""Builds what a model is given: who spoke, the files, and no more than fits."""

@@ -1,0 +1,192 @@
+"""The one place that builds a prompt, for agents and for other frameworks."""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from ...engine.log import logger
+from ...protocol.messages import Message
+from ..stage_context import StageContext
+from .attachments import Attachment, TakesFile
+from .cuts import Cut
+from .memory import Fit, room_in
+from .plans import Plan, Planner
+from .rejections import PromptRejected, PromptTooLong, RequestTooLarge, WindowTooSmall
+from .rendering import Renderer, has_files, measure
+from .retries import Retries, Sent
+from .speakers import Speakers
+from .summaries import Summarizer
+from .tokens import count_tokens
+
+_SUMMARY = "[A summary of the earlier conversation, which is left out:]\n{}"
+_NO_STEPS = "[Your first steps on this request were left out to fit the context window.]"
+
+_DROPPED = "context-trimmed", "Earlier messages were left out to fit the model's context window."
+_SUMMARIZED = "context-summarized", "The model was given a summary in place of earlier messages."
+_NOT_SUMMARIZED = "summary-failed", "Earlier messages could not be summarized."
+
+
+@attrs.frozen
+class _Built:
+    """The latest prompt, without its files' bytes."""
+
+    plan: Plan
+    overhead: Callable[[], int]
+    max_output_tokens: int | None
+    uploads: Sequence[Sequence[Attachment]] = ()
+    notices: Sequence[tuple[str, str]] = ()
+
+
+class PromptBuilder:
+    """Builds the prompts of one model in one stage, and learns from the server's answers.
+
+    Call `build` for each request. If the server rejects it, call `retry` and, if that agrees,
+    `build` again. Once a request has passed, call `confirm`. `model` names the model in notes.
+    """
+
+    def __init__(
+        self,
+        ctx: StageContext,
+        model: str,
+        *,
+        context_window: int | None,
+        takes_file: TakesFile,
+        summarizer: Summarizer | None = None,
+    ) -> None:
+        self.known = Fit.recall(ctx, model, context_window)
+        self._ctx = ctx
+        self._model = model
+        self._speakers = Speakers(ctx.messages)
+        self._planner = Planner(ctx, self._speakers, takes_file, summarizer)
+        self._has_summarizer = summarizer is not None
+        self._retries: Retries | None = None
+        self._too_long: tuple[PromptRejected, Sent] | None = None
+
+    async def build(
+        self,
+        messages: Sequence[Message],
+        overhead: Callable[[], int],
+        max_output_tokens: int | None = None,
+    ) -> Sequence[Message]:
+        """Return what to send of a conversation that `as_prompt` gave.
+
+        `overhead` returns the tokens of the instructions and tools. Raises `PromptTooLong` if the
+        prompt cannot be made to fit.
+        """
+        fit = self._retries.fit if self._retries else self.known
+        if not (fit.window or self._speakers.are_several or has_files(messages)):
+            self._built = _Built(Plan(messages, fit, Cut(0)), overhead, max_output_tokens)
+            return messages
+        room = None
+        if fit.window and (tokens := overhead()) >= fit.window:
+            if tokens >= (fit.configured_window or tokens + 1):
+                raise WindowTooSmall(tokens, fit.configured_window)
+            if not self._retries:
+                # Only the server can say whether the window that it once had is still too small.
+                fit = self.known = attrs.evolve(fit, window=fit.configured_window)
+        if fit.window:
+            room = room_in(fit.window, overhead(), max_output_tokens)
+        plan = await self._planner.plan(messages, fit, room)
+        prompt, renderer = await self._render(plan)
+        notices = [*self._notices_of_dropping(plan), *renderer.notices()]
+        self._built = _Built(plan, overhead, max_output_tokens, renderer.uploads, notices)
+        if self._too_long:
+            await self._check_shorter(*self._too_long)
+        elif not self._retries:
+            # A retry may prove needless, so its notices wait until it has passed.
+            self._give_notices()
+        return prompt
+
+    async def retry(self, error: PromptRejected, added: Sequence[Message] = ()) -> bool:
+        """Return whether another prompt may pass. `added` is what a framework sent after ours."""
+        sent = await self._measure(added)
+        self._retries = self._retries or Retries(self.known)
+        is_too_long = isinstance(error, PromptTooLong | RequestTooLarge)
+        self._too_long = (error, sent) if is_too_long else None
+        if has_more := self._retries.advance(error, sent):
+            logger().warning("the prompt will be changed and sent again", error=str(error))
+        return has_more
+
+    async def confirm(self, overhead: int = 0, served_by: Sequence[str] = ()) -> None:
+        """Remember what made the latest prompt pass. The arguments are as in `Fit`."""
+        fit = self._built.plan.fit
+        if self._retries:
+            fit = self._retries.confirmed(fit, await self._measure())
+            self._give_notices()
+        self._retries = self._too_long = None
+        if fit.window or fit.left_out:
+            fit = attrs.evolve(fit, overhead=overhead, served_by=served_by)
+        self._store(fit)
+
+    def keep_guess(self, overhead: int) -> None:
+        """Remember what `retry` has chosen, for a framework that cannot try it in this turn."""
+        error, sent = self._too_long or (None, None)
+        if isinstance(error, PromptTooLong) and sent and (error.tokens or 0) > 2 * sent.tokens:
+            return  # Most of that prompt was the framework's own, so the chat is not the cause.
+        if self._retries:
+            self._store(attrs.evolve(self._retries.fit, overhead=overhead))
+
+    def forget(self) -> None:
+        """Have later prompts use nothing that was learned."""
+        window = self.known.configured_window
+        self._store(Fit(configured_window=window, window=window))
+
+    @property
+    def has_window(self) -> bool:
+        """Whether the latest prompt was built for a window."""
+        return self._built.plan.fit.window is not None
+
+    async def is_outgrown(self, added: Sequence[Message]) -> bool:
+        """Return whether the latest prompt, with these messages after it, exceeds the window."""
+        if (window := self._built.plan.fit.window) is None:
+            return False
+        sent = await self._measure(added)
+        room = room_in(window, sent.overhead, sent.max_output_tokens)
+        return sent.tokens > min(sent.overhead + room, window)
+
+    def _store(self, fit: Fit) -> None:
+        if fit is not self.known and fit != self.known:
+            self.known = fit
+            fit.store(self._ctx, self._model)
+
+    async def _render(self, plan: Plan) -> tuple[list[Message], Renderer]:
+        cut, messages = plan.cut, plan.messages
+        renderer = Renderer(
+            self._ctx.files, self._speakers, cut, plan.attachments, plan.fit.left_out
+        )
+        prompt, summary = renderer.messages, plan.summary.text
+        for index in cut.kept(messages):
+            if summary and messages[index].role != "system":
+                prompt.append(Message.user(_SUMMARY.format(summary)))
+                summary = ""
+            if index == cut.start > cut.turn:
+                prompt.append(Message.user(_NO_STEPS))
+            await renderer.add(index, messages[index])
+        return prompt, renderer
+
+    def _notices_of_dropping(self, plan: Plan) -> list[tuple[str, str]]:
+        notices: list[tuple[str, str]] = [_SUMMARIZED] if plan.summary.text else []
+        if plan.cut.start > plan.summary.end:
+            notices += [_DROPPED, _NOT_SUMMARIZED] if self._has_summarizer else [_DROPPED]
+        return notices
+
+    def _give_notices(self) -> None:
+        for code, text in self._built.notices:
+            self._ctx.add_notice(code, text)
+
+    async def _measure(self, added: Sequence[Message] = ()) -> Sent:
+        built = self._built
+        plan, overhead = built.plan, built.overhead()
+        tokens = sum(map(plan.cut.cost, await self._planner.entries(plan)))
+        tokens += sum(Cut(0).cost(measure(0, message, self._speakers)) for message in added)
+        tokens += overhead + count_tokens(plan.summary.text)
+        return Sent(tokens, overhead, built.max_output_tokens, built.uploads)
+
+    async def _check_shorter(self, error: PromptRejected, rejected: Sent) -> None:
+        """Raise the error that ends the tries, if the new prompt is no shorter than the last."""
+        new = await self._measure()
+        if new.tokens < rejected.tokens or len(new.media) != len(rejected.media):
+            return
+        if isinstance(error, PromptTooLong) and new.overhead * 2 > new.tokens:
+            raise WindowTooSmall(new.overhead, error.window)
+        raise error

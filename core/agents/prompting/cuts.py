@@ -1,0 +1,158 @@
+"""Chooses what to leave out of a prompt that is too long. These functions are pure.
+
+The order is: files and large tool results of earlier turns, the oldest whole turns, the same two
+within the current turn, and last the middle of what remains. A cut goes well below the limit, so
+that the requests after it begin alike and a provider's prompt cache keeps working.
+"""
+
+import bisect
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+import attrs
+
+from ...protocol.messages import Message
+from .attachments import Attachment, Cause
+
+KEPT_SHARE = 0.6
+"""How much of the room is still taken after a cut."""
+STAND_IN_TOKENS = 40
+LARGE_RESULT = 150
+_SHORTEST_TEXT = 32
+
+
+@attrs.frozen
+class Entry:
+    """A message of the prompt, at `index`, with the estimated tokens of what it holds."""
+
+    index: int
+    role: str
+    fixed: int
+    """What cannot be shortened: reasoning, the inputs of calls, and the message's frame."""
+    texts: Sequence[int]
+    results: Sequence[int]
+    documents: Sequence[int] = ()
+    """Text files."""
+    media: Sequence[int] = ()
+
+    @property
+    def can_be_trimmed(self) -> bool:
+        """Whether it has files or large tool results."""
+        return bool(self.documents or self.media) or any(n > LARGE_RESULT for n in self.results)
+
+
+@attrs.frozen
+class Cut:
+    """What is left out of a prompt, by the positions of its messages.
+
+    `turn` is the position of the message that is being answered. Messages before `start` are
+    dropped, and those before `trimmed` lose their files and large results. No single text may have
+    more than `longest` tokens: one that does is shortened to `shortened`.
+    """
+
+    turn: int
+    start: int = 0
+    trimmed: int = 0
+    longest: float = float("inf")
+    shortened: int = 0
+
+    def is_pinned(self, index: int, role: str) -> bool:
+        """Return whether the message stays whatever the cut is."""
+        return role == "system" or (role == "user" and index >= self.turn)
+
+    def kept(self, messages: Sequence[Message]) -> list[int]:
+        """Return the positions of the messages that are not dropped."""
+        before = [i for i in range(self.start) if self.is_pinned(i, messages[i].role)]
+        if self.start < self.turn and messages[self.start].role == "assistant":
+            # The cut lies within an earlier answer, which keeps its question.
+            asked = [i for i in range(self.start) if messages[i].role == "user"]
+            before = sorted(before + asked[-1:])
+        return [*before, *range(self.start, len(messages))]
+
+    def trims(self, index: int, role: str) -> bool:
+        """Return whether the message loses its files and large results."""
+        return index < self.trimmed and not self.is_pinned(index, role)
+
+    def cost(self, entry: Entry) -> int:
+        """Return the tokens of a message under this cut, if it is not dropped."""
+        texts = [*entry.texts, *entry.results, *entry.documents]
+        media = [n if n <= self.longest else STAND_IN_TOKENS for n in entry.media]
+        if self.trims(entry.index, entry.role):
+            results = (n if n <= LARGE_RESULT else STAND_IN_TOKENS for n in entry.results)
+            texts = [*entry.texts, *results]
+            media = [STAND_IN_TOKENS] * (len(entry.documents) + len(entry.media))
+        shown = sum(n if n <= self.longest else self.shortened for n in texts)
+        return entry.fixed + shown + sum(media)
+
+
+def keys_of(messages: Iterable[Message]) -> list[str]:
+    """Return a name for each message that it also has in later turns. Steps share an id."""
+    seen, keys = Counter[str](), list[str]()
+    for message in messages:
+        keys.append(f"{message.id}:{seen[message.id]}")
+        seen[message.id] += 1
+    return keys
+
+
+def cut_to_fit(entries: Sequence[Entry], cut: Cut, room: int) -> Cut:
+    """Return a cut that goes at least as far as `cut`, and under which `entries` fit in `room`."""
+    cut = attrs.evolve(cut, longest=room, shortened=int(room * KEPT_SHARE))
+    last = entries[-1].index if entries else 0
+    for end, stops_at in ((cut.turn, "user"), (last, "assistant")):
+        if sum(map(cut.cost, entries)) <= room:
+            return cut
+        start, cut = cut.start, _cut_before(end, stops_at, entries, cut, room)
+        if cut.start > start:
+            entries = [e for e in entries if e.index >= cut.start or cut.is_pinned(e.index, e.role)]
+    return _shorten_all(entries, cut, room)
+
+
+def shed_files(
+    files: Sequence[Attachment], current: Container[str], limit: int
+) -> Mapping[str, Cause]:
+    """Return the files to leave out, oldest first, for the rest to hold at most `limit` bytes.
+
+    The files whose keys are in `current` belong to this turn, and go only if they must.
+    """
+    shed: dict[str, Cause] = {file.key: "large" for file in files if file.size > limit}
+    total = sum(file.size for file in files if file.key not in shed)
+    if total > limit:
+        for file in files:
+            if total <= limit * (1 if file.key in current else KEPT_SHARE):
+                break
+            if file.key not in shed:
+                shed[file.key] = "large"
+                total -= file.size
+    return shed
+
+
+def _cut_before(end: int, stops_at: str, entries: Sequence[Entry], cut: Cut, room: int) -> Cut:
+    """Trim, and then drop, the messages before `end`. What follows begins with role `stops_at`."""
+    older = [e for e in entries if e.index < end and not cut.is_pinned(e.index, e.role)]
+    total = sum(map(cut.cost, older))
+    target = (room - (sum(map(cut.cost, entries)) - total)) * KEPT_SHARE
+    for entry in older:
+        if total > target and entry.index >= cut.trimmed and entry.can_be_trimmed:
+            total -= cut.cost(entry)
+            cut = attrs.evolve(cut, trimmed=entry.index + 1)
+            total += cut.cost(entry)
+    if not older or total <= target:
+        return cut
+    for entry in older:
+        if total <= target and entry.role == stops_at:
+            return attrs.evolve(cut, start=entry.index)
+        total -= cut.cost(entry)
+    return attrs.evolve(cut, start=end)
+
+
+def _shorten_all(entries: Sequence[Entry], cut: Cut, room: int) -> Cut:
+    """Return the cut with the highest limit on single texts under which the entries fit."""
+    if sum(map(cut.cost, entries)) <= room:
+        return cut
+
+    def limited(tokens: int) -> Cut:
+        return attrs.evolve(cut, longest=tokens, shortened=tokens)
+
+    limits = range(_SHORTEST_TEXT, room + 1)
+    fitting = bisect.bisect(limits, room, key=lambda n: sum(map(limited(n).cost, entries)))
+    return limited(_SHORTEST_TEXT + max(fitting - 1, 0))

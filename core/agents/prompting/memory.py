@@ -1,0 +1,78 @@
+"""What a chat has learned about one model. It is an answer's note, so it follows versions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import attrs
+
+from ...engine.context import Context
+from ...protocol import codec, notes
+from ...protocol.codec import Json
+from ...protocol.errors import UsageError
+from .attachments import Cause
+
+_LONGEST_ANSWER = 8192
+_LEAST_ROOM = 128
+
+
+@attrs.frozen(kw_only=True)
+class Fit:
+    """How to make this chat's prompts pass. Tokens are as `count_tokens` estimates them.
+
+    `start` and `trimmed_to` are keys of prompt messages, as `keys_of` gives them.
+    """
+
+    configured_window: int | None = None
+    """What the app had set. Once it sets another, the rest no longer holds."""
+    window: int | None = None
+    file_bytes: int | None = None
+    """How much the files of one request may hold, if a server has refused more."""
+    left_out: Mapping[str, Cause] = attrs.field(factory=dict[str, Cause])
+    """The files that are no longer sent, by their keys."""
+    start: str | None = None
+    """The first message after those that were dropped."""
+    trimmed_to: str | None = None
+    """The last message whose files and large tool results are left out."""
+    overhead: int = 0
+    """The tokens of a framework's instructions and tools, which show only once it runs."""
+    served_by: Sequence[str] = attrs.field(default=(), converter=tuple[str, ...])
+    """The models behind a graph, which show only once it runs."""
+
+    @classmethod
+    def recall(cls, ctx: Context, model: str, configured_window: int | None) -> Self:
+        """Return the latest that this answer or an earlier one has noted of the model."""
+        fresh = cls(configured_window=configured_window, window=configured_window)
+        if (noted := next(notes_under(ctx, notes.fit(model)), None)) is None:
+            return fresh
+        if (found := cls(**noted)).configured_window == configured_window:
+            return found
+        refused: dict[str, Cause] = {k: c for k, c in found.left_out.items() if c == "refused"}
+        return attrs.evolve(fresh, left_out=refused, served_by=found.served_by)
+
+    def store(self, ctx: Context, model: str) -> None:
+        """Note this beside the answer."""
+        ctx.source.draft.note(notes.fit(model), codec.plain(attrs.asdict(self)))
+
+    def without(self, keys: Mapping[str, Cause]) -> Self:
+        """Return a copy that leaves these files out too."""
+        return attrs.evolve(self, left_out={**self.left_out, **keys}) if keys else self
+
+
+def check_window(context_window: object) -> None:
+    """Raise `UsageError` unless this is a number of tokens or `None`."""
+    if context_window is not None and (type(context_window) is not int or context_window < 1):
+        raise UsageError(f"context_window is a number of tokens, not {context_window!r}.")
+
+
+def room_in(window: int, overhead: int, max_output_tokens: int | None) -> int:
+    """Return the tokens that messages may take, beside the overhead and the answer."""
+    free = window - overhead
+    answer = min(max_output_tokens, free // 2) if max_output_tokens else free // 4
+    return max(free - min(answer, max_output_tokens or _LONGEST_ANSWER), _LEAST_ROOM)
+
+
+def notes_under(ctx: Context, key: str) -> Iterator[Json]:
+    """Yield the notes with this key, from this answer's back to the chat's first."""
+    if key in (own := ctx.source.draft.notes):
+        yield own[key]
+    yield from (message.notes[key] for message in reversed(ctx.messages) if key in message.notes)

@@ -1,0 +1,192 @@
+"""Measures a prompt's messages, and writes them as a cut leaves them."""
+
+from collections.abc import Mapping, Sequence
+
+import anyio.lowlevel
+import attrs
+
+from ...engine.files import Files
+from ...protocol import notes
+from ...protocol.content import File
+from ...protocol.errors import UnreadableFile
+from ...protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
+from ..prompt import result_text
+from .attachments import CAUSES, END_OF_FILE, Attachment, Cause, heading, name_of, stand_in
+from .cuts import LARGE_RESULT, STAND_IN_TOKENS, Cut, Entry
+from .speakers import Speakers, quote
+from .tokens import count_json, count_tokens, shorten
+
+_FRAME_TOKENS = 5
+_CALL_TOKENS = 20
+_NAMED_FILES = 5
+_MESSAGES_AT_ONCE = 256
+_NO_RESULT = "[This result was left out to fit the context window.]"
+_FROM_TOOL = "The tool returned"
+
+_TRIMMED = "Earlier tool results were left out to fit the model's context window."
+_SHORTENED = "The middle of a long {} was left out to fit the model's context window."
+
+
+def files_in(message: Message) -> dict[str, File]:
+    """Return by their keys the files that a user attached, or that a step's tools returned."""
+    if message.role != "assistant":
+        files = (part for part in message.parts if isinstance(part, File))
+        return {f"{message.id}/{number}": file for number, file in enumerate(files)}
+    return {
+        f"{call.tool_call_id}/{number}": File.from_wire(wire)
+        for call in message.tool_calls
+        for number, wire in enumerate(message.notes.get(notes.files(call.tool_call_id), ()))
+    }
+
+
+def has_files(messages: Sequence[Message]) -> bool:
+    """Return whether `files_in` may find any. A step has notes only for its tools' files."""
+    for message in messages:
+        if message.role == "assistant":
+            if message.notes:
+                return True
+        else:
+            for part in message.parts:
+                if isinstance(part, File):
+                    return True
+    return False
+
+
+async def give_way(index: int) -> None:
+    """Let other tasks run now and then, during work on each message of a long chat."""
+    if index % _MESSAGES_AT_ONCE == _MESSAGES_AT_ONCE - 1:
+        await anyio.lowlevel.checkpoint()
+
+
+def measure(index: int, message: Message, speakers: Speakers) -> Entry:
+    """Return the tokens of a message, with a note's worth for each of its files."""
+    fixed = _FRAME_TOKENS + STAND_IN_TOKENS * len(files_in(message))
+    if speakers.is_labelled(message):
+        fixed += count_tokens(speakers.label(message))
+    texts, results = list[int](), list[int]()
+    for part in message.parts:
+        if isinstance(part, TextPart):
+            texts.append(count_tokens(part.text))
+        elif isinstance(part, ReasoningPart):
+            fixed += count_tokens(part.text)
+        elif isinstance(part, ToolPart):
+            fixed += _CALL_TOKENS + count_json(part.input)
+            results.append(count_tokens(result_text(part)))
+    return Entry(index, message.role, fixed, texts, results)
+
+
+class Renderer:
+    """Writes one prompt. `messages`, `uploads` and `notices` grow with each `add`.
+
+    `attachments` has the files that may go in, and `left_out` says why others do not.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        speakers: Speakers,
+        cut: Cut,
+        attachments: Mapping[str, Attachment],
+        left_out: Mapping[str, Cause],
+    ) -> None:
+        self.messages: list[Message] = []
+        self.uploads: list[list[Attachment]] = []
+        """The files that went in, grouped by message."""
+        self._files = files
+        self._speakers = speakers
+        self._cut = cut
+        self._attachments = attachments
+        self._left_out = left_out
+        self._trims: dict[str, None] = {}
+        self._file_notices: dict[str, list[str]] = {"file-left-out": [], "encoding-guessed": []}
+
+    def notices(self) -> list[tuple[str, str]]:
+        """Return the code and text of each notice. Only the newest files are named."""
+        found = [("context-trimmed", text) for text in self._trims]
+        for code, texts in self._file_notices.items():
+            found += [(code, text) for text in texts[-_NAMED_FILES:]]
+            if len(texts) > _NAMED_FILES:
+                found.append((code, "The same holds for more of this chat's files."))
+        return found
+
+    async def add(self, index: int, message: Message) -> None:
+        """Write a message. The files that a step's tools returned follow it as a user's message."""
+        await give_way(index)
+        is_trimmed = self._cut.trims(index, message.role)
+        upload, shown = list[Attachment](), list[Part]()
+        for key, file in files_in(message).items():
+            shown.append(await self._file(key, file, message, is_trimmed, upload))
+        if upload:
+            self.uploads.append(upload)
+        files, parts = iter(shown), list[Part]()
+        for part in message.parts:
+            if isinstance(part, TextPart) and message.role != "system":
+                text = self._shorten(part.text, "message")
+                part = part if text is part.text else attrs.evolve(part, text=text)
+            elif isinstance(part, ToolPart):
+                part = self._call(part, is_trimmed)
+            parts.append(next(files) if isinstance(part, File) else part)
+        if any(new is not old for new, old in zip(parts, message.parts, strict=True)):
+            message = attrs.evolve(message, parts=parts)
+        self.messages.append(self._speakers.introduce(message))
+        if shown and message.role == "assistant":
+            intro = TextPart("[These files are from the tool results above, not from the user.]")
+            self.messages.append(Message(f"{message.id}:files", "user", [intro, *shown]))
+
+    def _call(self, call: ToolPart, is_trimmed: bool) -> ToolPart:
+        if call.state == "output-denied" or not (is_trimmed or self._cut.shortened):
+            return call
+        whole = result_text(call)
+        if is_trimmed and count_tokens(whole) > LARGE_RESULT:
+            self._trims[_TRIMMED], text = None, _NO_RESULT
+        elif (text := self._shorten(whole, "tool result")) is whole:
+            return call
+        if call.state == "output-error":
+            return attrs.evolve(call, error_text=text.removeprefix("Error: "))
+        return attrs.evolve(call, output=text)
+
+    def _shorten(self, text: str, what: str) -> str:
+        if not self._cut.shortened or count_tokens(text) <= self._cut.longest:
+            return text
+        self._trims[_SHORTENED.format(what)] = None
+        return shorten(text, self._cut.shortened)
+
+    async def _file(
+        self, key: str, file: File, message: Message, is_trimmed: bool, upload: list[Attachment]
+    ) -> Part:
+        is_from_tool = message.role == "assistant"
+        found = self._attachments.get(key)
+        cause = self._left_out.get(key) or (found and found.cause)
+        if found and not cause and not is_trimmed:
+            if found.text is not None:
+                upload.append(found)
+                return await self._text_file(found, found.text, message)
+            if found.tokens <= self._cut.longest:
+                try:
+                    inlined = await found.inline(self._files)
+                except UnreadableFile:
+                    cause = "missing"
+                else:
+                    upload.append(found)
+                    return inlined
+        cause = cause or "room"
+        self._file_notices["file-left-out"].append(
+            f"The model was not given {name_of(file)}: {CAUSES[cause]}."
+        )
+        note = stand_in(file, cause, _FROM_TOOL) if is_from_tool else stand_in(file, cause)
+        return TextPart(note)
+
+    async def _text_file(self, found: Attachment, text: str, message: Message) -> Part:
+        name = name_of(found.file)
+        if found.guessed_encoding:
+            self._file_notices["encoding-guessed"].append(
+                f"The encoding of {name} was guessed to be {found.guessed_encoding}. "
+                "If letters are wrong, save the file as UTF-8."
+            )
+        what = f"text, {name},"
+        if found.has_gap:
+            self._trims[_SHORTENED.format(what)] = None
+        text = self._shorten(text, what)
+        if message.role == "assistant":
+            return TextPart(heading(found.file, _FROM_TOOL) + text + END_OF_FILE)
+        return await found.inline_text(quote(text) if self._speakers.is_labelled(message) else text)
