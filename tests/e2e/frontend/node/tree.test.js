@@ -111,8 +111,11 @@ describe("a room's history", { concurrency: true }, () => {
   it("comes back after a regeneration that fails with no output", async (t) => {
     const ann = await enter(t);
     for (const text of ["a", "b"]) await ann.chat.sendMessage({ text });
+    const texts = ["a", "Heard a, message 1", "b", "Heard b, message 3"];
+    await show(texts, ann);
     await ann.chat.regenerate({ messageId: ann.chat.messages[1].id, body: { fail: true } });
-    await until(() => ann.chat.messages.length === 4);
+    assert.ok(ann.chat.error);
+    await until(() => textsOf(ann.chat).join() === texts.join());
     await ann.chat.sendMessage({ text: "c" });
     assert.equal(textOf(ann.chat.lastMessage), "Heard c, message 5");
   });
