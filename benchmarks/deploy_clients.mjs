@@ -46,6 +46,8 @@ class Client {
   async report() {
     const stored = await this.transport.history(this.chat.id);
     const held = JSON.parse(JSON.stringify(this.chat.messages));
+    // Only a room is told the author of the message that it sent.
+    if (!this.room) delete stored[0].metadata;
     const { moves, errors } = this;
     const outcome = stored[1]?.metadata.outcome;
     return { id: this.chat.id, outcome, isEqual: isDeepStrictEqual(held, stored), moves, errors };

@@ -21,12 +21,13 @@ pytestmark = pytest.mark.anyio
 ANN = User("ann")
 SECRET = "zanzibar"
 CASES = [*((route.method, route.path) for route in CHAT_ROUTES), *REQUEST_TYPES]
-WITHOUT_A_CHAT = [("GET", ""), "list", "ping"]
+WITHOUT_A_CHAT = {("GET", ""): 200, "list": 200, "ping": 200, "download": 404}
 """Anyone who is known may make these, and must learn nothing of the chats of others."""
+GUESSED_LINK = f"/api/chat/files/{'0' * 32}"
 FOREIGN_PAGE = {"Origin": "http://localhost:5173"}
 
 
-def fields_for(chat):
+def fields_for(chat, link=GUESSED_LINK):
     """Return fields that every request accepts. Each ignores those that it does not know."""
     return {
         "id": chat,
@@ -36,19 +37,27 @@ def fields_for(chat):
         "title": "Mine now",
         "version": 0,
         "rating": "down",
+        "data": "bWluZQ==",
+        "url": link,
         "q": SECRET,
         "metadata": {"plan": SECRET},
     }
 
 
 async def furnish(ann, chat):
-    """Make a chat that has the secret in its versions, title, metadata and feedback."""
+    """Make a chat that has the secret in its versions, title, metadata, feedback and file.
+
+    Return the file's link, which is the right to read it.
+    """
     chats, question = ann.runtime.chats, f"{chat}-question"
     await ann.ask(chat, user(f"first {SECRET}", question))
     await ann.ask(chat, user(f"second {SECRET}", question), messageId=question)
     await chats.rename(chat, SECRET, ANN)
     await chats.set_metadata(chat, {"plan": SECRET})
     await chats.rate(chat, question, ANN, "up", SECRET)
+    part = await ann.json("POST", f"/{chat}/files?filename={SECRET}", data=SECRET)
+    await ann.json("POST", f"/{chat}/messages", json={"message": user("") | {"parts": [part]}})
+    return part["url"]
 
 
 async def attempt(client, case, fields, headers=None):
@@ -78,7 +87,7 @@ async def state_of(ann, chat):
 
 
 async def assert_all_refused(ann, case, fields):
-    tries = [(ann.as_user("eve"), None, 200 if case in WITHOUT_A_CHAT else 403)]
+    tries = [(ann.as_user("eve"), None, WITHOUT_A_CHAT.get(case, 403))]
     tries.append((ann.as_user(None), None, 401))
     if not isinstance(case, str):
         tries.append((ann, FOREIGN_PAGE, 403))
@@ -90,11 +99,11 @@ async def assert_all_refused(ann, case, fields):
 async def test_a_stranger_learns_and_changes_nothing_in_an_idle_chat(puppet):
     async with live(puppet) as ann:
         for number, case in enumerate(CASES):
-            await furnish(ann, chat := f"chat-{number}")
+            link = await furnish(ann, chat := f"chat-{number}")
             before, runs = await state_of(ann, chat), len(puppet.prompts)
             await assert_all_refused(ann, case, fields_for(chat))
             assert (await state_of(ann, chat), len(puppet.prompts)) == (before, runs), case
-            status, said = await attempt(ann, case, fields_for(chat))
+            status, said = await attempt(ann, case, fields_for(chat, link))
             assert status < 300, (case, said)
 
 
@@ -116,6 +125,11 @@ async def test_a_stranger_neither_sees_nor_disturbs_a_live_run_or_its_room(puppe
         ]
 
 
-def test_only_the_probes_are_outside_the_table():
-    paths = [route.path for route in routes(None)]
-    assert paths == ["/api/chat", "/api/chat/{tail:path}", "/healthz", "/readyz"]
+async def test_outside_the_table_there_are_only_links_and_probes(puppet):
+    paths = {route.path for route in routes(None)} - {"/api/chat", "/api/chat/{tail:path}"}
+    assert paths == {"/api/chat/files/{file_id}", "/healthz", "/readyz"}
+    async with live(puppet) as ann:
+        link = await furnish(ann, "c")
+        for path, status in (GUESSED_LINK, 404), (link, 200), ("/healthz", 200), ("/readyz", 200):
+            async with ann.session.get(ann.url + path) as response:
+                assert (response.status, SECRET in await response.text()) == (status, path == link)

@@ -1,9 +1,11 @@
 """The requests that have one result."""
 
+import base64
 from collections import OrderedDict
 from collections.abc import Mapping
 
 from ...core.protocol.codec import Json
+from ...core.protocol.content import File
 from ...core.protocol.messages import Message
 from .connection import Connection
 from .values import ChatSummary, Feedback, Rating
@@ -89,6 +91,25 @@ class Calls:
         """Return this user's own feedback in a chat."""
         given = await self._connection.call("feedback", id=chat_id)
         return [Feedback(wire["messageId"], wire["rating"], wire["comment"]) for wire in given]
+
+    async def upload(
+        self, chat_id: str, data: bytes, filename: str | None = None, media_type: str | None = None
+    ) -> File:
+        """Store a file, and return the part to put in a message. Its bytes decide its type."""
+        encoded = base64.b64encode(data).decode()
+        part = await self._connection.call(
+            "upload", id=chat_id, filename=filename, mediaType=media_type, data=encoded
+        )
+        return File.from_wire(part)
+
+    async def download(self, file: File) -> bytes:
+        """Return the bytes of a file that the server stores."""
+        data = bytearray()
+        while True:
+            piece = await self._connection.call("download", url=file.url, offset=len(data))
+            data += base64.b64decode(piece["data"])
+            if len(data) >= piece["size"]:
+                return bytes(data)
 
     async def stop(self, chat_id: str) -> bool:
         """Stop the chat's run and wait until it is saved. Return whether there was one."""

@@ -1,11 +1,19 @@
-import { generateId, type UIMessage } from "ai";
+import { generateId, type FileUIPart, type UIMessage } from "ai";
 import type { Channel } from "./channels.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
+import { fromBase64, passiveType, toBase64 } from "./files.ts";
 import type { ChatPage, ChatQuery, ChatSummary, Feedback, HistoryPage, Rating } from "./frames.ts";
 
 /** Text, or a message's parts. Posting the same `id` again adds nothing. */
 export type Post<Message extends UIMessage> =
   string | (Pick<Message, "parts"> & Partial<Pick<Message, "id" | "metadata">>);
+
+interface FilePiece {
+  mediaType: string;
+  filename: string | null;
+  size: number;
+  data: string;
+}
 
 /** The requests that have one result. Each is repeated while the server cannot be reached. */
 export class ChatApi<Message extends UIMessage> {
@@ -65,6 +73,32 @@ export class ChatApi<Message extends UIMessage> {
   /** This user's own feedback in a chat. */
   feedback(chatId: string): Promise<Feedback[]> {
     return this.connection.call({ type: "feedback", id: chatId });
+  }
+
+  /** Stores a file, and returns the part to put in a message's `files`. */
+  async upload(chatId: string, file: Blob & { name?: string }): Promise<FileUIPart> {
+    const [filename, mediaType, data] = [file.name, file.type, await toBase64(file)];
+    return this.connection.call({ type: "upload", id: chatId, filename, mediaType, data });
+  }
+
+  /**
+   * Fetches a stored file, where its link cannot be loaded over HTTP. A type that could run a
+   * script becomes `application/octet-stream`, so the result is safe to give an object URL.
+   */
+  async download({ url }: { url: string }, signal?: AbortSignal): Promise<File> {
+    const pieces: Uint8Array<ArrayBuffer>[] = [];
+    for (let offset = 0; ;) {
+      const piece = await this.connection.call<FilePiece>(
+        { type: "download", url, offset },
+        signal,
+      );
+      const bytes = fromBase64(piece.data);
+      pieces.push(bytes);
+      offset += bytes.length;
+      if (offset >= piece.size) {
+        return new File(pieces, piece.filename ?? "", { type: passiveType(piece.mediaType) });
+      }
+    }
   }
 
   /** Ends every stream and the link, for good. No run stops. */

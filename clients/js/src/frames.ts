@@ -62,7 +62,7 @@ export interface SendDefaults {
 export interface Request {
   type:
     | ("send" | "resume" | "join" | "stop" | "ping")
-    | ("list" | "describe" | "rename" | "delete")
+    | ("list" | "describe" | "rename" | "delete" | "upload" | "download")
     | ("history" | "post" | "versions" | "select" | "rate" | "feedback");
   headers?: Record<string, string> | Headers | undefined;
   [field: string]: unknown;

@@ -8,7 +8,7 @@ const MAX_UNREAD_FRAMES = 10_000;
 /** A server that is shutting down answers with these, for as long as its runs take to leave. */
 const CODES_OF_CLOSING = ["restarted", "unavailable"];
 
-const WITH_CONTENT = ["send", "post"];
+const WITH_CONTENT = ["send", "post", "upload"];
 
 /** The replies to one request that its reader has not taken yet. */
 interface Inbox {

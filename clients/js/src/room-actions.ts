@@ -22,6 +22,10 @@ export function roomActions<Message extends UIMessage>(
       transport.rate(id, messageId, rating, comment),
     /** This user's own feedback in the chat. */
     feedback: () => transport.feedback(id),
+    /** Stores a file, and returns the part to put in a message's `files`. */
+    upload: (file: Blob) => transport.upload(id, file),
+    /** Fetches a stored file, where its link cannot be loaded over HTTP. */
+    download: (part: { url: string }, signal?: AbortSignal) => transport.download(part, signal),
     /** The chat's title, agent, times and metadata. */
     describe: () => transport.describe(id),
     rename: (title: string) => transport.rename(id, title),

@@ -1,10 +1,11 @@
 """Posts, versions, paging and the list, through the Python client."""
 
+import random
 from contextlib import asynccontextmanager
 
 import pytest
 
-from manywire.core import Conflict, Finish, Message, TextDelta
+from manywire.core import Conflict, Finish, Message, NotFound, TextDelta
 from manywire.transports.client import (
     Author,
     Feedback,
@@ -139,6 +140,18 @@ async def test_a_room_loads_earlier_pages_and_keeps_them(puppet):
                 await until(room, Finish)
             await room.load_earlier()
             assert texts(room.messages) == ["0", "x", "re: x"]
+
+
+@pytest.mark.parametrize("size", [0, 2_500_000])
+async def test_a_file_is_uploaded_sent_and_downloaded(puppet, size):
+    data = random.Random(0).randbytes(size)
+    async with two_users(puppet) as (ann, bob):
+        await ann.ask("c", Message("m", "user", [await ann.upload("c", data, "données.bin")]))
+        (file,) = (await bob.history("c"))[0].parts
+        assert (file.filename, await bob.download(file)) == ("données.bin", data)
+        await ann.delete("c")
+        with pytest.raises(NotFound):
+            await bob.download(file)
 
 
 async def test_the_list_is_searched_and_feedback_is_each_users_own(puppet):

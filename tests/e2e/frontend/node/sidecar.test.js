@@ -1,6 +1,7 @@
 import { ManywireTransport, messagePort } from "manywire";
 import { startSidecar } from "manywire/node";
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { describe, it } from "node:test";
@@ -33,6 +34,20 @@ async function hold(chat) {
 }
 
 describe("a sidecar", { concurrency: 2 }, () => {
+  it("stores a file and gives it back, never as something that could run", async (t) => {
+    const { transport, chat } = over(t, (await start(t)).channel);
+    const bytes = randomBytes(2_500_001);
+    const html = new Blob(["<html><script></script></html>"], { type: "text/html" });
+    const files = [new File([bytes], "data.bin"), html];
+    const parts = await Promise.all(files.map((file) => transport.upload(chat.id, file)));
+    await chat.sendMessage({ text: "a", files: parts });
+    const [stored] = await transport.history(chat.id);
+    const [data, page] = await Promise.all([0, 1].map((n) => transport.download(stored.parts[n])));
+    assert.ok(data.name === "data.bin" && bytes.equals(await data.bytes()));
+    assert.deepEqual([await page.text(), parts[1].mediaType], [await html.text(), "text/html"]);
+    assert.equal(page.type, "application/octet-stream");
+  });
+
   it("takes posts, and pages and searches them", async (t) => {
     const { transport } = over(t, messagePort(windowOf(t, await start(t))));
     for (const text of ["first", "second"]) await transport.post("c", text);
