@@ -2,6 +2,7 @@
 
 import pytest
 
+from support import chat_app
 from support.oracle import VERSIONS
 from support.puppets import Puppet, anyone, texts
 from support.servers import live
@@ -37,6 +38,19 @@ async def test_a_send_that_becomes_a_post_adds_no_answer(tab):
         state = await chat.send("@ three")
         assert shown(state) == await texts(ann, "c") == ["one", "two", "@ three", "re: @ three"]
         assert puppet.prompts == [["one", "two", "@ three"]]
+
+
+async def test_an_answer_that_a_post_follows_is_approved(tab, version):
+    if version in ("5.0.299", "6.0.0"):
+        pytest.skip("This release cannot approve a call in an earlier message.")
+    async with live(chat_app.handler, should_answer=lambda send: send.text == "wipe") as ann:
+        chat = await tab(ann)
+        call = (await chat.send("wipe"))["messages"][1]["parts"][-1]
+        await chat.send("careful")
+        await chat.do("addToolApprovalResponse", {"id": call["approval"]["id"], "approved": True})
+        state = await chat.do("sendMessage")
+        assert (state["error"], shown(state)) == (None, await texts(ann, "c"))
+        assert shown(state)[1].startswith("wipe: ") and shown(state)[2] == "careful"
 
 
 async def test_a_stale_tab_is_answered_from_what_it_shows(tab):

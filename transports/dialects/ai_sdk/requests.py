@@ -156,6 +156,9 @@ class _Request(Interpreter):
                 return Edit(named, added)
             return Append(added, self._last_known_id(chat))
 
+        if not regenerates and (shorter := self._without_later_posts(chat)):
+            return await attrs.evolve(self, messages=shorter).interpret(chat, attachments)
+
         last_id, last_role = self.messages[-1]["id"], self.messages[-1]["role"]
         if (role := chat.messages[index_of(chat, last_id)].role) != last_role:
             where = f"messages[{len(self.messages) - 1}].role"
@@ -180,6 +183,14 @@ class _Request(Interpreter):
             reversed(self.messages),
         )
         return len(list(trailing))
+
+    def _without_later_posts(self, chat: Chat) -> Sequence[JsonObject]:
+        """Return the client's copy up to the answer that it names, if only posts follow that."""
+        posts = {message.id for message in chat.messages if message.is_post}
+        trailing = itertools.takewhile(lambda wire: wire["id"] in posts, reversed(self.messages))
+        rest = self.messages[: -len(list(trailing))]
+        is_named = rest and (rest[-1]["id"], rest[-1]["role"]) == (self.message_id, "assistant")
+        return rest if is_named else ()
 
     def _last_known_id(self, chat: Chat) -> str | None:
         """Return the id of the last stored message that the client shows."""
