@@ -169,7 +169,8 @@ class _Chat:
         # A script's output is the new answers alone.
         for message in history if self._screen.is_interactive else ():
             self._retell(message)
-        last = history[-1]
+        # Posts may follow the answer that still waits.
+        last = next((m for m in reversed(history) if m.role == "assistant"), history[-1])
         self._settle(self._follow(self._client.resume(chat_id), known=last.id) or last)
 
     def _retell(self, message: Message) -> None:
