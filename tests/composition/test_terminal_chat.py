@@ -262,3 +262,17 @@ async def test_a_link_opens_its_chat_unless_another_is_named(server, fragment, f
     status, out, _ = await piped(f"{server.url}/#{fragment}", *flags, input=b"hi\n")
     assert (status, out) == (0, "echo hi\n")
     assert [chat["id"] for chat in (await server.json("GET"))["chats"]] == [chat_id]
+
+
+async def test_save_downloads_a_file_and_replaces_none(tmp_path):
+    (tmp_path / "_art.txt").write_text("mine")
+    done = await anyio.run_process(
+        [MANYWIRE, "chat", f"{HERE}/chat_app.py:handler", "--store", "memory"],
+        input=b"draw ../art.txt\n/save\n/save other.txt\n",
+        cwd=tmp_path,
+        check=False,
+    )
+    assert b"[file] ../art.txt (/save downloads it)" in done.stdout + done.stderr
+    assert b"no such file" in done.stderr
+    saved = {path.name: path.read_text() for path in tmp_path.glob("*.txt")}
+    assert saved == {"_art.txt": "mine", "_art-2.txt": "a drawing"}

@@ -6,7 +6,7 @@ import sys
 import anyio
 
 from manywire.adapters.models.scripted import Call, Reasoning, ScriptedModel
-from manywire.core import Agent, Data, TextDelta, TextEnd, TextStart, client_tool, tool
+from manywire.core import Agent, Data, File, TextDelta, TextEnd, TextStart, client_tool, tool
 
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b31m\r\x08\u202e"
 LONG_PATH = "/a" * 400 + "\u200b/end"
@@ -66,6 +66,8 @@ async def handler(ctx):
             for _ in range(int(count)):
                 ctx.write(Data("row", "x" * 1000))
                 await anyio.lowlevel.checkpoint()
+        case ["draw", name]:
+            ctx.write(File(b"a drawing", filename=name))
         case ["duet"]:
             for chunk in (
                 *(TextStart("a"), TextStart("b"), TextDelta("a", "one \ud83d")),

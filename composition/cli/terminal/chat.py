@@ -18,7 +18,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from ....core.protocol import codec
 from ....core.protocol.chunks import Error, Start
 from ....core.protocol.content import File
-from ....core.protocol.errors import JSONError, ManywireError, Refusal, Unauthenticated
+from ....core.protocol.errors import JSONError, ManywireError, NotFound, Refusal, Unauthenticated
 from ....core.protocol.messages import Message, ToolPart, new_id
 from ....core.protocol.reducer import Reducer
 from ....core.runs.replies import retell
@@ -27,6 +27,7 @@ from ....transports.client import Answer, Client
 from ....transports.client.replies import Reply
 from ....transports.client.websocket import link_field
 from ..loading import AppOptions
+from .saving import find_file, write_new
 from .screen import BOLD, RED, Screen, spell_out
 from .transcript import Transcript, show_request
 
@@ -34,7 +35,8 @@ T = TypeVar("T")
 
 _HELP = """\
 Ctrl-C stops an answer. At the prompt, Ctrl-C or Ctrl-D leaves.
-/chats lists chats, /open ID reopens one, /new starts one."""
+/chats lists chats, /open ID reopens one, /new starts one.
+/save downloads the latest file, and /save NAME another."""
 _NO_RESULT = "The user's terminal cannot run this tool."
 _POLL = 0.05
 _START_TIMEOUT = 120
@@ -138,6 +140,8 @@ class _Chat:
                     self._list()
                 case ["/open", chat_id]:
                     self._open(chat_id)
+                case ["/save", *name]:
+                    self._save(*name)
                 case ["/new"]:
                     self._id, self._is_used = new_id(), False
                     self._screen.note("This is a new chat.")
@@ -159,6 +163,16 @@ class _Chat:
             self._screen.text(spell_out(f"{chat.id}  {when}  {chat.title}") + "\n")
         if more or not chats:
             self._screen.note(f"These are the latest {len(chats)}." if more else "No chats yet.")
+
+    def _save(self, name: str | None = None) -> None:
+        file = find_file(self._wait(lambda: self._client.history(self._id)), name)
+        if file is None:
+            raise NotFound("This chat has no such file.")
+        try:
+            path = write_new(file, self._wait(lambda: self._client.download(file)))
+        except OSError as error:
+            raise Refusal(f"The file could not be written: {error.strerror}.") from None
+        self._screen.note(f"Saved as {path}")
 
     def _open(self, chat_id: str) -> None:
         history = self._wait(lambda: self._client.history(chat_id))

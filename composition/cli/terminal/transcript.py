@@ -19,6 +19,7 @@ from ....core.protocol.chunks import (
 )
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import Data, File, SourceDocument, SourceUrl
+from ....core.protocol.file_parts import file_id_of
 from ....core.protocol.messages import ToolPart
 from ....core.protocol.tool_chunks import (
     ToolInputAvailable,
@@ -100,7 +101,8 @@ class Transcript:
             case Data():
                 self._data(chunk)
             case File():
-                self._line(f"[file] {chunk.filename or chunk.media_type} {chunk.url}", DIM)
+                where = "(/save downloads it)" if file_id_of(chunk.url) else chunk.url
+                self._line(f"[file] {chunk.filename or chunk.media_type} {where}", DIM)
             case SourceUrl():
                 self._screen.note(spell_out(f"[source] {chunk.url} {chunk.title or ''}"))
             case SourceDocument():
