@@ -4,6 +4,7 @@ import anyio
 import pytest
 from obstore.store import S3Store
 
+from manywire.adapters.files.s3 import S3Files
 from manywire.composition import Runtime
 from manywire.core import File, Limits, UsageError, User
 from support.files import (
@@ -94,10 +95,11 @@ async def test_a_deletion_that_a_crash_cut_short_is_finished(bucket, s3, tmp_pat
         await until(lambda: not sizes_in(bucket))
 
 
-async def test_a_bucket_that_fails_is_an_outage_and_loses_nothing(bucket, s3, tmp_path):
+async def test_a_bucket_that_fails_is_an_outage_and_loses_nothing(bucket, port, tmp_path):
     async with live(halves, store=tmp_path / "db", files=bucket) as ann:
         part = await upload(ann, "c", photo())
-    async with live(halves, store=tmp_path / "db", files="s3://no-such-bucket") as ann:
+    down = S3Files(bucket, endpoint=f"http://127.0.0.1:{port}", retry_config={"max_retries": 0})
+    async with live(halves, store=tmp_path / "db", files=down) as ann:
         assert (await ann.call("POST", "/c/files", data=photo(seed=1))).status == 503
         assert (await ann.send("c", attached(inline(photo(seed=1))))).status == 503
         assert await ann.history("c") == []
