@@ -1,6 +1,6 @@
 """The statements on the tables of files, their pieces and their trash.
 
-A writer locks a chat's row before its files' rows, and those in the order of their ids.
+A writer locks a chat's row before its files' rows, so a file cannot join a chat that is deleted.
 """
 
 from collections.abc import Iterable, Sequence

@@ -7,6 +7,7 @@ from attrs import evolve
 from ..engine.endings import CALL_INTERRUPTED
 from ..protocol import codec, notes
 from ..protocol.content import File
+from ..protocol.file_parts import held_files, may_hold_files, without_urls
 from ..protocol.messages import Message, Part, Said, StepStartPart, TextPart, ToolPart
 from ..protocol.notes import Notes
 from ..protocol.records import UNSET
@@ -52,7 +53,7 @@ def as_prompt(messages: Iterable[Message]) -> list[Message]:
 def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterator[Message]:
     """Return one message for each step of an answer. Reasoning that led to nothing is left out.
 
-    A step keeps the notes on the files that its tools returned, and no others.
+    The files that a step's tools returned move from their results to its notes, its only ones.
     """
     for step in steps:
         if any(isinstance(part, ToolPart) or _is_text(part) for part in step):
@@ -63,6 +64,10 @@ def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterato
             ]
             keys = [notes.files(p.tool_call_id) for p in step if isinstance(p, ToolPart)]
             files = {key: message.notes[key] for key in keys if key in message.notes}
+            for index, call in enumerate(parts):
+                if isinstance(call, ToolPart) and (returned := _files_returned(call)):
+                    files[notes.files(call.tool_call_id)] = [file.to_wire() for file in returned]
+                    parts[index] = evolve(call, output=without_urls(call.output))
             yield Message(message.id, "assistant", parts, notes=files)
 
 
@@ -78,6 +83,12 @@ def result_text(call: ToolPart) -> str:
 
 def _is_text(part: Part) -> bool:
     return isinstance(part, TextPart) and bool(part.text.strip())
+
+
+def _files_returned(call: ToolPart) -> list[File]:
+    is_structured = call.state == "output-available" and call.output.__class__ in (dict, list)
+    may_hold = is_structured and may_hold_files(codec.dumps(call.output))
+    return held_files(call.output) if may_hold else []
 
 
 def _as_result(call: ToolPart, noted: Notes) -> ToolPart:

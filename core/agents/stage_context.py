@@ -10,7 +10,6 @@ from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.chunks import FinishReason
 from ..protocol.codec import Json
-from ..protocol.file_parts import held_files, may_hold_files, without_urls
 from ..protocol.messages import Message, ToolPart
 from ..protocol.raw import freeze
 from ..protocol.records import UNSET
@@ -160,10 +159,6 @@ class StageContext(Context):
         if self.stopped:
             return
         draft.check_room(result)
-        shown = getattr(result, "output", None) if seen is UNSET else seen
-        if (seen is not UNSET or may_hold_files(result.json)) and (files := held_files(shown)):
-            draft.note(notes.files(result.tool_call_id), codec.plain(files))
-            seen = without_urls(shown)
         if seen is not UNSET:
             self.set_seen(result.tool_call_id, seen)
         draft.note(notes.unshown(result.tool_call_id), result.to_wire())

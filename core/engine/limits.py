@@ -23,7 +23,7 @@ class Limits:
     chat_size: int = 128 * MIB
     file_size: int = 256 * MIB
     user_files_size: int = 10_240 * MIB
-    file_downloads: int = 256
+    file_downloads: int = 512
     title_characters: int = 1000
     query_characters: int = 1000
     comment_characters: int = 20_000

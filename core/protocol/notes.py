@@ -34,7 +34,7 @@ def seen(tool_call_id: str) -> str:
 
 
 def files(tool_call_id: str) -> str:
-    """The files in this call's result that the model is shown, as the JSON of file parts."""
+    """In a step of a prompt, the file parts that were taken out of this call's result."""
     return f"files:{tool_call_id}"
 
 

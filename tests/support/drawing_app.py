@@ -22,7 +22,7 @@ async def draw():
     return {"chart": File(CHART)}
 
 
-model = ScriptedModel(lambda request: "Done." if request.messages[-1].tool_calls else Call("draw"))
+model = ScriptedModel(lambda request: "Done." if len(request.messages) > 1 else Call("draw"))
 
 
 @durable

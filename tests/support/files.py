@@ -70,3 +70,9 @@ async def until(condition):
     with anyio.fail_after(20):
         while not condition():
             await anyio.sleep(0.01)
+
+
+def shown_to(model):
+    """Return the bytes of the files in a scripted model's last request."""
+    parts = (part for message in model.requests[-1].messages for part in message.to_wire()["parts"])
+    return [base64.b64decode(p["url"].partition(",")[2]) for p in parts if p["type"] == "file"]

@@ -11,7 +11,7 @@ from manywire.adapters.mcp import MCPServer
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent
 from support.chatting import say
-from support.files import bytes_of, files_of, photo
+from support.files import bytes_of, files_of, photo, shown_to
 from support.servers import live, serve_asgi
 
 pytestmark = pytest.mark.anyio
@@ -48,6 +48,7 @@ async def test_no_base64_reaches_the_model_or_history(result, files):
     ):
         answer = await say(ann, "c", "Fetch")
         assert [await bytes_of(ann, part) for part in files_of(answer)] == files
+        assert shown_to(model) == files
         assert (REPORT in files) == ('"filename": "q 3.pdf"' in json.dumps(answer))
         (call,) = [call for message in model.requests[1].messages for call in message.tool_calls]
         told = json.dumps(call.to_wire())

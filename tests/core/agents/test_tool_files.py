@@ -11,7 +11,16 @@ import pytest
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent, Context, File, Limits, Message, tool
 from support.chatting import calls_of, decide, say
-from support.files import attached, bytes_of, files_of, inline, on_disk, photo, stored_bytes
+from support.files import (
+    attached,
+    bytes_of,
+    files_of,
+    inline,
+    on_disk,
+    photo,
+    shown_to,
+    stored_bytes,
+)
 from support.runs import play
 from support.servers import live
 from support.wire import text_of
@@ -55,7 +64,7 @@ async def test_a_returned_file_is_stored_and_shown(kind, tmp_path):
         assert part["mediaType"] == "image/png" and await bytes_of(ann, part) == CHART
         assert part in chunks and part["url"] in json.dumps(calls_of(answer))
         assert "image/png" in result_of(model) and "url" not in result_of(model)
-        assert BASE64 not in json.dumps(chunks)
+        assert shown_to(model) == [CHART] and BASE64 not in json.dumps(chunks)
         assert BASE64.encode() not in on_disk(tmp_path)
 
 
@@ -65,6 +74,7 @@ async def test_with_no_store_the_answer_holds_the_file(kind):
     result, _ = await play(Agent(model, tools=[tool(lambda: RESULTS[kind], name="draw")]))
     (part,) = files_of(result.message.to_wire())
     assert part["url"] == inline(CHART)["url"] and BASE64 not in result_of(model)
+    assert shown_to(model) == [CHART]
 
 
 async def test_a_tool_reads_by_name_and_is_told_what_there_is():
@@ -98,6 +108,7 @@ async def test_files_outlast_a_pause_and_are_not_doubled(tmp_path):
         assert [await bytes_of(ann, part) for part in files_of(answer)] == [photo(seed=1), CHART]
         assert text_of(answer) == "Done." and "base64" not in json.dumps([paused, answer])
         assert stored_bytes(tmp_path / "db") == len(photo()) + len(CHART)
+        assert shown_to(child) == [CHART]
 
 
 async def test_a_written_file_loads_at_once_and_outlasts_a_stop():

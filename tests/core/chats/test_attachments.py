@@ -15,6 +15,7 @@ from support.files import (
     inline,
     load,
     photo,
+    shown_to,
     stored_bytes,
     until,
     upload,
@@ -108,3 +109,4 @@ async def test_a_client_tool_may_return_a_file():
         calls_of(paused)[0].update(state="output-available", output={"shot": inline(photo())})
         answer = await say(ann, "c", paused)
         assert await bytes_of(ann, calls_of(answer)[0]["output"]["shot"]) == photo()
+        assert shown_to(model) == [photo()]
