@@ -70,7 +70,7 @@ async def post_frame(http, body):
 
 
 async def grow(http, size, step=5 * MB):
-    return [await post(http, request("c", photo(step))) for _ in range(size // step)]
+    return [await post(http, request("c", text="x" * step)) for _ in range(size // step)]
 
 
 def head(http, path, method="GET", **headers):

@@ -62,6 +62,20 @@ async def escaped_file_at_limit(http):
 
 
 @case
+async def unread_downloads(http):
+    part = await (await http.call("POST", "/c/files", data=io.BytesIO(bytes(15 * MB)))).json()
+    path = part["url"].removeprefix("/api/chat")
+    return await hold([connect(http, head(http, path)) for _ in range(2000)])
+
+
+@case
+async def file_uploads(http):
+    data = bytes(20 * MB)
+    calls = [http.call("POST", f"/{n}/files", data=io.BytesIO(data)) for n in range(50)]
+    return [response.status for response in await asyncio.gather(*calls)]
+
+
+@case
 async def unread_histories(http):
     await grow(http, 15 * MB)
     return await hold([connect(http, head(http, "/c/messages")) for _ in range(40)])
@@ -213,7 +227,7 @@ async def model_turn_at_limit(http):
 async def chats_held_by_runs(http):
     await begin()
     count = LIMITS.user_run_memory // (5 * MB) + 20
-    bodies = (io.BytesIO(request(str(n), photo(5 * MB), do="hold")) for n in range(count))
+    bodies = (io.BytesIO(request(str(n), text="x" * 5 * MB, do="hold")) for n in range(count))
     return [(await http.call("POST", data=body)).status for body in bodies]
 
 
