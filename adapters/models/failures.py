@@ -39,7 +39,7 @@ _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|credit balance", 
 _NO_TOOLS = re.compile(r"not support tools|tool-call-parser|--jinja", re.I)
 _BAD_KEY = re.compile(r"api.key.(is.)?(not.valid|invalid)|(invalid|valid).api.key", re.I)
 _ABOUT_FILES = re.compile(
-    r"image|audio|pdf|multi.?modal|mmproj|vision|(content|media|mime).type|\bfile|\bdocument\b",
+    r"image|audio|pdf|multi.?modal|mmproj|\bvision|(content|media|mime).type|\bfile|\bdocument\b",
     re.I,
 )
 _NO_IMAGES = re.compile(
@@ -119,7 +119,9 @@ class Rejection(Exception):
             return PromptTooLong(
                 text, window=stated_window(self.complaint), tokens=stated_tokens(self.complaint)
             )
-        return self._error_type()(text, retryable=retryable, retry_after=self.retry_after)
+        kind = self._error_type()
+        retryable = retryable and not issubclass(kind, FileRejected)
+        return kind(text, retryable=retryable, retry_after=self.retry_after)
 
     def _error_type(self) -> type[ModelError]:
         """Return the type that tells the prompt builder what might make the request pass."""

@@ -6,6 +6,7 @@ from attrs import evolve
 
 from ..engine.endings import CALL_INTERRUPTED
 from ..protocol import codec, notes
+from ..protocol.codec import JsonObject
 from ..protocol.content import File
 from ..protocol.file_parts import held_files, may_hold_files, without_urls
 from ..protocol.messages import Message, Part, Said, StepStartPart, TextPart, ToolPart
@@ -57,17 +58,19 @@ def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterato
     """
     for step in steps:
         if any(isinstance(part, ToolPart) or _is_text(part) for part in step):
-            parts = [
-                _as_result(part, message.notes) if isinstance(part, ToolPart) else part
-                for part in step
-                if not isinstance(part, TextPart) or part.text
-            ]
-            keys = [notes.files(p.tool_call_id) for p in step if isinstance(p, ToolPart)]
-            files = {key: message.notes[key] for key in keys if key in message.notes}
-            for index, call in enumerate(parts):
-                if isinstance(call, ToolPart) and (returned := _files_returned(call)):
-                    files[notes.files(call.tool_call_id)] = [file.to_wire() for file in returned]
-                    parts[index] = evolve(call, output=without_urls(call.output))
+            parts: list[Part] = []
+            files: JsonObject = {}
+            for part in step:
+                if isinstance(part, ToolPart):
+                    call, key = _as_result(part, message.notes), notes.files(part.tool_call_id)
+                    if returned := _files_returned(call):
+                        files[key] = [file.to_wire() for file in returned]
+                        call = evolve(call, output=without_urls(call.output))
+                    elif key in message.notes:
+                        files[key] = message.notes[key]
+                    parts.append(call)
+                elif not isinstance(part, TextPart) or part.text:
+                    parts.append(part)
             yield Message(message.id, "assistant", parts, notes=files)
 
 

@@ -94,8 +94,11 @@ class ModelCaller:
                 if writer.has_output:
                     await builder.confirm()
                     raise
-                is_changed = isinstance(error, PromptRejected) and await builder.retry(error)
-                if not (is_changed or await backoff.wait(error)):
+                # A failure that may pass by itself is waited out before any file is suspected.
+                if not (
+                    await backoff.wait(error)
+                    or (isinstance(error, PromptRejected) and await builder.retry(error))
+                ):
                     raise
             else:
                 await builder.confirm()

@@ -8,8 +8,8 @@ from ...engine.log import logger
 from ...protocol.messages import Message
 from ..stage_context import StageContext
 from .attachments import Attachment, TakesFile
-from .cuts import Cut
-from .memory import Fit, room_in
+from .cuts import NO_CUT
+from .memory import Fit, nothing_learned, room_in
 from .plans import Plan, Planner
 from .rejections import PromptRejected, PromptTooLong, RequestTooLarge, WindowTooSmall
 from .rendering import Renderer, has_files, measure
@@ -26,7 +26,7 @@ _SUMMARIZED = "context-summarized", "The model was given a summary in place of e
 _NOT_SUMMARIZED = "summary-failed", "Earlier messages could not be summarized."
 
 
-@attrs.frozen
+@attrs.define
 class _Built:
     """The latest prompt, without its files' bytes."""
 
@@ -75,7 +75,7 @@ class PromptBuilder:
         """
         fit = self._retries.fit if self._retries else self.known
         if not (fit.window or self._speakers.are_several or has_files(messages)):
-            self._built = _Built(Plan(messages, fit, Cut(0)), overhead, max_output_tokens)
+            self._built = _Built(Plan(messages, fit), overhead, max_output_tokens)
             return messages
         room = None
         if fit.window and (tokens := overhead()) >= fit.window:
@@ -128,8 +128,7 @@ class PromptBuilder:
 
     def forget(self) -> None:
         """Have later prompts use nothing that was learned."""
-        window = self.known.configured_window
-        self._store(Fit(configured_window=window, window=window))
+        self._store(nothing_learned(self.known.configured_window))
 
     @property
     def has_window(self) -> bool:
@@ -178,7 +177,7 @@ class PromptBuilder:
         built = self._built
         plan, overhead = built.plan, built.overhead()
         tokens = sum(map(plan.cut.cost, await self._planner.entries(plan)))
-        tokens += sum(Cut(0).cost(measure(0, message, self._speakers)) for message in added)
+        tokens += sum(NO_CUT.cost(measure(0, message, self._speakers)) for message in added)
         tokens += overhead + count_tokens(plan.summary.text)
         return Sent(tokens, overhead, built.max_output_tokens, built.uploads)
 

@@ -85,6 +85,9 @@ class Cut:
         return entry.fixed + shown + sum(media)
 
 
+NO_CUT = Cut(turn=0)
+
+
 def keys_of(messages: Iterable[Message]) -> list[str]:
     """Return a name for each message that it also has in later turns. Steps share an id."""
     seen, keys = Counter[str](), list[str]()

@@ -1,5 +1,6 @@
 """What a chat has learned about one model. It is an answer's note, so it follows versions."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
@@ -39,9 +40,9 @@ class Fit:
     """The models behind a graph, which show only once it runs."""
 
     @classmethod
-    def recall(cls, ctx: Context, model: str, configured_window: int | None) -> Self:
+    def recall(cls, ctx: Context, model: str, configured_window: int | None) -> "Fit":
         """Return the latest that this answer or an earlier one has noted of the model."""
-        fresh = cls(configured_window=configured_window, window=configured_window)
+        fresh = nothing_learned(configured_window)
         if (noted := next(notes_under(ctx, notes.fit(model)), None)) is None:
             return fresh
         if (found := cls(**noted)).configured_window == configured_window:
@@ -56,6 +57,12 @@ class Fit:
     def without(self, keys: Mapping[str, Cause]) -> Self:
         """Return a copy that leaves these files out too."""
         return attrs.evolve(self, left_out={**self.left_out, **keys}) if keys else self
+
+
+@functools.lru_cache
+def nothing_learned(configured_window: int | None) -> Fit:
+    """Return the fit that a chat starts with."""
+    return Fit(configured_window=configured_window, window=configured_window)
 
 
 def check_window(context_window: object) -> None:

@@ -7,11 +7,11 @@ import attrs
 from ...engine.context import Context
 from ...protocol.messages import Message
 from .attachments import Attachment, TakesFile
-from .cuts import Cut, Entry, cut_to_fit, keys_of, shed_files
+from .cuts import NO_CUT, Cut, Entry, cut_to_fit, keys_of, shed_files
 from .memory import Fit
 from .rendering import files_in, give_way, measure
 from .speakers import Speakers
-from .summaries import Summarizer, Summary, summary_room
+from .summaries import NO_SUMMARY, Summarizer, Summary, summary_room
 
 
 @attrs.frozen
@@ -20,9 +20,9 @@ class Plan:
 
     messages: Sequence[Message]
     fit: Fit
-    cut: Cut
+    cut: Cut = NO_CUT
     attachments: Mapping[str, Attachment] = attrs.field(factory=dict[str, Attachment])
-    summary: Summary = attrs.field(factory=Summary)
+    summary: Summary = NO_SUMMARY
 
 
 class Planner:
@@ -50,7 +50,7 @@ class Planner:
         if room is None:
             return plan
         entries = await self.entries(plan)
-        fitted, summary = cut_to_fit(entries, cut, room), Summary()
+        fitted, summary = cut_to_fit(entries, cut, room), NO_SUMMARY
         if fitted.start and self._summarizer:
             fitted = cut_to_fit(entries, cut, room - summary_room(room))
             earlier = self._summarizer.recall(keys)

@@ -56,6 +56,9 @@ class Summary:
     end: int = 0
 
 
+NO_SUMMARY = Summary()
+
+
 def summary_room(room: int) -> int:
     """Return how many of a prompt's tokens a summary may take."""
     return min(room // 4, _LONGEST_SUMMARY)
@@ -79,7 +82,7 @@ class Summarizer:
         for noted in notes_under(self._ctx, notes.SUMMARY):
             if (stored := noted.get(self._reader)) and stored["end"] in keys:
                 return Summary(stored["text"], keys.index(stored["end"]))
-        return Summary()
+        return NO_SUMMARY
 
     async def extend(
         self,

@@ -260,6 +260,13 @@ async def test_files_are_left_out_only_if_they_may_be_the_cause(reply, outcome):
         assert (await ask(mock, [with_files(GOOD)])).outcome == outcome
 
 
+async def test_a_server_error_that_speaks_of_images_is_waited_out_first():
+    busy = refusal(500, "The image service timed out", {"retry-after": "0"})
+    async with mock_openai(busy, busy, says("Seen")) as mock:
+        await ask(mock, [with_files(GOOD)], retries=2)
+    assert GOOD["url"] in json.dumps(mock.bodies[-1])
+
+
 async def test_only_openai_itself_is_given_an_image_link(monkeypatch):
     link = file("c.jpg", "image/jpeg", "https://a.example/c.jpg")
     async with mock_openai(says("Seen")) as mock:
