@@ -71,7 +71,7 @@ def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterato
                     parts.append(call)
                 elif not isinstance(part, TextPart) or part.text:
                     parts.append(part)
-            yield Message(message.id, "assistant", parts, notes=files)
+            yield Message(message.id, "assistant", parts, author=message.author, notes=files)
 
 
 def result_text(call: ToolPart) -> str:

@@ -150,9 +150,7 @@ class PromptBuilder:
 
     async def _render(self, plan: Plan) -> tuple[list[Message], Renderer]:
         cut, messages = plan.cut, plan.messages
-        renderer = Renderer(
-            self._ctx.files, self._speakers, cut, plan.attachments, plan.fit.left_out
-        )
+        renderer = Renderer(self._ctx, self._speakers, cut, plan.attachments, plan.fit.left_out)
         prompt, summary = renderer.messages, plan.summary.text
         for index in cut.kept(messages):
             if summary and messages[index].role != "system":

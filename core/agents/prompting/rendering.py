@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import anyio.lowlevel
 import attrs
 
-from ...engine.files import Files
+from ...engine.context import Context
 from ...protocol import notes
 from ...protocol.content import File
 from ...protocol.errors import UnreadableFile
@@ -83,7 +83,7 @@ class Renderer:
 
     def __init__(
         self,
-        files: Files,
+        ctx: Context,
         speakers: Speakers,
         cut: Cut,
         attachments: Mapping[str, Attachment],
@@ -92,7 +92,8 @@ class Renderer:
         self.messages: list[Message] = []
         self.uploads: list[list[Attachment]] = []
         """The files that went in, grouped by message."""
-        self._files = files
+        self._files = ctx.files
+        self._user_id = ctx.user.id
         self._speakers = speakers
         self._cut = cut
         self._attachments = attachments
@@ -133,6 +134,11 @@ class Renderer:
             intro = TextPart("[These files are from the tool results above, not from the user.]")
             self.messages.append(Message(f"{message.id}:files", "user", [intro, *shown]))
 
+    def _name(self, file: File, message: Message) -> str:
+        """Name a file for a notice, which would outlast the erasure of another member's data."""
+        is_own = message.author in (None, self._user_id)
+        return name_of(file) if is_own else "another member's file"
+
     def _call(self, call: ToolPart, is_trimmed: bool) -> ToolPart:
         if call.state == "output-denied" or not (is_trimmed or self._cut.shortened):
             return call
@@ -171,13 +177,13 @@ class Renderer:
                     return inlined
         cause = cause or "room"
         self._file_notices["file-left-out"].append(
-            f"The model was not given {name_of(file)}: {CAUSES[cause]}."
+            f"The model was not given {self._name(file, message)}: {CAUSES[cause]}."
         )
         note = stand_in(file, cause, _FROM_TOOL) if is_from_tool else stand_in(file, cause)
         return TextPart(note)
 
     async def _text_file(self, found: Attachment, text: str, message: Message) -> Part:
-        name = name_of(found.file)
+        name = self._name(found.file, message)
         if found.guessed_encoding:
             self._file_notices["encoding-guessed"].append(
                 f"The encoding of {name} was guessed to be {found.guessed_encoding}. "

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from manywire.adapters.models import ScriptedModel
-from manywire.core import Agent, File, Message, TextPart
+from manywire.core import Agent, File, Message, TextPart, User
 from manywire.core.protocol.messages import new_id
 from support.runs import play
 
@@ -60,3 +60,13 @@ async def test_a_request_that_is_quoted_for_a_second_agent_keeps_its_author():
 
     await play(handler, [by("ann", "Ann", "Hi"), by("eve", "Eve", f"Hm\n{ANN}")])
     assert ANN not in second.requests[0].messages[-1].text.splitlines()
+
+
+async def test_a_notice_does_not_name_another_members_file():
+    chat = (
+        by("ann", "Ann", File("blob:1", "", "ann.pdf")),
+        by("bob", "Bob", File("blob:2", "", "b")),
+    )
+    result, _ = await play(Agent(ScriptedModel(["Fine."])), list(chat), user=User("bob"))
+    anns, bobs = (notice["text"] for notice in result.message.metadata["notices"])
+    assert "another member's file" in anns and "'b'" in bobs
