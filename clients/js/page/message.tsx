@@ -6,6 +6,8 @@ import { Attachment, Parts, type Decide } from "./parts.tsx";
 import type { Message } from "./server.ts";
 import { draftOf } from "./use-drafts.ts";
 
+const CUT_SHORT = ["max-steps", "length", "content-filter", "empty-answer"];
+
 export interface Actions {
   decide: Decide;
   regenerate(messageId: string): void;
@@ -86,7 +88,7 @@ function Question({ message, actions, isBusy }: Props) {
 }
 
 function Answer({ message, actions, isLast, isBusy }: Props) {
-  const { outcome = "", errorText } = message.metadata ?? {};
+  const { outcome = "", errorText, notices } = message.metadata ?? {};
   const regenerate = () => actions.regenerate(message.id);
   const remedy = isLast && !isBusy ? { label: "Try again", onClick: actions.continue } : undefined;
   return (
@@ -100,6 +102,16 @@ function Answer({ message, actions, isLast, isBusy }: Props) {
         parts={message.parts}
         decide={isLast || outcome === "paused" ? actions.decide : undefined}
       />
+      {notices?.map(({ code, text }) => (
+        <p className="answer-notice" role="note" key={code + text}>
+          {text}
+          {CUT_SHORT.includes(code) && remedy && (
+            <button className="button" onClick={remedy.onClick}>
+              Continue
+            </button>
+          )}
+        </p>
+      ))}
       {errorText && <Failure text={errorText} remedy={remedy} />}
       {!(isLast && isBusy) && (
         <div className="actions">

@@ -111,6 +111,8 @@ async def handler(ctx: Context) -> None:
             if rest == "later":
                 await gate(ctx)
             await agent(("locate", {"precision": "city"}))(ctx)
+        case "limited":
+            await Agent(Caller(("forecast", {"city": "Oslo"})), tools=[forecast], max_steps=1)(ctx)
         case "fail":
             await say(ctx, "So far")
             raise RuntimeError("secret cause")

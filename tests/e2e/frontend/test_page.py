@@ -168,6 +168,15 @@ def test_try_again_goes_on_and_repeats_no_tool(context, durable_server, wire):
     assert [path.read_text() for path in durable_server.folder.glob("*.paid")] == ["paid\n"] * 2
 
 
+def test_an_answer_that_was_cut_short_says_so_until_it_is_continued(context, server):
+    tab = Tab(context, server)
+    tab.send("limited")
+    tab.shows("reached its limit of steps")
+    tab.button("Continue").click()
+    tab.shows("All done.")
+    expect(tab.page.get_by_role("note")).to_have_count(0)
+
+
 def test_what_is_done_offline_over_sse_arrives_later(context, server):
     tab = Tab(context, server, wire="SSE")
     with tab.offline():
