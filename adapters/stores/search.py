@@ -25,7 +25,7 @@ VECTOR = "array_to_tsvector(string_to_array(btrim(terms), ' '))"
 _NEWEST: Key = (2**62, "")
 _OLDEST: Key = (-(2**62), "")
 _FIRST_WALK = 256
-_MATCHES_FOR_A_STEP = 16
+_MATCHES_FOR_A_STEP = 64
 """How many matches an index may name, for each chat of the last walk."""
 _WORTH_WALKING = 10
 """A walk goes on with no look at an index if it would end within this many times its length."""
