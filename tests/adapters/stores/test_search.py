@@ -12,20 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manywire.adapters.stores import SQLiteStore, erasing
-from manywire.adapters.stores.postgres import PostgresStore
 from manywire.adapters.stores.terms import passages, query_terms
+from manywire.composition.storage import load_store
 from manywire.core.chats.contract.base import change, stored
 from manywire.core.chats.contract.catalog import create, listed
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def new_store(request, tmp_path):
-    if request.param == "sqlite":
-        return lambda: SQLiteStore(tmp_path / "chats.db")
-    url = request.getfixturevalue("postgres").new_database()
-    return lambda: PostgresStore(url)
 
 
 def words(seed, count):
@@ -75,9 +67,10 @@ async def test_deleted_words_leave_a_sqlite_index(tmp_path, monkeypatch, is_larg
         )
 
 
-async def test_a_long_text_that_changes_while_two_nodes_index_it_stays_out(new_store):
+async def test_a_long_text_that_changes_while_two_nodes_index_it_stays_out(any_store):
     old = words(0, 40_000)
-    async with (store := new_store()).open(), (other := new_store()).open():
+    other, store = load_store(any_store), load_store(any_store)
+    async with store.open(), other.open():
         for chat_id in "abcd":
             await create(store, chat_id, [" ".join(old)])
         async with anyio.create_task_group() as tasks:

@@ -8,11 +8,23 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from manywire.adapters.models import Call, ScriptedModel
 from manywire.adapters.stores.transfer import copy_chats
 from manywire.composition import Runtime
 from manywire.composition.storage import load_store
-from manywire.core import BadRequest, Conflict, File, Limits, Message, TextPart, TooLarge, User
-from support.chatting import calls_of, decide, say
+from manywire.core import (
+    Agent,
+    BadRequest,
+    Conflict,
+    File,
+    Limits,
+    Message,
+    TextPart,
+    TooLarge,
+    User,
+)
+from support import released_frameworks
+from support.chatting import calls_of, decide, say, states_of
 from support.puppets import anyone, begun, joined, refusal, shown_history, texts
 from support.servers import live
 from support.shop import Shop
@@ -63,8 +75,8 @@ async def write_everywhere(server):
     return zelda, bob
 
 
-async def test_an_export_has_all_of_a_user_and_nothing_of_others(puppet, store):
-    async with live(puppet, store=store, auth=named, authorize=anyone) as server:
+async def test_an_export_has_all_of_a_user_and_nothing_of_others(puppet, any_store):
+    async with live(puppet, store=any_store, auth=named, authorize=anyone) as server:
         await write_everywhere(server)
         chats = await exported(server.runtime.chats)
         assert await exported(server.runtime.chats, "nobody") == {}
@@ -85,20 +97,21 @@ async def test_an_export_has_all_of_a_user_and_nothing_of_others(puppet, store):
     assert (bobs["isOwner"], chats["room"]["title"]) == (False, "xylophone post")
 
 
-async def test_an_erased_user_leaves_no_trace_and_the_others_go_on(puppet, store):
-    async with live(puppet, store=store, auth=named, authorize=anyone) as server:
+async def test_an_erased_user_leaves_no_trace_and_the_others_go_on(puppet, any_store):
+    async with live(puppet, store=any_store, auth=named, authorize=anyone) as server:
         chats = server.runtime.chats
         zelda, bob = await write_everywhere(server)
+        stale = await bob.history("bobs")
         running = await begun(await zelda.send("bobs", "hold xylophone"))
         waiting = await zelda.send("bobs", "xylophone queued", whenBusy="queue")
         others = await begun(await bob.send("room", "hold walrus"))
-        assert b"xylophone" in everything_in(store)
+        assert b"xylophone" in everything_in(any_store)
         async with bob.socket() as frames:
             room = await joined(frames, "room")
             await chats.erase_user("zelda")
             await room.frame("history")
             assert text_of(shown_history(room)[0]) == ""
-        stored = everything_in(store)
+        stored = everything_in(any_store)
         assert not [word for word in (b"ylophon", b"zelda", b"fitzgerald") if word in stored]
         assert puppet.cancelled == ["hold xylophone"]
         assert (await running.rest())[-1]["type"] == "abort"
@@ -110,7 +123,7 @@ async def test_an_erased_user_leaves_no_trace_and_the_others_go_on(puppet, store
         assert (await exported(chats, "bob"))["room"]["files"][0]["size"] == 6
         assert (await refusal(await zelda.send("own", "hello")))[0] == 410
         assert (await chats.list_chats(BOB, query="xylophone"))["chats"] == []
-        await bob.ask("bobs", "again")
+        await bob.ask("bobs", *stale, "again")
         assert [*filter(None, await texts(bob, "bobs"))] == [
             *("walrus", "re: walrus", "again", "re: again")
         ]
@@ -137,6 +150,26 @@ async def test_a_reason_for_a_denial_belongs_to_the_user_who_gave_it(db):
         await chats.erase_user("zelda")
         assert b"risky" not in everything_in(db) and b"zelda" not in everything_in(db)
         assert calls_of((await ann.history("c"))[-1])[0]["state"] == "output-denied"
+
+
+async def test_anothers_pause_outlasts_an_erasure():
+    shop, model = Shop(), ScriptedModel(["A xylophone?", Call("pay"), "Done."])
+    async with live(Agent(model, tools=[shop.pay]), authorize=anyone) as ann:
+        await ann.as_user("zelda").ask("c", "xylophone")
+        paused = await say(ann, "c", "Pay")
+        await ann.runtime.chats.erase_user("zelda")
+        assert text_of(await decide(ann, "c", paused, True)) == "Done." and shop.effects == ["pay"]
+    assert ["xylophone" in repr(request.messages) for request in model.requests] == [1, 1, 0]
+
+
+async def test_anothers_pause_that_holds_a_copy_of_the_chat_is_ended(db):
+    async with live(released_frameworks.handler, store=db, authorize=anyone) as ann:
+        chats = ann.runtime.chats
+        await chats.post("pydantic", "xylophone", user=ZELDA)
+        assert states_of(await say(ann, "pydantic", "wipe")) == ["approval-requested"]
+        await chats.erase_user("zelda")
+        assert b"ylophon" not in everything_in(db)
+        assert (await ann.history("pydantic"))[-1]["metadata"]["outcome"] == "stopped"
 
 
 async def test_a_message_that_waits_behind_an_erased_pause_is_answered():
@@ -166,7 +199,7 @@ async def test_a_purge_deletes_old_chats_and_ends_their_joins(puppet, db):
         assert b"ylophon" not in everything_in(db) and await chats.purge(29.5 * DAY) == 0
 
 
-async def test_an_imported_chat_is_whole_and_goes_on(store):
+async def test_an_imported_chat_is_whole_and_goes_on(any_store):
     def call(name, **fields):
         return {"type": f"tool-{name}", "toolCallId": name, "input": {}, **fields}
 
@@ -179,7 +212,7 @@ async def test_an_imported_chat_is_whole_and_goes_on(store):
         {"id": "a2", "role": "assistant", "parts": [approved]},
     ]
     shop, start = Shop(), datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
-    async with live(shop.handler, store=store) as ann:
+    async with live(shop.handler, store=any_store) as ann:
         chats = ann.runtime.chats
         given = {"title": "Old", "metadata": {"k": 1}, "members": ["bob"]}
         await chats.import_chat(

@@ -25,12 +25,6 @@ pytestmark = pytest.mark.anyio
 ANN, BOB = User("ann"), User("bob")
 
 
-@pytest.fixture
-async def ann(puppet):
-    async with live(puppet) as client:
-        yield client
-
-
 async def ids(chats, who=ANN, *page, **filters):
     return [chat["id"] for chat in (await chats.list_chats(who, *page, **filters))["chats"]]
 
