@@ -126,8 +126,7 @@ def _sources(
     sources: list[tuple[_Sql, _Sql]] = []
     if terms:
         rare = _rare_terms(db, user_id, terms)
-        rest = [_has_terms(terms)] if len(rare) < len(terms) else []
-        sources.append((_matching(db, rare), _all([*map(_has_label, labels), *rest])))
+        sources.append((_matching(db, rare, terms), _all([*map(_has_label, labels)])))
     for digest in labels:
         others = [_has_label(other) for other in labels if other != digest]
         labelled = _Sql("SELECT chat_id FROM {p}labels WHERE digest = ?", [digest])
@@ -151,15 +150,17 @@ def _rare_terms(db: Session, user_id: str, terms: Sequence[Term]) -> Sequence[Te
     return [term for term, count in pairs if count <= _SAMPLE * _COMMON_SHARE] or terms
 
 
-def _matching(db: Session, terms: Sequence[Term]) -> _Sql:
+def _matching(db: Session, rare: Sequence[Term], terms: Sequence[Term]) -> _Sql:
+    """Select a row for each passage with the rare terms: its chat, or NULL if it lacks another."""
     if db.dialect.name == "postgres":
-        query = " & ".join(f"'{term.text}'{':*' * term.is_prefix}" for term in terms)
-        select = f"SELECT chat_id FROM {{p}}passages WHERE {VECTOR} @@ CAST(? AS tsquery)"
+        query = " & ".join(f"'{term.text}'{':*' * term.is_prefix}" for term in rare)
+        source = f"{{p}}passages p WHERE {VECTOR} @@ CAST(? AS tsquery)"
     else:
-        query = " AND ".join(f'"{term.text}"{"*" * term.is_prefix}' for term in terms)
-        select = """SELECT p.chat_id FROM {p}search s CROSS JOIN {p}passages p ON p.id = s.rowid
-            WHERE {p}search MATCH ?"""
-    return _Sql(select, [query])
+        query = " AND ".join(f'"{term.text}"{"*" * term.is_prefix}' for term in rare)
+        source = "{p}search s CROSS JOIN {p}passages p ON p.id = s.rowid WHERE {p}search MATCH ?"
+    others = _all([_like(term) for term in terms if term not in rare])
+    select = f"SELECT CASE WHEN {others.text} THEN p.chat_id END AS chat_id FROM {source}"
+    return _Sql(select, [*others.parameters, query])
 
 
 def _look_up(db: Session, user_id: str, source: _Sql, test: _Sql, budget: int) -> set[Key] | None:

@@ -211,8 +211,9 @@ async def test_an_imported_chat_is_whole_and_goes_on(any_store):
         Message.user("北京 please"),
         {"id": "a2", "role": "assistant", "parts": [approved]},
     ]
-    shop, start = Shop(), datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
-    async with live(shop.handler, store=any_store) as ann:
+    shop, model = Shop(), ScriptedModel(["Done."])
+    start = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
+    async with live(Agent(model, tools=[shop.pay]), store=any_store) as ann:
         chats = ann.runtime.chats
         given = {"title": "Old", "metadata": {"k": 1}, "members": ["bob"]}
         await chats.import_chat(
@@ -228,7 +229,7 @@ async def test_an_imported_chat_is_whole_and_goes_on(any_store):
         assert history[:2] == messages[:2] and history[2]["metadata"]["author"]["id"] == "ann"
         assert len((await exported(chats, "bob"))["c"]["messages"]) == 2
         assert text_of(await say(ann, "c", "do")) == "Done." and shop.effects == []
-        assert shop.model.requests[0].messages[1].tool_calls[0].output == "seen"
+        assert model.requests[0].messages[1].tool_calls[0].output == "seen"
 
 
 async def test_a_faulty_import_names_the_field_and_stores_nothing(puppet):
