@@ -71,6 +71,7 @@ async def unread_downloads(http):
 @case
 async def file_uploads(http):
     data = bytes(20 * MB)
+    await begin()
     calls = [http.call("POST", f"/{n}/files", data=io.BytesIO(data)) for n in range(50)]
     return [response.status for response in await asyncio.gather(*calls)]
 

@@ -2,11 +2,12 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Generator, Mapping
+from collections.abc import AsyncIterator, Generator, Mapping
 from contextlib import aclosing, contextmanager
 from urllib.parse import quote
 
 import anyio
+import anyio.lowlevel
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
@@ -22,6 +23,7 @@ from ..gate import Gate, asgi_credentials
 from .response import refusal_response
 
 _READ_SIZE = 4 * SLICE
+_READS_AT_ONCE = 16
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})", re.ASCII)
 _INLINE = re.compile(r"image/(png|jpeg|gif|webp|avif|bmp)|(audio|video)/.*")
 _ACTIVE = re.compile(r"(?!image/svg\+xml).*(script|html|css|[/+]xml|xsl)[\d.]*")
@@ -51,6 +53,8 @@ class _Downloads:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._slowest_first = OrderedDict[anyio.CancelScope, None]()
+        self._reads = anyio.Semaphore(_READS_AT_ONCE)
+        self._turns = anyio.Semaphore(_READS_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = asgi_credentials(scope).headers
@@ -59,6 +63,8 @@ class _Downloads:
             file = await self._gate.chats().find_file(link_to(scope["path_params"]["file_id"]))
         except Exception as error:
             return await refusal_response(as_refusal(error))(scope, receive, send)
+        async with self._turns:  # Only a few begin in each turn of the event loop.
+            await anyio.lowlevel.checkpoint()
         response, span = _answer(file, headers)
         if not span or scope["method"] == "HEAD":
             return await response(scope, receive, send)
@@ -76,7 +82,7 @@ class _Downloads:
         chats, left = self._gate.chats(), len(span)
         async with aclosing(chats.read_file(file, span.start, span.stop, most=_READ_SIZE)) as read:
             try:
-                piece = await anext(read)
+                piece = await self._next(read)
             except Exception as error:
                 return refusal_response(as_refusal(error))
             status, headers = head.status_code, head.raw_headers
@@ -89,10 +95,15 @@ class _Downloads:
                     if sending in self._slowest_first:
                         self._slowest_first.move_to_end(sending)
                 try:
-                    piece = await anext(read, b"")
+                    piece = await self._next(read)
                 except Refusal:
                     break  # A body that is left unfinished tells the client that it is not whole.
         return None
+
+    async def _next(self, pieces: AsyncIterator[bytes]) -> bytes:
+        """Read a piece in turn, since a crowd of reads would end, and be sent, all at once."""
+        async with self._reads:
+            return await anext(pieces, b"")
 
     @contextmanager
     def _counted(self) -> Generator[anyio.CancelScope]:
