@@ -85,14 +85,18 @@ class HostedPrompt:
         `ModelError` is raised in place of an SDK's error, whose text may quote the chat or the key.
         """
         failure = await self.explain(error)
-        if isinstance(failure, PromptRejected) and await self._builder.retry(
-            failure, self._added()
-        ):
-            if may_retry:
-                return
-            if isinstance(failure, PromptTooLong | RequestTooLarge | FileRejected):
-                self._builder.keep_guess(self.overhead)
+        if not may_retry:
+            await self.learn_from(error)
+        elif isinstance(failure, PromptRejected) and await self._retry(failure):
+            return
         raise failure if is_from_sdk(error) else error from None
+
+    async def learn_from(self, error: BaseException) -> None:
+        """Have the next turn try another prompt, after an error that ends this one."""
+        failure = await self.explain(error)
+        names_cause = isinstance(failure, PromptTooLong | RequestTooLarge | FileRejected)
+        if names_cause and await self._retry(failure):
+            self._builder.keep_guess(self.overhead)
 
     async def explain(self, error: BaseException) -> ModelError:
         """Return an error for the log that says what `error` does, without the chat's words."""
@@ -109,6 +113,9 @@ class HostedPrompt:
             return Rejection(error.status_code, error.body)
         status = 400 if isinstance(error, self._unwritable) else 200
         return Rejection(status, [type(error).__name__, str(error)])
+
+    async def _retry(self, failure: PromptRejected) -> bool:
+        return await self._builder.retry(failure, self._added())
 
     def _added(self) -> list[Message]:
         return self._ctx.own_steps()[self._steps_given :]

@@ -31,6 +31,8 @@ class RunListener(BaseCallbackHandler):
         """Why the latest model call ended."""
         self.model_errors: list[BaseException] = []
         """What model calls have raised. The graph may have caught it."""
+        self.last_error: Exception | None = None
+        """What the latest model call raised, if it failed."""
         self.asked: set[str] = set()
         """The names of the models that were called."""
         self._latest: tuple[list[BaseMessage], list[object]] = [], []
@@ -82,7 +84,7 @@ class RunListener(BaseCallbackHandler):
             self._pieces[facts["run_id"]] += pieces
 
     def on_llm_end(self, response: LLMResult, **facts: Any) -> None:
-        pieces = self._pieces.pop(facts["run_id"], [])
+        pieces, self.last_error = self._pieces.pop(facts["run_id"], []), None
         tool_choice = self._tool_choices.pop(facts["run_id"], None)
         for first, *_others in filter(None, response.generations):
             if isinstance(message := getattr(first, "message", None), AIMessage):
@@ -95,6 +97,7 @@ class RunListener(BaseCallbackHandler):
         self._pieces.pop(facts["run_id"], None)
         if isinstance(error, Exception):
             self.model_errors.append(error)
+            self.last_error = error
 
     def on_tool_start(self, serialized: Any, input_str: str, **facts: Any) -> None:
         self._raised.pop(facts.get("tool_call_id"), None)

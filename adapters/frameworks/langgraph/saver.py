@@ -144,12 +144,18 @@ class RunSaver(BaseCheckpointSaver[str]):
             )
         return self.pack(write_dump(self._checkpoints, self._writes))
 
-    def drop_input(self, channel: str) -> None:
-        """Forget what an earlier `Command` wrote to a channel, which a resume would write again."""
+    def drop_old_messages(self) -> None:
+        """Prepare for a resume with new `messages`.
+
+        An earlier resume's messages would be written again, and a subgraph would keep its own.
+        """
+        for key in [key for key in self._checkpoints if key.namespace]:
+            del self._checkpoints[key]
+            self._writes.pop(key, None)
         for writes in self._writes.values():
-            for key, write in list(writes.items()):
-                if is_input(write.task_id) and write.channel == channel:
-                    del writes[key]
+            for position, write in list(writes.items()):
+                if is_input(write.task_id) and write.channel == "messages":
+                    del writes[position]
 
     def restore(self, dumped: str) -> None:
         """Load what `dump` returned."""

@@ -96,7 +96,7 @@ class GraphStage(Stage[str]):
             try:
                 result = await self._attempt(ctx, prompt, saved, is_retry)
             except _Rejected:
-                # A graph that has shown nothing starts again, which also reaches its subgraphs.
+                # A graph that has shown nothing starts again, as its state may quote the chat.
                 snapshot, is_retry = ctx.take_snapshot(), True
                 saved = snapshot if ctx.has_written() else {}
             else:
@@ -122,7 +122,7 @@ class GraphStage(Stage[str]):
             start: object = Command(resume=answers) if answers else None
             if is_retry:
                 shown.seen.update(message.id or "" for message in history)
-                saver.drop_input("messages")
+                saver.drop_old_messages()
                 start = replacing_messages(self._graph, history)
         else:
             shown = ShownMessages(ctx, no_entries(history))
@@ -172,9 +172,13 @@ class GraphStage(Stage[str]):
             await prompt.recover(cause, may_retry=may_retry)
             raise _Rejected from None
 
-        if listener.asked:
-            prompt.overhead = listener.overhead() if prompt.has_window else 0
-        await prompt.confirm(listener.asked)
+        if listener.asked and (prompt.has_window or listener.last_error):
+            prompt.overhead = listener.overhead()
+        if listener.last_error:
+            # The graph has caught the error and ended, as LangChain's retry middleware does.
+            await prompt.learn_from(listener.last_error)
+        else:
+            await prompt.confirm(listener.asked)
         stream.count_usage()
         if interrupts is not None:
             pause = progress() | {"questions": ask(calls, interrupts)}

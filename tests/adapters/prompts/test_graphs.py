@@ -4,8 +4,10 @@ import operator
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelRetryMiddleware
 from langchain_core.messages import AIMessage, SystemMessage
-from langgraph.graph import START, StateGraph, add_messages
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 
 from manywire.adapters.frameworks import from_langgraph
 from manywire.core import Message
@@ -106,3 +108,32 @@ async def test_a_graph_that_is_given_another_model_tries_a_refused_file_again():
         name = "other"
         await say(server, "c", "Now?")
         assert codes(await say(server, "c", "And now?")) == []
+
+
+async def test_a_subgraph_that_outgrows_the_window_goes_on_and_repeats_no_tool():
+    def build(client, tools):
+        async def dump() -> str:
+            """Dump the database."""
+            tools.ran.append("dump")
+            return "row " * 50_000
+
+        inner = create_agent(chat_model(client), [dump])
+        builder = StateGraph(MessagesState).add_node("inner", inner)
+        return from_langgraph(builder.add_edge(START, "inner").compile())
+
+    async with scene(build, wants(("dump", {})), windowed(2000)) as it:
+        result, _ = await play(it.handler())
+    assert (result.message.text, it.tools.ran, len(it.model.bodies)) == ("Fine.", ["dump"], 3)
+    assert [m["role"] for m in it.model.bodies[-1]["messages"]] == ["user", "assistant", "tool"]
+
+
+async def test_a_graph_that_swallows_the_refusal_gets_a_shorter_prompt_next_turn():
+    def build(client, _):
+        swallow = ModelRetryMiddleware(max_retries=0, retry_on=(Exception,))
+        return from_langgraph(create_agent(chat_model(client), middleware=[swallow]))
+
+    async with scene(build, windowed(2000)) as it:
+        result, _ = await play(it.handler(), LONG_CHAT)
+        assert result.outcome == "completed" and "reference" in result.message.text
+        result, _ = await play(it.handler(), [*result.messages, Message.user("Hi")])
+    assert (result.message.text, len(it.model.bodies)) == ("Fine.", 2)
