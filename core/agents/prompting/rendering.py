@@ -23,8 +23,8 @@ _MESSAGES_AT_ONCE = 256
 _NO_RESULT = "[This result was left out to fit the context window.]"
 _FROM_TOOL = "The tool returned"
 
-_TRIMMED = "Earlier tool results were left out to fit the model's context window."
-_SHORTENED = "The middle of a long {} was left out to fit the model's context window."
+_TRIMMED = "results-left-out", "Earlier tool results were left out to fit the context window."
+_SHORTENED = "The middle of a long {} was left out to fit the context window."
 
 
 def files_in(message: Message) -> dict[str, File]:
@@ -98,12 +98,12 @@ class Renderer:
         self._cut = cut
         self._attachments = attachments
         self._left_out = left_out
-        self._trims: dict[str, None] = {}
+        self._trims: dict[tuple[str, str], None] = {}
         self._file_notices: dict[str, list[str]] = {"file-left-out": [], "encoding-guessed": []}
 
     def notices(self) -> list[tuple[str, str]]:
         """Return the code and text of each notice. Only the newest files are named."""
-        found = [("context-trimmed", text) for text in self._trims]
+        found = list(self._trims)
         for code, texts in self._file_notices.items():
             found += [(code, text) for text in texts[-_NAMED_FILES:]]
             if len(texts) > _NAMED_FILES:
@@ -154,7 +154,7 @@ class Renderer:
     def _shorten(self, text: str, what: str) -> str:
         if not self._cut.shortened or count_tokens(text) <= self._cut.longest:
             return text
-        self._trims[_SHORTENED.format(what)] = None
+        self._trims["text-shortened", _SHORTENED.format(what)] = None
         return shorten(text, self._cut.shortened)
 
     async def _file(
@@ -191,7 +191,7 @@ class Renderer:
             )
         what = f"text, {name},"
         if found.has_gap:
-            self._trims[_SHORTENED.format(what)] = None
+            self._trims["text-shortened", _SHORTENED.format(what)] = None
         text = self._shorten(text, what)
         if message.role == "assistant":
             return TextPart(heading(found.file, _FROM_TOOL) + text + END_OF_FILE)

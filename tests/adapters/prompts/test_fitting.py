@@ -81,7 +81,7 @@ async def test_a_huge_result_keeps_its_start_and_end(kind, refuse):
         answer = await it.say("read 1000000 x1")
         result = it.bodies[-1]["messages"][-1]["content"]
         assert result.startswith("START 1") and result.endswith("END") and "left out" in result
-        assert (text_of(answer), codes(answer), it.ran) == ("Fine.", ["context-trimmed"], [1])
+        assert (text_of(answer), codes(answer), it.ran) == ("Fine.", ["text-shortened"], [1])
         assert len(calls_of(answer)[0]["output"]) > 999_000
         refusals = len(it.refused)
         assert text_of(await it.say("hi")) == "Fine."
@@ -113,7 +113,7 @@ async def test_old_results_go_before_old_turns():
         for text in "I am Ann.", "read 5000 x1", "read 5000 x1", words(0, 600):
             answer = await it.say(text)
     assert "I am Ann." in it.sent() and "This result was left out" in it.sent()
-    assert codes(answer) == ["context-trimmed"]
+    assert codes(answer) == ["results-left-out"]
 
 
 @every_kind
@@ -122,7 +122,7 @@ async def test_a_newest_message_that_is_too_long_alone_is_shortened(kind):
         answer = await it.say(words(0, 50_000) + "What is this?")
     sent = it.bodies[-1]["messages"][-1]["content"]
     assert sent.startswith("Message 0") and sent.endswith("What is this?")
-    assert codes(answer) == ["context-trimmed"]
+    assert codes(answer) == ["text-shortened"]
 
 
 @pytest.mark.parametrize("how", [with_numbers, without_numbers, "set"])
@@ -162,7 +162,7 @@ async def test_a_sub_agent_on_a_model_of_ones_own_is_fitted_and_its_parent_says_
     model = ScriptedModel([Call("helper", {"task": "word" * 5000}), "Fine."])
     result, _ = await play(Agent(model, tools=[helper]))
     assert model.requests[1].messages[-1].tool_calls[0].output == "Done."
-    assert codes(result.message.to_wire()) == ["context-trimmed"]
+    assert codes(result.message.to_wire()) == ["text-shortened"]
 
 
 async def test_a_system_message_stays():
