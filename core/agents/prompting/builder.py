@@ -59,6 +59,7 @@ class PromptBuilder:
         self._speakers = Speakers(ctx.messages)
         self._planner = Planner(ctx, self._speakers, takes_file, summarizer)
         self._has_summarizer = summarizer is not None
+        self._without_files: Sequence[Message] = ()
         self._retries: Retries | None = None
         self._too_long: tuple[PromptRejected, Sent] | None = None
 
@@ -74,7 +75,7 @@ class PromptBuilder:
         prompt cannot be made to fit.
         """
         fit = self._retries.fit if self._retries else self.known
-        if not (fit.window or self._speakers.are_several or has_files(messages)):
+        if not (fit.window or self._speakers.are_several or self._has_files(messages)):
             self._built = _Built(Plan(messages, fit), overhead, max_output_tokens)
             return messages
         room = None
@@ -142,6 +143,13 @@ class PromptBuilder:
         sent = await self._measure(added)
         room = room_in(window, sent.overhead, sent.max_output_tokens)
         return sent.tokens > min(sent.overhead + room, window)
+
+    def _has_files(self, messages: Sequence[Message]) -> bool:
+        """Each step adds to the conversation of the last, which need not be searched again."""
+        known = len(self._without_files)
+        found = has_files(messages[known:] if messages[:known] == self._without_files else messages)
+        self._without_files = () if found else messages
+        return found
 
     def _store(self, fit: Fit) -> None:
         if fit is not self.known and fit != self.known:
