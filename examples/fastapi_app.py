@@ -117,7 +117,9 @@ class NewRoom(BaseModel):
 
 
 @app.post("/rooms")
-async def create_room(room: NewRoom, user: Annotated[User, Depends(current_user)]) -> dict:
+async def create_room(
+    room: NewRoom, user: Annotated[User, Depends(current_user)]
+) -> dict[str, str]:
     """Members find their rooms with GET /agent/api/chat?metadata={"kind":"room"}."""
     tenant, room_id = tenant_of(user.id), secrets.token_hex(10)
     if any(name not in passwords or tenant_of(name) != tenant for name in room.members):

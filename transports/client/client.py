@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
 from ...core.chats.commands import WhenBusy
-from ...core.protocol.chunks import Chunk
+from ...core.protocol.chunks import Chunk, Error
 from ...core.protocol.codec import Json
 from ...core.protocol.messages import Message
 from .answer import Answer
@@ -73,13 +73,21 @@ class Client(Calls):
         messages = [as_message(message).to_wire()]
         return self._submit(chat_id, body, messages=messages, messageId=message_id)
 
-    def regenerate(
+    @asynccontextmanager
+    async def regenerate(
         self, chat_id: str, question: Message, *, body: Body = None
-    ) -> AbstractAsyncContextManager[Answer]:
+    ) -> AsyncGenerator[Answer]:
         """Have a user's message answered again, and follow the new version of the answer."""
         self._note_seen(chat_id, None)
-        messages = [question.to_wire()]
-        return self._submit(chat_id, body, messages=messages, trigger="regenerate-message")
+        async with self._submit(
+            chat_id, body, messages=[question.to_wire()], trigger="regenerate-message"
+        ) as answer:
+            try:
+                yield answer
+            finally:
+                # The server may have gone back to the old answer, which the next send must keep.
+                if isinstance(answer.ending, Error):
+                    self._note_seen(chat_id, None)
 
     def reply(
         self, chat_id: str, paused: Message, replies: Iterable[Reply], *, body: Body = None

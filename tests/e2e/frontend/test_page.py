@@ -100,6 +100,20 @@ def test_an_answer_outlives_a_reload_and_a_change_of_chat(context, server, wire)
 
 
 @over_both_wires
+def test_an_approval_is_given_after_a_post(context, server, wire):
+    tab = Tab(context, server, wire=wire)
+    tab.send("wipe /a")
+    tab.ends("paused")
+    tab.send("psst")
+    expect(tab.questions).to_have_count(2)
+    tab.ends("paused")
+    tab.button("Approve").click()
+    tab.ends("completed")
+    expect(tab.cards).to_have_text(["Done"])
+    expect(tab.page.locator("article").last).to_contain_text("psst")
+
+
+@over_both_wires
 def test_an_approval_outlives_a_reload(context, server, wire):
     other = Tab(context, server)
     tab = Tab(context, server, other.chat_id, wire)

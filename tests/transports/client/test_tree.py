@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from manywire.core import Conflict, Finish, Message, NotFound, TextDelta
+from manywire.core import Conflict, Finish, Message, NotFound, PublicError, TextDelta
 from manywire.transports.client import (
     Author,
     Feedback,
@@ -100,6 +100,21 @@ async def test_versions_are_made_listed_and_selected(puppet):
         await ann.select("c", edited.id, 0)
         await ann.ask("c", "next")
         assert puppet.prompts[-1] == ["one", "re: one", "next"]
+
+
+async def test_a_send_after_a_failed_regeneration_keeps_the_old_answer(puppet):
+    async def handler(ctx):
+        if ctx.body:
+            raise RuntimeError("The model is down.")
+        await puppet(ctx)
+
+    async with two_users(handler) as (ann, _):
+        await ann.ask("c", question := Message.user("one"))
+        with pytest.raises(PublicError):
+            async with ann.regenerate("c", question, body={"fail": True}) as answer:
+                await answer.whole()
+        await ann.ask("c", "two")
+        assert puppet.prompts[-1] == ["one", "re: one", "two"]
 
 
 async def test_a_send_follows_what_this_client_has_read(puppet):
