@@ -82,9 +82,11 @@ def _nodes(db: Session, condition: str, parameters: Row) -> list[TreeNode]:
 
 def _read(db: Session, condition: str, parameters: Row) -> list[StoredMessage]:
     query = f"{_MESSAGES} AND {condition} ORDER BY position"
-    return [
-        StoredMessage(message_id, role, author, *documents, weight, position, parent, bool(is_post))
-        for message_id, role, author, weight, position, parent, is_post, *documents in db.many(
-            query, parameters, values=7, blobs=3
-        )
-    ]
+    return [_message(row) for row in db.many(query, parameters, values=7, blobs=3)]
+
+
+def _message(row: Row) -> StoredMessage:
+    message_id, role, author, weight, position, parent, is_post, body, notes, request_body = row
+    return StoredMessage(
+        message_id, role, author, body, notes, request_body, weight, position, parent, bool(is_post)
+    )

@@ -60,7 +60,7 @@ def _hidden_marks(rows: Sequence[Row], parents: dict[int, int]) -> dict[int, int
     inherited: dict[int, int] = {}
     for position, _, _, is_hidden in reversed(rows):
         if is_hidden:
-            marks[position] = inherited.get(position, position + 1)
+            marks[position] = inherited.get(position) or position + 1
             inherited.setdefault(parents[position], marks[position])
     return marks
 
