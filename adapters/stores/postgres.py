@@ -15,7 +15,7 @@ from ...core.engine.tasks import background
 from ...core.protocol.errors import Unavailable, UsageError
 from ..extras import needs_extra
 from .lane import Job, Lane, StoreFailed
-from .schema import migrate
+from .schema import is_current, migrate
 from .session import Dialect, Session
 from .sql import Lanes, SqlStore
 
@@ -44,6 +44,10 @@ _DEADLINES = """SET LOCAL idle_in_transaction_session_timeout = '3s';
 _ANSWER_TIMEOUT = 8
 _READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_DEADLINES}"
 _WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_DEADLINES}"
+# A migration may rewrite every row, and the nodes that start beside it wait for it.
+_MIGRATION_TIMEOUT = 3600
+_MIGRATE = """BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '59min';
+    SET LOCAL idle_in_transaction_session_timeout = '1min'"""
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 30, "fallback_application_name": "manywire"}
 _CONNECTIONS_A_LANE = 3
 _PROBE_INTERVAL = 0.2
@@ -77,11 +81,15 @@ class PostgresStore(SqlStore):
             links = [_Link(self._server, begin, probes=probes) for _ in range(size)]
             return Lane([stack.enter_context(closing(link)).run for link in links])
 
-        with closing(_Link(self._server, _WRITE, probes=True)) as link:
-            try:
-                link.transact(lambda db: _set_up(db, create))
-            except StoreFailed as failure:
-                raise UsageError(f"Cannot use the PostgreSQL store: {failure.cause}") from None
+        try:
+            with closing(_Link(self._server, _READ, probes=True)) as link:
+                is_ready = link.transact(_is_ready)
+            if not is_ready:
+                slow = _Link(self._server, _MIGRATE, probes=True, timeout=_MIGRATION_TIMEOUT)
+                with closing(slow):
+                    slow.transact(lambda db: _migrate(db, create))
+        except StoreFailed as failure:
+            raise UsageError(f"Cannot use the PostgreSQL store: {failure.cause}") from None
         self._probes = lane(_READ, 1, probes=True)
         return Lanes(
             reads=lane(_READ, _CONNECTIONS_A_LANE),
@@ -115,15 +123,25 @@ class _Server:
 
 
 class _Connection(psycopg.Connection[Any]):
+    answer_timeout: float = _ANSWER_TIMEOUT
+
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         """Give up on a frozen server, which enforces no deadline of its own."""
-        return super().wait(gen, interval, timeout or _ANSWER_TIMEOUT)
+        return super().wait(gen, interval, timeout or self.answer_timeout)
 
 
 class _Link:
     """One connection, made when it is needed and replaced when it has failed."""
 
-    def __init__(self, server: _Server, begin: LiteralString, *, probes: bool) -> None:
+    def __init__(
+        self,
+        server: _Server,
+        begin: LiteralString,
+        *,
+        probes: bool,
+        timeout: float = _ANSWER_TIMEOUT,
+    ) -> None:
+        self._timeout = timeout
         self._server = server
         self._begin: LiteralString = begin
         self._probes = probes
@@ -142,6 +160,7 @@ class _Link:
             self._connection = self._connection or _Connection.connect(
                 autocommit=True, prepare_threshold=None, **self._server.settings
             )
+            self._connection.answer_timeout = self._timeout
             self._connection.execute(self._begin)
             result = work(Session(_BinaryRows(self._connection), _DIALECT))
             is_committing = True
@@ -154,7 +173,7 @@ class _Link:
                 return self.transact(work)
             is_silent = error.sqlstate is None and (
                 isinstance(error, psycopg.errors.ConnectionTimeout)
-                or time.monotonic() - began >= _ANSWER_TIMEOUT
+                or time.monotonic() - began >= self._timeout
             )
             self._server.is_silent = is_silent or (self._server.is_silent and not self._probes)
             # The details of an error may quote a row.
@@ -196,9 +215,13 @@ def _read_url(url: str) -> dict[str, Any]:
     )
 
 
-def _set_up(db: Session, create: bool) -> None:
+def _is_ready(db: Session) -> bool:
     [(encoding,)] = db.rows("SELECT current_setting('server_encoding')")
     if encoding != "UTF8":
         raise UsageError(f"The database's encoding is {encoding}. Create it with ENCODING 'UTF8'.")
+    return is_current(db)
+
+
+def _migrate(db: Session, create: bool) -> None:
     db.rows("SELECT pg_advisory_xact_lock(?)", [_MIGRATION_LOCK])
     migrate(db, create=create)

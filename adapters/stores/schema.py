@@ -11,6 +11,9 @@ from .tree_migration import plant_trees
 
 Step = str | Callable[[Session], None]
 
+_HAS_SCHEMA = "SELECT 1 FROM ({tables}) t WHERE name = '{p}schema'"
+_VERSION = "SELECT COALESCE(MAX(version), 0) FROM {p}schema"
+
 MIGRATIONS: list[list[Step]] = [
     [
         """CREATE TABLE {p}chats (
@@ -118,14 +121,19 @@ MIGRATIONS: list[list[Step]] = [
 ]
 
 
+def is_current(db: Session) -> bool:
+    """Whether the database holds a store that needs no migration."""
+    return bool(db.rows(_HAS_SCHEMA)) and db.rows(_VERSION) == [(len(MIGRATIONS),)]
+
+
 def migrate(db: Session, *, create: bool) -> None:
     """Bring the tables up to date. The caller holds a lock that keeps other nodes out."""
     # CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
-    if not db.rows("SELECT 1 FROM ({tables}) t WHERE name = '{p}schema'"):
+    if not db.rows(_HAS_SCHEMA):
         if not create:
             raise UsageError("The database to read is not a manywire store. Nothing was changed.")
         db.count("CREATE TABLE {p}schema (version INTEGER PRIMARY KEY)")
-    [(version,)] = db.rows("SELECT COALESCE(MAX(version), 0) FROM {p}schema")
+    [(version,)] = db.rows(_VERSION)
     if version > len(MIGRATIONS):
         raise UsageError(
             f"The store has schema version {version}, from a newer manywire; this one knows up to "

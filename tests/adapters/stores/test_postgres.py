@@ -8,6 +8,7 @@ import psycopg
 import pytest
 from structlog.testing import capture_logs
 
+from manywire.adapters.stores import schema
 from manywire.adapters.stores.postgres import PostgresStore
 from manywire.core import Message, UsageError
 from manywire.core.chats.chat import Change, StoredMessage
@@ -48,6 +49,17 @@ async def test_nodes_that_start_together_migrate_once(postgres):
     query(url, "INSERT INTO manywire_schema VALUES (3)")
     with pytest.raises(UsageError, match="schema version 3, from a newer manywire"):
         await start()
+
+
+async def test_a_migration_may_take_longer_than_any_other_call(postgres, monkeypatch):
+    url = postgres.new_database()
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, ["SELECT pg_sleep(8.2)"]])
+
+    async def start():
+        async with PostgresStore(url).open():
+            return query(url, "SELECT MAX(version) FROM manywire_schema")
+
+    assert await asyncio.gather(start(), start()) == [[(3,)], [(3,)]]
 
 
 async def test_only_a_migration_needs_the_right_to_create(postgres):
