@@ -142,6 +142,11 @@ async def test_writers_on_the_same_chats_never_deadlock(postgres):
             for lease in some[:2]:
                 await store.post({lease.run_id: "stop"})
                 await store.finish(lease, ANSWER, [], True)
+            await store.rename(chat.id, f"Turn {turn}", f"user{name}")
+            await store.set_member(chat.id, f"user{turn % 9}", turn % 2)
+            await store.list_chats(f"user{name}", 9, query="turn")
+            if turn % 8 == 7:
+                await store.erase_user(f"user{name}")
             await store.write(age_ended_runs)
             await (store.delete(chat.id) if turn == 20 else store.sweep())
 
