@@ -17,6 +17,7 @@ from manywire.core import Agent
 from manywire.core.agents.prompt import result_text
 from support import mcp_server
 from support.chatting import assert_done, calls_of, click, data_of, decide, say, states_of
+from support.files import files_of
 from support.mock_openai import call, calls, mock_openai, says
 from support.servers import command, live, serve, serve_asgi
 from support.wire import text_of
@@ -28,7 +29,8 @@ CHILD = {"command": sys.executable, "args": [mcp_server.__file__]}
 
 def obey(request):
     """Call the tool that each of the user's lines names, then repeat the first result."""
-    last = request.messages[-1]
+    # The files that a tool returned follow its result, in a message of their own.
+    last = next(m for m in reversed(request.messages) if not files_of(m.to_wire()))
     if last.tool_calls:
         return result_text(last.tool_calls[0])
     lines = (line.partition(" ") for line in last.text.splitlines())
