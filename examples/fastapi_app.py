@@ -58,7 +58,8 @@ def authorize(user: User, action: str, chat: ChatInfo) -> bool:
     if chat.owner is None:
         return True
     is_invited = user.id in chat.members and action != "delete"
-    return tenant_of(user.id) == tenant_of(chat.owner) and (user.id == chat.owner or is_invited)
+    # A room names its company itself, since it outlasts the erasure of its owner.
+    return user.id == chat.owner or (is_invited and tenant_of(user.id) == chat.metadata["tenant"])
 
 
 def should_answer(send: SendInfo) -> bool:
@@ -129,7 +130,7 @@ async def create_room(
         owner=user,
         agent="analyst",
         title=room.title,
-        metadata={"kind": "room"},
+        metadata={"kind": "room", "tenant": tenant},
         members=[*room.members, webhook_user(tenant).id],
     )
     path = f"/hooks/{room_id}?tenant={tenant}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from ...core.chats.chat import DISCARDED, Change, Chat, Span, StoredMessage
+from ...core.chats.chat import DISCARDED, Change, Chat, PathSwitch, Span, StoredMessage
 from ...core.chats.tree import number_versions
 from ...core.protocol import codec
 from . import catalog_rows, file_rows, message_rows, run_rows
@@ -25,7 +25,7 @@ def load(db: Session, chat_id: str, is_alive: run_rows.IsAlive, span: Span | Non
     version, owner, agent, deleted, length, size, metadata, members = rows[0][:8]
     runs = [run_rows.read(row[8:], is_alive) for row in rows if row[8] is not None]
     queue = [run for run in runs if run.state in ("queued", "blocked")]
-    if span and span.with_commands:
+    if span and span.for_command:
         queue = [run_rows.with_command(db, run) for run in queue]
     return Chat(
         id=chat_id,
@@ -48,18 +48,10 @@ def apply(db: Session, change: Change) -> bool:
     chat_id = change.chat_id
     if not (_create(db, change) if change.version == 0 else _advance(db, change)):
         return False
-    if change.revised:
-        rewrite(db, chat_id, change.revised)
-    if change.hide_from is not None:
-        db.count(
-            "UPDATE {p}messages SET hidden = ? WHERE chat_id = ? AND position >= ? AND hidden = 0",
-            [change.version + 1, chat_id, change.hide_from],
-        )
-    for some in in_batches(change.shows):
-        query = (
-            f"UPDATE {{p}}messages SET hidden = 0 WHERE chat_id = ? AND position IN {marks(some)}"
-        )
-        db.count(query, [chat_id, *some])
+    for message in change.revised:
+        rewrite(db, chat_id, message)
+    if change.switch:
+        _switch(db, chat_id, change.switch, change.version + 1)
     add_messages(db, chat_id, change.added)
     if change.run:
         file_rows.keep_linked(db, chat_id, [change.run.command])
@@ -127,10 +119,15 @@ def _load_span(db: Session, chat_id: str, span: Span, length: int) -> dict[str, 
     if span.last is not None and span.last >= length:
         span = attrs.evolve(span, last=None)
     messages = message_rows.shown(db, chat_id, span, found)
-    is_all_shown = len(messages) == length
-    alternatives = {} if is_all_shown else message_rows.alternatives(db, chat_id, messages)
-    numbered = number_versions(messages, alternatives)
-    return {"found": found, "alternatives": alternatives, "messages": numbered}
+    if len(messages) == length:
+        return {"found": found, "messages": tuple(messages)}
+    alternatives = message_rows.alternatives(db, chat_id, messages)
+    return {
+        "found": found,
+        "messages": number_versions(messages, alternatives),
+        "alternatives": alternatives,
+        "unfinished": tuple(message_rows.unfinished(db, chat_id)) if span.for_command else (),
+    }
 
 
 def _create(db: Session, change: Change) -> bool:
@@ -174,21 +171,31 @@ def _content(message: StoredMessage) -> tuple[int, bytes, bytes, bytes | None]:
     return message.weight, message.body, message.notes, message.request_body or None
 
 
+def _switch(db: Session, chat_id: str, switch: PathSwitch, version: int) -> None:
+    db.count(
+        "UPDATE {p}messages SET hidden = ? WHERE chat_id = ? AND position >= ? AND hidden = 0",
+        [version, chat_id, switch.hide_from],
+    )
+    query = "UPDATE {p}messages SET hidden = 0 WHERE chat_id = ? AND position IN "
+    for some in in_batches(switch.shows):
+        db.count(query + marks(some), [chat_id, *some])
+
+
 def _discard(db: Session, chat_id: str, answer: StoredMessage) -> None:
-    """Hide an answer for good, and show again what it replaced, unless a post has followed it."""
+    """Hide an answer, and show again what it replaced. The posts that followed it follow that."""
     [(hidden, first)] = db.rows(
         """SELECT hidden, position FROM {p}messages WHERE chat_id = ? AND parent = ?
         AND hidden <> 0 ORDER BY hidden DESC LIMIT 1""",
         [chat_id, answer.parent],
     )
-    later = "SELECT 1 FROM {p}messages WHERE chat_id = ? AND position > ? LIMIT 1"
-    if db.rows(later, [chat_id, answer.position]):
-        return
+    replaced, keys = "WHERE chat_id = ? AND position >= ? AND hidden = ?", [chat_id, first, hidden]
+    [(last,)] = db.rows("SELECT MAX(position) FROM {p}messages " + replaced, keys)
+    db.count("UPDATE {p}messages SET hidden = 0 " + replaced, keys)
+    db.count(
+        "UPDATE {p}messages SET parent = ? WHERE chat_id = ? AND position = ?",
+        [last, chat_id, answer.position + 1],
+    )
     db.count(
         "UPDATE {p}messages SET hidden = ?, request_body = NULL WHERE chat_id = ? AND position = ?",
         [DISCARDED, chat_id, answer.position],
-    )
-    db.count(
-        "UPDATE {p}messages SET hidden = 0 WHERE chat_id = ? AND position >= ? AND hidden = ?",
-        [chat_id, first, hidden],
     )

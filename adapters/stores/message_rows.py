@@ -37,6 +37,14 @@ def at(db: Session, chat_id: str, positions: Sequence[int]) -> list[StoredMessag
     ]
 
 
+def unfinished(db: Session, chat_id: str) -> list[StoredMessage]:
+    """Read the hidden answers that still have their request's body."""
+    # The inner SELECT has no order, so that it uses the index of hidden messages.
+    among = """position IN (SELECT position FROM {p}messages
+        WHERE chat_id = ? AND hidden <> 0 AND request_body IS NOT NULL)"""
+    return _read(db, among, [chat_id, chat_id])
+
+
 def find(db: Session, chat_id: str, ids: Collection[str]) -> dict[str, TreeNode]:
     """Return, for each of these ids that the chat has, the shown message or else the newest."""
     nodes = [
@@ -68,6 +76,7 @@ def alternatives(
 ) -> dict[int, list[int]]:
     """Return the positions of the hidden versions among these messages, by their parents."""
     first, last = (messages[0].parent, messages[-1].position) if messages else (ROOT, ROOT)
+    # SQLite uses the index of hidden messages only if a statement repeats its `hidden <> 0`.
     query = """SELECT parent, position FROM {p}messages WHERE chat_id = ? AND hidden <> 0
         AND hidden > 0 AND parent >= ? AND parent <= ? ORDER BY parent, position"""
     by_parent: dict[int, list[int]] = {}

@@ -55,13 +55,17 @@ def _parents(rows: Sequence[Row]) -> dict[int, int]:
 
 
 def _hidden_marks(rows: Sequence[Row], parents: dict[int, int]) -> dict[int, int]:
-    """Mark each hidden message as its newest child is, so that the two are shown together."""
+    """Mark each hidden message as one of its children is, so that the two are shown together.
+
+    That child is the newest edit or the first answer, since a later answer's parent is a guess.
+    """
     marks: dict[int, int] = {}
     inherited: dict[int, int] = {}
-    for position, _, _, is_hidden in reversed(rows):
+    for position, _, role, is_hidden in reversed(rows):
         if is_hidden:
             marks[position] = inherited.get(position) or position + 1
-            inherited.setdefault(parents[position], marks[position])
+            if role == "assistant" or parents[position] not in inherited:
+                inherited[parents[position]] = marks[position]
     return marks
 
 

@@ -4,6 +4,7 @@ The chat need not be whole. It is loaded from the first message that the command
 """
 
 from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 import attrs
 
@@ -45,8 +46,8 @@ class NewPosts:
 
 
 @attrs.frozen
-class Switch:
-    """Show the path that ends at this position, as the sender does. Then admit again."""
+class OnHiddenPath:
+    """The sender shows the path that ends at this position. The command is for that path."""
 
     position: int
 
@@ -65,7 +66,8 @@ class Revision:
     message: Message
 
 
-Plan = Repeat | NewTurn | NewPosts | Switch | Continuation | Revision
+Plan = Repeat | NewTurn | NewPosts | Continuation | Revision
+AnyPlan = TypeVar("AnyPlan", bound=Plan | OnHiddenPath)
 
 _RECENT_MESSAGES = 50
 """A chat of up to this many messages is loaded whole at first, which saves its run a read."""
@@ -73,10 +75,10 @@ _RECENT_MESSAGES = 50
 
 def span_for_admission(ids: Collection[str]) -> Span:
     """Return what `admit` has to see of a chat, for a command that names these ids."""
-    return Span(last=_RECENT_MESSAGES, ids=ids, with_commands=True)
+    return Span(last=_RECENT_MESSAGES, ids=ids, for_command=True)
 
 
-def admit(chat: Chat, command: Command, user: User) -> Plan:
+def admit(chat: Chat, command: Command, user: User) -> Plan | OnHiddenPath:
     """Return the plan for a command, or raise the `Refusal` that it earns."""
     if chat.deleted:
         raise Deleted
@@ -84,9 +86,7 @@ def admit(chat: Chat, command: Command, user: User) -> Plan:
         case Append() | Edit():
             is_edit = isinstance(command, Edit)
             plan = _edit(chat, command, user) if is_edit else _append(chat, command, user)
-            if isinstance(plan, NewTurn) and not command.wants_answer:
-                return NewPosts(hides=plan.hides, added=plan.added)
-            return plan
+            return plan if command.wants_answer else without_answer(plan)
         case Post(message):
             if not _unseen(chat, [message]):
                 return Repeat(None)
@@ -103,6 +103,11 @@ def admit(chat: Chat, command: Command, user: User) -> Plan:
             return _continue(chat, _last_answer(chat, message_id))
 
 
+def without_answer(plan: AnyPlan) -> AnyPlan | NewPosts:
+    """Return a plan that adds the same messages, as posts."""
+    return NewPosts(hides=plan.hides, added=plan.added) if isinstance(plan, NewTurn) else plan
+
+
 def is_unchanged(chat: Chat, message: Message) -> bool:
     """Whether the chat shows a message with this id, role and content."""
     stored = chat.messages[index_of(chat, message.id)].decode()
@@ -111,11 +116,11 @@ def is_unchanged(chat: Chat, message: Message) -> bool:
     return (stored.role, stored.parts) == (message.role, message.parts)
 
 
-def _append(chat: Chat, append: Append, user: User) -> Repeat | NewTurn | Switch:
+def _append(chat: Chat, append: Append, user: User) -> Repeat | NewTurn | OnHiddenPath:
     messages = append.messages
     if not messages or messages[-1].role != "user":
         raise Conflict("The server never wrote this message, so it cannot continue it.")
-    if not chat.length:
+    if not chat.version:
         earlier = max((n for n, m in enumerate(messages, 1) if m.role != "user"), default=0)
         imported, metadata = import_turns(messages[:earlier])
         added = [written_by(user, message) for message in (*imported, *messages[earlier:])]
@@ -123,8 +128,8 @@ def _append(chat: Chat, append: Append, user: User) -> Repeat | NewTurn | Switch
     if not (new := _unseen(chat, messages)):
         return _repeat(chat, messages[-1].id, user)
     previous = chat.found.get(append.previous_id or "")
-    if previous and previous.hidden and append.wants_answer:
-        return Switch(previous.position)
+    if previous and previous.hidden:
+        return OnHiddenPath(previous.position)
     return _new_turn(chat, user, len(chat.messages), new)
 
 

@@ -50,6 +50,8 @@ class Member:
     """The position of the first message that it holds."""
     shown: Sequence[int] | None = None
     """A hash of each message that it holds."""
+    is_past_answer: bool = False
+    """Whether all that it holds are posts that came after the live answer."""
 
     def to_wire(self) -> JsonObject:
         """Return what the others are told of it."""
@@ -144,6 +146,12 @@ class Audience:
         tails = {first: hashes[first:] for first, _ in groups}
         for (first, _), group in groups.items():
             _update(group, messages[first:], tails[first])
+
+    def start_over_where_past_answer(self) -> None:
+        """Have those members drop their older pages, which lack the answer that has now ended."""
+        for member in self.members.values():
+            if member.is_past_answer:
+                member.shown, member.is_past_answer = None, False
 
     def _announce_soon(self) -> None:
         if not self._announcing:

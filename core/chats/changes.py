@@ -15,7 +15,7 @@ from ..protocol.messages import Message, TextPart
 from ..runs.record import RunRecord
 from .admission import Continuation, NewPosts, NewTurn
 from .answers import expire
-from .chat import Change, Chat, StoredMessage, version_metadata
+from .chat import Change, Chat, PathSwitch, StoredMessage, version_metadata
 from .serialization import decode_messages, encode_message
 from .tree import grow, index_of, next_version
 
@@ -51,12 +51,13 @@ async def prepare_start(
         history, body = await decode_messages(messages[:index]), merged_body(messages[index], body)
         turn = Turn(messages=history, chat_id=chat.id, user=user, body=body, continues=plan.message)
         base = first_draft(turn, hooks)
-        revised = messages[index].with_content(await encode_message(base, codec.dumps(body)))
-        stored_base = messages[index] = revised
-        hide_from, added = None, []
+        stored_base = messages[index].with_content(await encode_message(base, codec.dumps(body)))
+        messages[index], revised = stored_base, [stored_base]
+        switch, added = None, []
     else:
-        revised, keep = await _end_last_answer(messages), len(messages) - plan.hides
-        hide_from = messages[keep].position if plan.hides else None
+        revised, keep = await _end_answers(chat), len(messages) - plan.hides
+        ended = {message.position: message for message in revised}
+        messages, switch = [ended.get(m.position, m) for m in messages], _switch(chat, plan)
         history = [*await decode_messages(messages[:keep]), *plan.added]
         turn = Turn(messages=history, chat_id=chat.id, user=user, body=body)
         base = first_draft(turn, hooks)
@@ -72,9 +73,9 @@ async def prepare_start(
         Change.of_run(chat, running),
         title=title_of(plan.added) if isinstance(plan, NewTurn) else "",
         revised=revised,
-        hide_from=hide_from,
+        switch=switch,
         added=added,
-        unblocks=revised is not None,
+        unblocks=bool(revised),
     )
     return Start(change, running, turn, base, stored_base, messages)
 
@@ -83,15 +84,15 @@ async def prepare_posts(chat: Chat, plan: NewPosts, user_id: str) -> Change:
     """Return the change that adds messages with no answer."""
     keep = len(chat.messages) - plan.hides
     posts = [attrs.evolve(await encode_message(message), is_post=True) for message in plan.added]
-    # An edit may hide a pause, which must then hold up the queue no longer.
-    hides_answer = any(not message.is_post for message in chat.messages[keep:])
+    # The pause of an answer that is hidden must hold up the queue no longer.
+    hides_answer = bool(chat.unsaved_switch) or not all(m.is_post for m in chat.messages[keep:])
     return Change(
         chat_id=chat.id,
         version=chat.version,
         user_id=user_id,
         title=title_of(plan.added),
-        revised=await _end_last_answer(list(chat.messages)) if hides_answer else None,
-        hide_from=chat.messages[keep].position if plan.hides else None,
+        revised=await _end_answers(chat) if hides_answer else (),
+        switch=_switch(chat, plan),
         added=grow(chat, keep, posts),
         unblocks=hides_answer,
     )
@@ -117,13 +118,16 @@ def title_of(messages: Sequence[Message]) -> str:
     return " ".join(words)[:_TITLE_LENGTH]
 
 
-async def _end_last_answer(messages: list[StoredMessage]) -> StoredMessage | None:
-    """Replace the last answer by one that cannot go on, and return that. `None` if it could not."""
-    index = next((i for i in reversed(range(len(messages))) if not messages[i].is_post), None)
-    if index is None or (last := messages[index]).role != "assistant":
-        return None
-    (message,) = await decode_messages([last])
-    if (ended := seal(expire(message))) is message and not last.request_body:
-        return None
-    messages[index] = last.with_content(await encode_message(ended))
-    return messages[index]
+def _switch(chat: Chat, plan: NewTurn | NewPosts) -> PathSwitch | None:
+    return PathSwitch(chat.messages[-plan.hides].position) if plan.hides else chat.unsaved_switch
+
+
+async def _end_answers(chat: Chat) -> list[StoredMessage]:
+    """Return the answers that could still go on, shown or hidden, as they are once they cannot."""
+    last = next((message for message in reversed(chat.messages) if not message.is_post), None)
+    answers = [*chat.unfinished, *([last] if last and last.role == "assistant" else ())]
+    revised: list[StoredMessage] = []
+    for stored, message in zip(answers, await decode_messages(answers), strict=True):
+        if (ended := seal(expire(message))) is not message or stored.request_body:
+            revised.append(stored.with_content(await encode_message(ended)))
+    return revised

@@ -109,6 +109,14 @@ class TreeNode:
     """0 while it is shown. Otherwise `DISCARDED`, or the version of the chat that hid it."""
 
 
+@attrs.frozen
+class PathSwitch:
+    """Hides the shown messages from one position on, and shows those at these rising positions."""
+
+    hide_from: int
+    shows: Sequence[int] = ()
+
+
 @attrs.frozen(kw_only=True)
 class Span:
     """Which of a chat's shown messages to load. They are consecutive, and by default all."""
@@ -121,8 +129,8 @@ class Span:
     """With `last`: also all from the first that has one of these ids. `Chat.found` has them."""
     before: str | None = None
     """The id of the message before which they end. None are loaded unless that one is shown."""
-    with_commands: bool = False
-    """Whether the queued runs come with their commands and bodies."""
+    for_command: bool = False
+    """Whether `Chat.unfinished` is loaded too, and the queued runs' commands and bodies."""
 
 
 @attrs.frozen(kw_only=True)
@@ -151,6 +159,10 @@ class Chat:
     """The positions of the hidden versions of those messages and after the last, by parent."""
     found: Mapping[str, TreeNode] = attrs.field(factory=dict[str, TreeNode])
     """For each id in the `Span` that the chat has: the shown message, or else the newest."""
+    unfinished: Sequence[StoredMessage] = ()
+    """The hidden answers that still have their request's body."""
+    unsaved_switch: PathSwitch | None = None
+    """What a change has to do first, for the store to show these `messages`. A store sets none."""
 
     @property
     def info(self) -> ChatInfo:
@@ -175,12 +187,9 @@ class Change:
     """Becomes the chat's agent."""
     title: str = ""
     """Used if the chat has none."""
-    revised: StoredMessage | None = None
-    """Replaces the content of the message at its position."""
-    hide_from: int | None = None
-    """The shown messages from this position on are hidden."""
-    shows: Sequence[int] = ()
-    """The positions of hidden messages to show."""
+    revised: Sequence[StoredMessage] = ()
+    """Each replaces the content of the message at its position."""
+    switch: PathSwitch | None = None
     added: Sequence[StoredMessage] = ()
     """They have the chat's next positions."""
     unblocks: bool = False
@@ -201,5 +210,4 @@ class Change:
     @property
     def needs_idle_chat(self) -> bool:
         """Whether it has to wait for a live run. Posting and queueing do not."""
-        moves_path = self.hide_from is not None or bool(self.shows)
-        return moves_path or (self.run is not None and self.run.state != "queued")
+        return self.switch is not None or (self.run is not None and self.run.state != "queued")

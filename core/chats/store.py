@@ -107,9 +107,9 @@ class Store(Catalog, Retention, FileStore):
         The answer replaces the content of the message at its position. If the run `pauses` and its
         inbox is empty, the queued runs that are due are blocked, apart from answers.
 
-        `discards` is given only for an answer that has other versions. Unless a message has
-        followed it, it loses its request's body and becomes `DISCARDED`, and the version that was
-        hidden last is shown again with its followers.
+        `discards` is given only for an answer that has other versions. It loses its request's
+        body and becomes `DISCARDED`. The version that was hidden last is shown again with its
+        followers, the last of which becomes the parent of a post that followed the answer.
 
         A second call with the lease that ended the run changes nothing.
         """

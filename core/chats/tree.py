@@ -7,7 +7,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import attrs
 
 from ..protocol.errors import Conflict
-from .chat import ROOT, Change, Chat, StoredMessage, TreeNode
+from .chat import DISCARDED, ROOT, Chat, PathSwitch, StoredMessage, TreeNode
+
+
+class HidesOthers(Conflict):
+    """A request would hide another user's messages."""
 
 
 def index_of(chat: Chat, message_id: str) -> int:
@@ -24,9 +28,9 @@ def not_shown() -> Conflict:
 
 
 def check_own(hidden: Iterable[StoredMessage | TreeNode], user_id: str) -> None:
-    """Raise `Conflict` unless the messages that a user would hide are all that user's."""
+    """Raise `HidesOthers` unless the messages that a user would hide are all that user's."""
     if any(message.author != user_id for message in hidden):
-        raise Conflict("This would hide another user's turn.")
+        raise HidesOthers("This would hide another user's turn.")
 
 
 def without_answers(
@@ -73,9 +77,9 @@ def grow(chat: Chat, keep: int, new: Iterable[StoredMessage]) -> list[StoredMess
 
 
 def switch_path(
-    chat: Chat, outline: Sequence[TreeNode], position: int, user_id: str, *, with_followers: bool
-) -> Change:
-    """Return the change that shows a hidden message. `outline` has all its hidden ancestors.
+    outline: Sequence[TreeNode], position: int, user_id: str, *, with_followers: bool
+) -> PathSwitch:
+    """Return the switch that shows a hidden message. `outline` has all its hidden ancestors.
 
     Its followers are the messages that came after it when it was last shown.
     """
@@ -85,17 +89,21 @@ def switch_path(
     while (parent := nodes.get(first.parent)) and parent.hidden:
         shows.append((first := parent).position)
     if with_followers:
-        shows += [
-            n.position for n in outline if n.hidden == target.hidden and n.position > position
-        ]
+        later = (node for node in outline if node.position > position)
+        shows += [node.position for node in later if node.hidden == target.hidden]
     check_own((n for n in outline if not n.hidden and n.position > first.parent), user_id)
-    return Change(
-        chat_id=chat.id,
-        version=chat.version,
-        user_id=user_id,
-        hide_from=first.parent + 1,
-        shows=shows,
-    )
+    return PathSwitch(first.parent + 1, sorted(shows))
+
+
+def alternatives_after(switch: PathSwitch, outline: Sequence[TreeNode]) -> dict[int, list[int]]:
+    """Return what `Chat.alternatives` will be once a switch is made."""
+    by_parent: dict[int, list[int]] = {}
+    shows = set(switch.shows)
+    for node in outline:
+        stays_shown = not node.hidden and node.position < switch.hide_from
+        if not (stays_shown or node.position in shows or node.hidden == DISCARDED):
+            by_parent.setdefault(node.parent, []).append(node.position)
+    return by_parent
 
 
 def _parent_at(chat: Chat, keep: int) -> int:

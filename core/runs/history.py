@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import attrs
 
 from ..chats.audience import Member, Watcher, span_for
-from ..chats.chat import DISCARDED, Chat, Span, TreeNode
+from ..chats.chat import DISCARDED, Change, Chat, Span, TreeNode
 from ..chats.tree import not_shown, switch_path
 from ..engine.context import User
 from ..protocol.errors import BadRequest, Conflict, Deleted, NotFound
@@ -110,7 +110,10 @@ class History(ChatService):
             raise Conflict("The chat is busy. Switch versions when its answers have ended.")
         is_on_shown_path = any(not node.hidden for node in versions)
         outline = await store.outline(chat.id, versions[0].position if is_on_shown_path else 0)
-        change = switch_path(chat, outline, wanted.position, user.id, with_followers=True)
+        if not outline:
+            raise Deleted
+        switch = switch_path(outline, wanted.position, user.id, with_followers=True)
+        change = Change(chat_id=chat.id, version=chat.version, user_id=user.id, switch=switch)
         return await open_chat.commit(change)
 
     async def _versions(self, chat_id: str, message_id: str) -> list[TreeNode]:

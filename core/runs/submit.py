@@ -8,7 +8,7 @@ import anyio
 import attrs
 
 from ..chats.access import ChatInfo, SendInfo, should_answer
-from ..chats.admission import NewPosts, NewTurn, Plan, Repeat, Switch, admit, span_for_admission
+from ..chats.admission import NewPosts, NewTurn, Plan, Repeat, span_for_admission, without_answer
 from ..chats.attachments import Attachments
 from ..chats.changes import prepare_posts, title_of
 from ..chats.chat import Change, Chat
@@ -22,6 +22,7 @@ from ..chats.commands import (
     is_repeat,
     repeat_key,
 )
+from ..chats.planning import plan_command
 from ..engine.context import User
 from ..engine.log import as_refusal
 from ..engine.writer import StreamWriter
@@ -109,12 +110,12 @@ class Submission:
         self._chat = chat.info if chat.owner else self._chat
         named_agent = request.agent and _agent_for(node, chat, request.agent)
         command = await request.command_for(chat, Attachments(node.files, chat.id, user))
-        plan = admit(chat, command, user)
+        chat, plan = await plan_command(node.store, chat, command, user)
         if self._join_earlier(chat, command, plan):
             return True
         if isinstance(command, Append | Edit) and not await self._is_for_agent(request, command):
-            plan = admit(chat, command := attrs.evolve(command, wants_answer=False), user)
-        if isinstance(plan, NewPosts) and not plan.hides:
+            command, plan = attrs.evolve(command, wants_answer=False), without_answer(plan)
+        if isinstance(plan, NewPosts) and not (plan.hides or chat.unsaved_switch):
             return await self._post(chat, plan, named_agent)
         run = RunRecord(
             id=self.run_id,
@@ -209,9 +210,9 @@ class Submission:
         when_busy = request.when_busy or self._node.options.get("on_busy", "interrupt")
         live = self._open_chat.live_run(chat)
         entries: dict[str, InboxEntry] = {}
-        if live and when_busy == "refuse" and isinstance(plan, NewTurn | Switch):
+        if live and when_busy == "refuse" and isinstance(plan, NewTurn):
             raise Conflict("The chat is busy with another answer.")
-        if isinstance(plan, NewTurn | Switch) and (entry := _INBOX_ENTRIES.get(when_busy)):
+        if isinstance(plan, NewTurn) and (entry := _INBOX_ENTRIES.get(when_busy)):
             own_live = [live.id] if live and live.user_id == user_id else []
             entries = dict.fromkeys([*own_live, *inbox.waiting_messages_of(chat, user_id)], entry)
         if not live and all(run.state == "blocked" for run in chat.queue):

@@ -50,7 +50,9 @@ class Watch:
         live = self._open_chat.live_run(chat)
         if not self.audience.members:
             self._version, self._last_run = chat.version, None if live else chat.run
-        self.audience.show(self._history(chat), [member])
+        self.audience.show(history := self._history(chat), [member])
+        if live and member.limit and all(message.is_post for message in history[-member.limit :]):
+            member.is_past_answer = True
         self.audience.add(member)
         if self._subscription:
             self._subscription.add([member.watcher], "member")
@@ -87,6 +89,7 @@ class Watch:
         if self._last_run and self._last_run.id == run_id:
             self._unfollow()
             self._version = 0
+            self.audience.start_over_where_past_answer()
         self.nudge()
 
     def notice_version(self, version: int) -> None:

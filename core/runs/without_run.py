@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from ..chats.admission import NewPosts, Repeat, Revision, Switch
+from ..chats.admission import NewPosts, Repeat, Revision, admit
 from ..chats.changes import prepare_posts, revise
 from ..chats.chat import Change, Chat
+from ..chats.commands import Append
 from ..chats.serialization import weigh
-from ..chats.tree import switch_path
+from ..engine.context import User
 from ..protocol.chunks import Chunk
 from ..protocol.codec import Json
-from ..protocol.errors import Refusal
+from ..protocol.errors import Conflict, Refusal
 from .lines import reply_line
 from .node import Node
 from .open_chat import OpenChat
@@ -24,10 +25,10 @@ async def carry_out_without_run(
     open_chat: OpenChat,
     chat: Chat,
     run: RunRecord,
-    plan: Repeat | Revision | NewPosts | Switch,
+    plan: Repeat | Revision | NewPosts,
     body: Mapping[str, Json],
 ) -> bool:
-    """Do what a plan says on an idle chat. Return False if its command has to be admitted again."""
+    """Do what a plan says on an idle chat. Return False if the chat has changed meanwhile."""
     change = Change.of_run(chat, run)
     match plan:
         case Repeat(message_id):
@@ -36,16 +37,24 @@ async def carry_out_without_run(
             message, reply = acknowledge(plan.message)
             revised = await revise(chat, message, body)
             node.quotas.check_chat_size(await weigh(revised.request_body))
-            change = attrs.evolve(change, revised=revised)
+            change = attrs.evolve(change, revised=[revised])
         case NewPosts():
             reply, change = no_answer(), await prepare_posts(chat, plan, run.user_id)
             node.quotas.check_growth(chat, change)
-        case Switch(position):
-            outline = await node.store.outline(chat.id)
-            change = switch_path(chat, outline, position, run.user_id, with_followers=False)
-            await open_chat.commit(change)
-            return False
     return await end_with_reply(open_chat, run, change, reply)
+
+
+async def post_unanswered(
+    open_chat: OpenChat, chat: Chat, run: RunRecord, append: Append, user: User
+) -> None:
+    """Keep queued messages whose path was hidden while they waited. Their sender is told."""
+    plan = admit(chat, attrs.evolve(append, previous_id=None, wants_answer=False), user)
+    assert isinstance(plan, NewPosts)
+    refusal = Conflict(
+        "The chat moved to another version while your message waited. It was added with no "
+        "answer. Reload the chat."
+    )
+    await end_with_reply(open_chat, run, await prepare_posts(chat, plan, user.id), refusal)
 
 
 async def end_with_reply(

@@ -7,11 +7,13 @@ from typing import Literal
 import attrs
 
 from ..chats.access import Action
-from ..chats.admission import Continuation, NewTurn, Plan, admit, span_for_admission
+from ..chats.admission import Continuation, NewTurn, Plan, span_for_admission
 from ..chats.changes import prepare_start
 from ..chats.chat import ROOT, Change, Chat, Span
-from ..chats.commands import decode_command, ids_named_by
+from ..chats.commands import Append, decode_command, ids_named_by
+from ..chats.planning import plan_command
 from ..chats.serialization import weigh
+from ..chats.tree import HidesOthers
 from ..engine.context import User
 from ..engine.log import as_refusal
 from ..engine.tasks import Latch, Signal
@@ -26,7 +28,7 @@ from .open_chat import OpenChat
 from .record import RunRecord
 from .registry import ChatRegistry
 from .titles import title_later
-from .without_run import carry_out_without_run, end_with_reply
+from .without_run import carry_out_without_run, end_with_reply, post_unanswered
 
 WORK_TOPIC = "work"
 """The bus topic on which a node that is closing names the chats whose runs it leaves."""
@@ -100,7 +102,7 @@ class Worker:
         user: User,
         body: Mapping[str, Json],
     ) -> bool:
-        """Do what a plan says on an idle chat. Return False if it has to be admitted again."""
+        """Do what a plan says on an idle chat. Return False if the chat has changed meanwhile."""
         if isinstance(plan, NewTurn | Continuation):
             return await self._start(open_chat, chat, run, plan, user, body)
         return await carry_out_without_run(self._node, open_chat, chat, run, plan, body)
@@ -164,10 +166,15 @@ class Worker:
             span = span_for_admission(ids_named_by(command))
             if (loaded := await self._node.store.load(chat.id, span)).version != chat.version:
                 return
-            chat = loaded
-            plan = admit(chat, command, user or stored_user(run))
-            body = codec.loads(run.body)
-            await self.carry_out(open_chat, chat, run, plan, user or stored_user(run), body)
+            sender, body = user or stored_user(run), codec.loads(run.body)
+            try:
+                planned, plan = await plan_command(self._node.store, loaded, command, sender)
+            except HidesOthers:
+                if not isinstance(command, Append):
+                    raise
+                await post_unanswered(open_chat, loaded, run, command, sender)
+                return
+            await self.carry_out(open_chat, planned, run, plan, sender, body)
         except Unavailable:
             raise
         except Exception as error:

@@ -7,7 +7,7 @@ import anyio
 import attrs
 
 from ..catalog import NewChat
-from ..chat import Change, Span
+from ..chat import Change, PathSwitch, Span
 from ..store import Store
 from .base import Contract, begin, change, commit_run, finish, record, stored
 
@@ -114,9 +114,9 @@ class CatalogContract(Contract):
         assert await listed(store, query="title") == ["c"]
         await finish(store, lease, f"first {'filler ' * 200_000}last")
         assert await listed(store, query="first") == await listed(store, query="last") == ["c"]
-        await store.commit(change(2, revised=stored("r", "revised", 1)))
+        await store.commit(change(2, revised=[stored("r", "revised", 1)]))
         await store.rename("c", "renamed", "ann")
-        await store.commit(change(3, hide_from=0))
+        await store.commit(change(3, switch=PathSwitch(0)))
         found = [
             await listed(store, query=word) for word in ("revised", "renamed", "last", "title")
         ]
@@ -172,7 +172,9 @@ class CatalogContract(Contract):
         for user_id, comment in (("ann", "old"), ("ann", "\0\ud800"), ("bob", None), ("cy", "x")):
             assert await store.rate("c", "1", user_id, "up", comment)
         await store.rate("c", "1", "cy", None, None)
-        await store.commit(change(1, hide_from=1, added=[stored("1", "again", 2, parent=0)]))
+        await store.commit(
+            change(1, switch=PathSwitch(1), added=[stored("1", "again", 2, parent=0)])
+        )
         await store.rate("c", "1", "ann", None, "only words")
         everything = await store.feedback(9)
         assert [attrs.astuple(item)[:-1] for item in everything] == [

@@ -5,7 +5,7 @@ import attrs
 from ...protocol import notes
 from ...protocol.messages import Message
 from ...runs.record import JournalEntry, Lease
-from ..chat import Span, StoredMessage
+from ..chat import PathSwitch, Span, StoredMessage
 from ..erasure import blank
 from ..store import Store
 from .base import Contract, begin, change, commit_run, finish, record, stored
@@ -23,7 +23,7 @@ class RetentionContract(Contract):
 
     async def test_a_users_records_are_theirs_alone(self, store: Store) -> None:
         await create(store, "c", ["first", "second"])
-        await store.commit(change(1, hide_from=1))
+        await store.commit(change(1, switch=PathSwitch(1)))
         await post(store, "c", "bob", "other")
         scheduled = record("s", command=b"[1]", due_at=2**42)
         for run in (scheduled, record("q", user_id="bob")):

@@ -103,7 +103,7 @@ class RunContract(Contract):
             record("a", is_answer=True),
         ):
             assert await commit_run(store, run, inbox={"r": "steer"})
-        queue = (await store.load("c", Span(with_commands=True))).queue
+        queue = (await store.load("c", Span(for_command=True))).queue
         assert list(queue) == [record("a", is_answer=True), first, record("q1")]
         assert await store.checkpoint([lease], []) == {"r": "steer"}
         assert await _available(store) == set()

@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from ..chat import DISCARDED, Change, Span, TreeNode
+from ..chat import DISCARDED, Change, PathSwitch, Span, TreeNode
 from ..store import Store
 from .base import Contract, begin, change, finish, ids_in, stored
 
@@ -13,7 +13,7 @@ async def _branch(store: Store) -> None:
     """Store the path a b c d, and then show a b C E, where C has the id of c."""
     await store.commit(change(added=[stored(name, "", n) for n, name in enumerate("abcd")]))
     added = [stored("c", "edited", 4, parent=1), stored("e", "", 5)]
-    assert await store.commit(change(1, hide_from=2, added=added))
+    assert await store.commit(change(1, switch=PathSwitch(2), added=added))
 
 
 async def _shown(store: Store, **span: Any) -> str:
@@ -39,7 +39,7 @@ class TreeContract(Contract):
     async def test_a_change_revises_hides_and_shows(self, store: Store) -> None:
         await _branch(store)
         revised = stored("b", "revised", 1)
-        assert await store.commit(change(2, revised=revised, hide_from=2, shows=[2, 3]))
+        assert await store.commit(change(2, revised=[revised], switch=PathSwitch(2, [2, 3])))
         chat = await store.load("c", Span())
         assert (ids_in(chat), chat.messages[1]) == ([*"abcd"], revised)
         assert chat.messages[2].version == (0, 2)
@@ -68,13 +68,15 @@ class TreeContract(Contract):
 
     async def test_an_id_finds_the_shown_message_before_a_newer_one(self, store: Store) -> None:
         await _branch(store)
-        await store.commit(change(2, hide_from=2, shows=[2]))
+        await store.commit(change(2, switch=PathSwitch(2, [2])))
         found = (await store.load("c", Span(last=1, ids=["c", "e", "unknown"]))).found
         assert found == {"c": TreeNode("c", "ann", 2, 1, 0), "e": TreeNode("e", "ann", 5, 4, 3)}
 
     async def test_a_post_is_added_during_a_run(self, store: Store) -> None:
         lease, post = await begin(store), stored("p", "", 2, is_post=True)
-        assert not await store.commit(Change(chat_id="c", version=1, user_id="bob", hide_from=1))
+        assert not await store.commit(
+            Change(chat_id="c", version=1, user_id="bob", switch=PathSwitch(1))
+        )
         assert await store.commit(Change(chat_id="c", version=1, user_id="bob", added=[post]))
         assert await finish(store, lease, "done") == "idle"
         chat = await store.load("c", Span(last=2))
@@ -83,15 +85,22 @@ class TreeContract(Contract):
     async def test_a_discarded_answer_brings_back_what_it_replaced(self, store: Store) -> None:
         await _branch(store)
         answer = stored("r", "", 6, parent=1, request_body=b"{}")
-        await finish(store, await begin(store, hide_from=4, added=[answer]), discards=True)
+        await finish(store, await begin(store, switch=PathSwitch(4), added=[answer]), discards=True)
         chat = await store.load("c", Span())
         assert (ids_in(chat), chat.messages[2].version) == ([*"abce"], (1, 2))
         assert (await store.siblings("c", "c"))[-1].hidden == DISCARDED
 
-    async def test_an_answer_that_a_post_follows_is_not_discarded(self, store: Store) -> None:
+    async def test_a_post_after_a_discarded_answer_follows_the_old_path(self, store: Store) -> None:
         await _branch(store)
-        lease = await begin(store, hide_from=4, added=[stored("r", "", 6, parent=1)])
+        lease = await begin(store, switch=PathSwitch(4), added=[stored("r", "", 6, parent=1)])
         post = stored("p", "", 7, is_post=True)
         await store.commit(Change(chat_id="c", version=3, user_id="bob", added=[post]))
         await finish(store, lease, discards=True)
-        assert await _shown(store) == "abrp"
+        assert await _shown(store) == "abcep"
+        assert (await store.outline("c", 7))[0].parent == 5
+
+    async def test_a_command_gets_the_hidden_answers_that_may_go_on(self, store: Store) -> None:
+        kept = stored("b", "", 1, request_body=b"{}")
+        await store.commit(change(added=[stored("a"), kept, stored("c", "", 2)]))
+        await store.commit(change(1, switch=PathSwitch(1)))
+        assert list((await store.load("c", Span(last=1, for_command=True))).unfinished) == [kept]

@@ -78,7 +78,7 @@ async def test_a_long_text_that_changes_while_two_nodes_index_it_stays_out(any_s
                 tasks.start_soon(node.indexer.catch_up)
             for chat_id in "abc":
                 await anyio.sleep(0.02)
-                assert await store.commit(change(1, chat_id, revised=stored("0", "2027")))
+                assert await store.commit(change(1, chat_id, revised=[stored("0", "2027")]))
         assert {*await listed(other, query="2027")} == {*"abc"}
         for word in (*old[::2461], old[-1]):
             assert await listed(other, query=word) == ["d"]

@@ -2,11 +2,12 @@
 
 import json
 
+import anyio
 import pytest
 
 from manywire.adapters.stores import MemoryStore
-from manywire.core import BadRequest, Conflict, Forbidden, ModelError, NotFound, User
-from support.chatting import decide, say
+from manywire.core import BadRequest, Conflict, Forbidden, Limits, ModelError, NotFound, User
+from support.chatting import decide, say, states_of
 from support.puppets import anyone, begun, refusal, texts
 from support.servers import live
 from support.shop import Shop
@@ -54,6 +55,67 @@ async def test_a_stale_send_that_had_to_wait_is_answered_on_its_own_path(puppet)
         assert text_of(await waiting.rest()) == "re: two"
         assert puppet.prompts[-1] == ["one", "re: one", "two"]
         assert (await ann.history("c"))[1]["id"] == old["id"]
+
+
+async def test_a_declined_send_follows_its_tab_too(puppet):
+    async with live(puppet, should_answer=lambda send: send.text != "aside") as ann:
+        old = await two_versions(ann)
+        await ann.ask("c", old, aside := user("aside"))
+        await ann.ask("c", old, aside, "two")
+        assert [message["id"] for message in await ann.history("c")][1:3] == [
+            old["id"],
+            aside["id"],
+        ]
+
+
+async def test_a_refused_send_leaves_the_shown_path_alone(puppet):
+    async with live(puppet, limits=Limits(chat_size=30_000)) as ann:
+        old, before = await two_versions(ann), await ann.history("c")
+        assert (await refusal(await ann.send("c", old, "x" * 30_000)))[0] == 413
+        assert await ann.history("c") == before
+
+
+async def test_a_tab_that_shows_no_path_of_the_chat_has_to_reload(puppet):
+    async with live(puppet, should_answer=lambda send: "pay" not in send.text) as ann:
+        old = await two_versions(ann)
+        await ann.ask("c", second := user("two"))
+        await ann.ask("c", user("pay 10", "p"))
+        await ann.ask("c", user("pay 99", "p"), messageId="p")
+        for shown in ([user("pay 10", "p")], [old, second], [user("one", "u1")]):
+            status, text = await refusal(await ann.send("c", *shown, "go"))
+            assert status == 409 and "Reload" in text
+        assert text_of(await ann.ask("c", user("pay 99", "p"), "go")) == "re: go"
+
+
+async def test_nothing_is_lost_that_came_during_a_regeneration_that_fails():
+    failing = anyio.Event()
+
+    async def handler(ctx):
+        if ctx.body:
+            await failing.wait()
+            raise ModelError("The model is down.")
+        ctx.write_text("Yes.")
+
+    async with live(handler, authorize=anyone) as ann:
+        await ann.ask("c", first := user("one"))
+        await ann.ask("c", "two")
+        start = await (await ann.send("c", first, fails=True, **REGENERATE)).next()
+        queued = await ann.as_user("bob").send("c", "queued", previousMessageId=start["messageId"])
+        await ann.runtime.chats.post("c", "posted", user=BOB)
+        failing.set()
+        assert "added with no answer" in (await queued.rest())[-1]["errorText"]
+        assert await texts(ann, "c") == ["one", "Yes.", "two", "Yes.", "posted", "queued"]
+
+
+async def test_the_next_turn_ends_a_hidden_answer_and_erases_its_body(db):
+    async with live((shop := Shop()).handler, store=db) as ann:
+        await ann.ask("c", user("do", "u1"))
+        await ann.ask("c", user("do pay", "u1"), messageId="u1", key="a-secret")
+        await ann.runtime.chats.select("c", "u1", 0, ANN)
+        await ann.ask("c", "do")
+        await ann.runtime.chats.select("c", "u1", 1, ANN)
+        assert states_of((await ann.history("c"))[-1]) == ["output-error"]
+    assert not shop.effects and b"a-secret" not in db.read_bytes()
 
 
 async def test_a_stale_tab_cannot_edit_a_message_that_is_hidden(ann, puppet):

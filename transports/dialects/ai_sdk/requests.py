@@ -38,6 +38,7 @@ from ....core.protocol.messages import Message
 from ....core.protocol.records import UNSET
 from ...requests import ChatRequest, Id, Incoming, read_fields, too_large
 from ...trimming import lacks_a_file
+from .stale_tabs import last_known_id
 
 Trigger = Literal["submit-message", "regenerate-message", "continue"]
 _PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId", "previousMessageId")
@@ -146,7 +147,7 @@ class _Request(Interpreter):
     async def interpret(self, chat: Chat, attachments: Attachments) -> Command:
         if self.trigger == "continue":
             return Continue(self.message_id or self.messages[-1]["id"])
-        if not chat.length:
+        if not chat.version:
             return Append(await self._take(len(self.messages), attachments))
         roles = {message.id: message.role for message in chat.messages}
         named, regenerates = self.message_id or "", self.trigger == "regenerate-message"
@@ -154,7 +155,7 @@ class _Request(Interpreter):
             added = await self._take(unseen, attachments)
             if named in chat.found and (regenerates or roles.get(named) != "assistant"):
                 return Edit(named, added)
-            return Append(added, self._last_known_id(chat))
+            return Append(added, last_known_id(chat, self.messages) or self.previous_id)
 
         if not regenerates and (shorter := self._without_later_posts(chat)):
             return await attrs.evolve(self, messages=shorter).interpret(chat, attachments)
@@ -191,11 +192,6 @@ class _Request(Interpreter):
         rest = self.messages[: -len(list(trailing))]
         is_named = rest and (rest[-1]["id"], rest[-1]["role"]) == (self.message_id, "assistant")
         return rest if is_named else ()
-
-    def _last_known_id(self, chat: Chat) -> str | None:
-        """Return the id of the last stored message that the client shows."""
-        shown = (wire["id"] for wire in reversed(self.messages) if wire["id"] in chat.found)
-        return next(shown, self.previous_id)
 
     async def _take(self, count: int, attachments: Attachments) -> list[Message]:
         """Read the last `count` messages, and store their files."""
