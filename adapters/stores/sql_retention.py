@@ -77,7 +77,7 @@ class SqlRetention(Transactions, Retention):
 
 def _delete_if_old(db: Session, chat_id: str, before: int) -> bool:
     is_old = "SELECT 1 FROM {p}chats WHERE id = ? AND deleted = 0 AND updated_at < ? {lock}"
-    in_use = "SELECT 1 FROM {p}runs WHERE chat_id = ? AND state IN ('queued', 'running')"
+    in_use = "SELECT 1 FROM {p}runs WHERE chat_id = ? AND ended_at IS NULL"
     if not db.rows(is_old, [chat_id, before]) or db.rows(in_use, [chat_id]):
         return False
     chat_rows.delete(db, chat_id)

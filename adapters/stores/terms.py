@@ -30,6 +30,8 @@ _IGNORED = re.compile(
     "[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670"  # Accents and vowel points
     "\u00ad\u0640\u200c-\u200f\u2060\ufe00-\ufe0f\ufeff]"  # Joiners and the like
 )
+_PLAIN_LETTERS = str.maketrans("ıłøđħ", "ilodh")
+"""Letters that people type without their stroke or with a dot, and that Unicode does not split."""
 _PUNCTUATION = frozenset("\"'`.,;:!?()[]“”„‘’«»「」『』《》。、・¿¡")  # noqa: RUF001
 """A query's words are found with or without these."""
 # Folding leaves no full-width form in a text, so those can stand for ASCII's symbols.
@@ -90,7 +92,7 @@ def _tokens(text: str) -> list[tuple[str, str, str, str]]:
     if text.isascii():
         return _ASCII_TOKEN.findall(text.lower())
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
-    plain = _IGNORED.sub("", folded).replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
+    plain = _IGNORED.sub("", folded).translate(_PLAIN_LETTERS)
     return _token_pattern().findall(unicodedata.normalize("NFC", plain))
 
 

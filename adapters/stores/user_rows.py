@@ -48,9 +48,7 @@ def records(
     outline = message_rows.outline(db, chat_id, 0)
     positions = {node.position for node in outline if node.author == user_id}
     others = _notes_of_others(db, chat_id, user_id)
-    positions.update(
-        position for position, notes in others if user_id in erasure.all_deciders(notes)
-    )
+    positions.update(position for position, notes in others if user_id in erasure.repliers(notes))
     query = f"""SELECT {run_rows.COLUMNS} FROM {{p}}runs r WHERE r.chat_id = ? AND r.user_id = ?
         AND r.state IN ('queued', 'blocked') ORDER BY r.position"""
     waiting = [run_rows.read(row, is_alive) for row in db.rows(query, [chat_id, user_id])]
@@ -87,8 +85,8 @@ def without_erased(db: Session, lease: Lease, answer: StoredMessage) -> StoredMe
         return answer
     if not db.rows("SELECT 1 FROM {p}runs WHERE id = ? AND saw_erasure = 1", [lease.run_id]):
         return answer
-    deciders = erasure.all_deciders(answer.notes)
-    return erasure.without(answer, [u for u in deciders if not _has_written(db, u, lease.chat_id)])
+    repliers = erasure.repliers(answer.notes)
+    return erasure.without(answer, [u for u in repliers if not _has_written(db, u, lease.chat_id)])
 
 
 def _has_other_writers(db: Session, chat_id: str, user_id: str) -> bool:

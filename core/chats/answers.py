@@ -45,6 +45,8 @@ def apply_replies(
             reducer.notes[notes.decided_by(call.tool_call_id)] = user_id
         elif call is None or not call.is_waiting:
             continue
+        elif user_id != paused.author:
+            reducer.notes[notes.answered_by(call.tool_call_id)] = user_id
         try:
             reducer.apply(_as_chunk(reply, call).frozen())
             if reply.input is not UNSET and not _is_same_json(reply.input, call.input):

@@ -1,6 +1,6 @@
 """Pure functions that take a user out of stored messages."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import attrs
 
@@ -10,8 +10,8 @@ from ..protocol.messages import Message, Part, ToolPart
 from .answers import expire
 from .chat import StoredMessage
 
-_DECIDED = notes.decided_by("")
-_TRACES = [key.encode() for key in (notes.SUMMARY, _DECIDED, notes.snapshot(""), notes.memory(""))]
+_REPLIES = notes.decided_by(""), notes.answered_by("")
+_TRACES = [key.encode() for key in (*_REPLIES, notes.SUMMARY, notes.snapshot(""), notes.memory(""))]
 
 
 def blank(message_id: str, role: str, position: int) -> StoredMessage:
@@ -28,49 +28,54 @@ def may_hold_others(encoded_notes: bytes) -> bool:
 def without(stored: StoredMessage, user_ids: Collection[str]) -> StoredMessage:
     """Return somebody else's answer without what it holds of these users.
 
-    It loses its summary of the chat, and their names and reasons on its approvals. If another
-    framework keeps a copy of the chat in it in order to go on, it is ended for good.
+    It loses its summary of the chat, their names, and what they wrote in reply to its calls. It is
+    ended for good if they replied, since its request's body then has their keys too, or if another
+    framework keeps a copy of the chat in it in order to go on.
     """
     before = stored.decode()
-    theirs = {key for key, user in _decisions(before.notes).items() if user in user_ids}
+    theirs = {key for key, user in _replies(before.notes).items() if user in user_ids}
     # The decision itself stays on record as a person's, since the answer is replayed from that.
     kept = {key: "" if key in theirs else value for key, value in before.notes.items()}
     kept.pop(notes.SUMMARY, None)
-    message = attrs.evolve(without_reasons(before, user_ids), notes=kept)
-    if _keeps_transcript(message):
+    message = attrs.evolve(without_replies(before, user_ids), notes=kept)
+    if theirs or _keeps_transcript(message):
         return stored.with_content(StoredMessage.of(seal(expire(message))))
     if kept == before.notes:
         return stored
     return stored.with_content(StoredMessage.of(message, stored.request_body))
 
 
-def deciders(message: Message) -> dict[str, str]:
-    """Return who approved or denied each of an answer's calls, by the call's id."""
-    calls = notes.subjects(message.notes, notes.decided_by)
-    return {call: message.notes[notes.decided_by(call)] for call in calls}
+def replies_of(message: Message, kind: Callable[[str], str], user_id: str) -> list[ToolPart]:
+    """Return the calls of an answer whose note of this kind names the user."""
+    calls = message.tool_calls
+    return [call for call in calls if message.notes.get(kind(call.tool_call_id)) == user_id]
 
 
-def without_reasons(message: Message, user_ids: Collection[str]) -> Message:
-    """Return an answer without the reasons that these users gave for their decisions."""
-    calls = {call for call, user in deciders(message).items() if user in user_ids}
+def without_replies(message: Message, user_ids: Collection[str]) -> Message:
+    """Return an answer without the reasons and the tool results that these users gave."""
 
     def cleared(part: Part) -> Part:
-        if isinstance(part, ToolPart) and part.approval and part.tool_call_id in calls:
-            return attrs.evolve(part, approval=attrs.evolve(part.approval, reason=None))
+        if not isinstance(part, ToolPart):
+            return part
+        if part.approval and message.notes.get(notes.decided_by(part.tool_call_id)) in user_ids:
+            part = attrs.evolve(part, approval=attrs.evolve(part.approval, reason=None))
+        if message.notes.get(notes.answered_by(part.tool_call_id)) in user_ids:
+            part = attrs.evolve(part, state="output-available", output=None, error_text=None)
         return part
 
     return attrs.evolve(message, parts=map(cleared, message.parts))
 
 
-def all_deciders(encoded_notes: bytes) -> set[str]:
-    """Return who decided on the calls of the answer that has these notes, or of its sub-agents."""
-    if _DECIDED.encode() not in encoded_notes:
+def repliers(encoded_notes: bytes) -> set[str]:
+    """Return who replied to the calls of the answer that has these notes, or of its sub-agents."""
+    if not any(kind.encode() in encoded_notes for kind in _REPLIES):
         return set()
-    return set(_decisions(codec.loads(encoded_notes)).values())
+    return set(_replies(codec.loads(encoded_notes)).values())
 
 
-def _decisions(noted: notes.Notes) -> dict[str, str]:
-    return {key: user for key, user in noted.items() if _DECIDED in key and isinstance(user, str)}
+def _replies(noted: notes.Notes) -> dict[str, str]:
+    named = ((key, user) for key, user in noted.items() if isinstance(user, str))
+    return {key: user for key, user in named if any(kind in key for kind in _REPLIES)}
 
 
 def _keeps_transcript(message: Message) -> bool:

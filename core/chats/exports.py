@@ -1,10 +1,11 @@
 """Turns what a chat holds of one user into JSON, leaving out what others wrote."""
 
+from ..protocol import notes
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message
 from .chat import ROOT, StoredMessage
 from .commands import Answer, Append, Edit, decode_command
-from .erasure import deciders, without_reasons
+from .erasure import repliers, replies_of, without_replies
 from .retention import UserRecords
 from .serialization import decode_messages
 
@@ -13,7 +14,7 @@ async def export_chat(chat_id: str, records: UserRecords | None, user_id: str) -
     """Return a user's part of a chat. With no `records`, it has only the chat's id."""
     exported: JsonObject = {"id": chat_id, "isOwner": False}
     exported |= dict.fromkeys(["title", "agent", "metadata", "createdAt", "updatedAt"])
-    exported |= {"messages": [], "queued": [], "decisions": [], "feedback": []}
+    exported |= {"messages": [], "queued": [], "decisions": [], "results": [], "feedback": []}
     if records is None:
         return exported
     chat, is_owner = records.chat, records.chat.owner == user_id
@@ -27,8 +28,9 @@ async def export_chat(chat_id: str, records: UserRecords | None, user_id: str) -
     decoded = await decode_messages(records.messages)
     for stored, message in zip(records.messages, decoded, strict=True):
         exported["decisions"] += _decisions(message, user_id)
+        exported["results"] += _results(message, user_id)
         if stored.author == user_id:
-            wire = without_reasons(message, {*deciders(message).values()} - {user_id}).to_wire()
+            wire = without_replies(message, repliers(stored.notes) - {user_id}).to_wire()
             exported["messages"].append(wire | _place(stored, records))
     for run in records.waiting:
         if isinstance(command := decode_command(run.command), Append | Edit):
@@ -48,7 +50,6 @@ def _place(stored: StoredMessage, records: UserRecords) -> JsonObject:
 
 
 def _decisions(message: Message, user_id: str) -> list[JsonObject]:
-    by_call = deciders(message)
     return [
         {
             "messageId": message.id,
@@ -56,6 +57,18 @@ def _decisions(message: Message, user_id: str) -> list[JsonObject]:
             "approved": call.approval.approved,
             "reason": call.approval.reason,
         }
-        for call in message.tool_calls
-        if call.approval and by_call.get(call.tool_call_id) == user_id
+        for call in replies_of(message, notes.decided_by, user_id)
+        if call.approval
+    ]
+
+
+def _results(message: Message, user_id: str) -> list[JsonObject]:
+    calls = replies_of(message, notes.answered_by, user_id)
+    return [
+        {
+            "messageId": message.id,
+            "tool": call.tool_name,
+            "output": call.output if call.error_text is None else call.error_text,
+        }
+        for call in calls
     ]

@@ -48,6 +48,11 @@ def decided_by(tool_call_id: str) -> str:
     return f"decided:{tool_call_id}"
 
 
+def answered_by(tool_call_id: str) -> str:
+    """The id of the user who gave this call's result, if the answer is another user's."""
+    return f"answered:{tool_call_id}"
+
+
 def editable(tool_call_id: str) -> str:
     """True if the approver may change this call's input."""
     return f"editable:{tool_call_id}"

@@ -17,7 +17,7 @@ from .service import ChatService, check_type
 _CHATS_AT_ONCE = 200
 _STOP_TIMEOUT = 30
 _POLL_INTERVAL = 0.05
-_OWN = ("isOwner", "title", "messages", "queued", "decisions", "feedback", "files")
+_OWN = ("isOwner", "title", "messages", "queued", "decisions", "results", "feedback", "files")
 
 
 class DataRights(ChatService):

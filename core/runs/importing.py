@@ -91,7 +91,7 @@ class Importing(ChatService):
         stored = grow(Chat(id=chat_id), 0, [await encode_message(message) for message in read])
         node.quotas.check_chat_size(sum(message.weight for message in stored))
         # Another back end's title is most likely made from the first question, as ours would be.
-        asker = next((message.author for message in read if message.role == "user"), None)
+        asker = next((message.author for message in read if message.role == "user"), owner.id)
         chat = attrs.evolve(
             chat, messages=stored, title=title or title_of(read), title_author=asker
         )

@@ -8,6 +8,7 @@ import attrs
 
 from ..agents.agent import Agent
 from ..agents.model import Model
+from ..chats.chat import as_object
 from ..delivery.drive import run_handler
 from ..engine.context import Turn
 from ..engine.log import logger
@@ -34,12 +35,17 @@ def title_later(node: Node, turn: Turn) -> Callable[[], None]:
     It is no sooner because a server with one slot would make the answer wait for the title.
     """
     model = node.options.get("title_model")
-    if model is None or not turn.messages or any(m.role == "assistant" for m in turn.messages):
+    if model is None or not turn.messages or any(map(_is_answer, turn.messages)):
         return lambda: None
     asked = turn.messages[-1]
     text = asked.text[:_CHARACTERS_SHOWN].strip()
     question = attrs.evolve(Message.user(text), id=asked.id, author=asked.author)
     return lambda: node.spawn(_generate_title, node, model, turn.chat_id, question)
+
+
+def _is_answer(message: Message) -> bool:
+    """Whether a run wrote it. An assistant's message may also have been posted or imported."""
+    return message.role == "assistant" and "outcome" in as_object(message.metadata)
 
 
 async def _generate_title(node: Node, model: Model, chat_id: str, question: Message) -> None:

@@ -18,6 +18,7 @@ _FOUND = {
     "東京と京都のｶﾒﾗ 한국어를": ["京都", "カメラ", "한국어"],
     '100% a_b it\'s "so" C:\\tmp 🙂': ["100%", "%", "a_b", "it's", '"so', '"', "\\tmp", "🙂"],
     "this\0that NEAR(x) -y \ud800z": ["this\0that", "near(x", "-y", "\ud800z"],
+    "Łódź Jørgen Đà": ["lodz", "jorgen", "da"],
     "1000 axb": ["1000"],
 }
 _NOT_FOUND = ["port", "東京都", "10%", "a%", "a_x", "report OR axb", "rep*", "\0", "report axb"]

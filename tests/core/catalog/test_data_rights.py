@@ -22,6 +22,7 @@ from manywire.core import (
     TextPart,
     TooLarge,
     User,
+    client_tool,
 )
 from support import released_frameworks
 from support.chatting import calls_of, decide, say, states_of
@@ -150,6 +151,45 @@ async def test_a_reason_for_a_denial_belongs_to_the_user_who_gave_it(db):
         await chats.erase_user("zelda")
         assert b"risky" not in everything_in(db) and b"zelda" not in everything_in(db)
         assert calls_of((await ann.history("c"))[-1])[0]["state"] == "output-denied"
+
+
+async def test_a_result_and_a_body_belong_to_the_user_who_sent_them(db):
+    @client_tool
+    def locate() -> str:
+        """Ask where the user is."""
+
+    model = ScriptedModel([Call("locate"), Call("locate")])
+    async with live(Agent(model, tools=[locate]), store=db, authorize=anyone) as ann:
+        chats, paused = ann.runtime.chats, await say(ann, "c", "Where?")
+        calls_of(paused)[0].update(state="output-available", output="xylophone street")
+        await ann.as_user("zelda").ask("c", paused, key="xylophone key")
+        assert [it["output"] for it in (await exported(chats))["c"]["results"]] == [
+            "xylophone street"
+        ]
+        assert "xylophone" not in json.dumps(await exported(chats, "ann"))
+        await chats.erase_user("zelda")
+        assert not [word for word in (b"ylophon", b"zelda") if word in everything_in(db)]
+
+
+async def test_the_title_of_a_created_chat_is_its_owners(ann):
+    chats = ann.runtime.chats
+    await chats.create("c", owner="zelda", title="Xylophone", members=["ann"])
+    await ann.ask("c", "hello")
+    await chats.erase_user("zelda")
+    assert (await ann.json("GET", "/c"))["title"] == ""
+
+
+async def test_a_purge_spares_a_message_that_waits_behind_a_pause():
+    async with live((shop := Shop()).handler, on_busy="queue") as ann:
+        running = await ann.send("c", "do hold pay")
+        await shop.reached["hold"].wait()
+        await ann.send("c", "do")
+        shop.gates["hold"].set()
+        await running.rest()
+        await ann.ask("idle", "do")
+        while not await ann.runtime.chats.purge(datetime.timedelta(0)):
+            pass
+        assert len(await ann.history("c")) == 2
 
 
 async def test_anothers_pause_outlasts_an_erasure():
