@@ -1,5 +1,6 @@
 """One step of the loop: its plan, its model call, and its record."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -10,7 +11,7 @@ from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError
 from ..protocol.messages import Message
 from .backoff import Backoff
-from .model import Model, ModelRequest, ModelResponse, ModelSettings
+from .model import Model, ModelRequest, ModelResponse, ModelSettings, ToolSpec
 from .output import StepWriter
 from .prompting.builder import PromptBuilder
 from .prompting.rejections import PromptRejected
@@ -108,11 +109,7 @@ class ModelCaller:
 
     async def _request(self, builder: PromptBuilder, plan: StepPlan) -> ModelRequest:
         tools = [tool.spec for tool in plan.tools]
-
-        def overhead() -> int:
-            schemas = [[tool.name, tool.description, tool.parameters] for tool in tools]
-            return count_overhead(plan.instructions, filter(None, [*schemas, self.output_schema]))
-
+        overhead = functools.partial(_overhead, plan.instructions, tools, self.output_schema)
         return ModelRequest(
             instructions=plan.instructions,
             messages=await builder.build(plan.messages, overhead, plan.settings.max_output_tokens),
@@ -134,3 +131,8 @@ class ModelCaller:
                 summarizer=compaction and Summarizer(ctx, compaction, model, name, self.retries),
             )
         return self._builders[name]
+
+
+def _overhead(instructions: str | None, tools: list[ToolSpec], output: JsonObject | None) -> int:
+    schemas = [[tool.name, tool.description, tool.parameters] for tool in tools]
+    return count_overhead(instructions, [*schemas, output] if output else schemas)

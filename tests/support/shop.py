@@ -10,6 +10,7 @@ import anyio
 
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent, ModelError, durable, tool
+from support.wire import typed_text
 
 
 class Shop:
@@ -54,9 +55,9 @@ class Shop:
 
     def _step(self, request):
         turns = [(n, m) for n, m in enumerate(request.messages) if m.role == "user"]
-        start, asked = next((n, m) for n, m in reversed(turns) if m.text.startswith("do"))
+        start, asked = next((n, m) for n, m in reversed(turns) if typed_text(m).startswith("do"))
         done = sum(bool(message.tool_calls) for message in request.messages[start:])
-        match asked.text.split()[1 + done :]:
+        match typed_text(asked).split()[1 + done :]:
             case ["stall", *_]:
                 return ["Half a ", lambda: self._wait("stall"), "sentence."]
             case ["fail", *_] if not self._has_failed:

@@ -13,6 +13,11 @@ def user(text, id=None):
     return {"id": id or uuid.uuid4().hex, "role": "user", "parts": [{"type": "text", "text": text}]}
 
 
+def typed_text(message):
+    """Return a one-line prompt message as its author typed it, without a speaker's label."""
+    return message.text.rpartition("\n> ")[2]
+
+
 def text_of(message_or_chunks):
     if isinstance(message_or_chunks, dict):
         return "".join(p["text"] for p in message_or_chunks["parts"] if p["type"] == "text")

@@ -45,7 +45,8 @@ class PromptFitter(AbstractCapability[Any]):
                 return await agent.run(**options | start)
             except Exception as error:
                 resumed, cause = {}, first_cause(error)
-                if error is self._model_error or is_from_sdk(cause):
+                is_models, self._model_error = error is self._model_error, None
+                if is_models or is_from_sdk(cause):
                     await self._prompt.recover(cause, may_retry=not self._has_output())
                 elif not isinstance(cause, _Outgrown):
                     raise

@@ -86,7 +86,7 @@ async def test_an_overflow_right_after_an_approval_does_not_repeat_the_call(buil
         await say(server, "c", words(0, 3000))
         paused, window = await say(server, "c", "Wipe"), 2000
         answer = await decide(server, "c", paused, True)
-    assert (text_of(answer), codes(answer), it.tools.ran) == ("Fine.", ["context-trimmed"], ["/a"])
+    assert (text_of(answer), codes(answer), it.tools.ran) == ("Fine.", ["text-shortened"], ["/a"])
 
 
 async def test_a_graph_that_is_given_another_model_tries_a_refused_file_again():

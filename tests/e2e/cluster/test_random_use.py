@@ -21,7 +21,7 @@ from manywire.core.protocol.reducer import Reducer
 from manywire.transports.dialects.ai_sdk.requests import read_send
 from support.cluster import decided, eventually
 from support.puppets import anyone
-from support.wire import text_of, user
+from support.wire import text_of, typed_text, user
 
 pytestmark = pytest.mark.anyio
 SEEDS = range(*map(int, os.environ.get("RANDOM_USE_SEEDS", "1").split(":")))
@@ -83,7 +83,7 @@ class World:
 
     def _step(self, request):
         start = max(n for n, message in enumerate(request.messages) if message.role == "user")
-        question, *steps = request.messages[start].text.split()
+        question, *steps = typed_text(request.messages[start]).split()
         done = sum(len(message.tool_calls) for message in request.messages[start:])
         calls = [Call(name, {"question": question, "step": done}) for name in steps[done:]]
         return ["About ", self.pause, f"{question}.", *calls[:1]]
