@@ -33,6 +33,7 @@ from .run_files import RunFiles
 _DATABASE_RESTART = 5
 """A database server restarts or fails over within this many seconds. Answers outlast that."""
 _RETRY_PAUSE = 0.2
+_TIME_FOR_ENDING = 0.005
 
 
 class Execution(Recorder):
@@ -166,6 +167,8 @@ class Execution(Recorder):
         finally:
             # This does nothing if the run has ended. Otherwise it was suspended or never began.
             await self._release()
+        # Freeing a long chat's messages takes milliseconds, so the ending is sent before that.
+        await anyio.sleep(_TIME_FOR_ENDING)
 
     async def _checkpoint(self) -> None:
         journal = self.journal
