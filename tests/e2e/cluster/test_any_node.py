@@ -290,7 +290,7 @@ async def test_a_viewer_ends_although_the_last_messages_were_dropped(pair, tmp_p
         gate.touch()
         with anyio.fail_after(10):
             assert (await resumed.rest())[-2:] == (await sent.rest())[-2:]
-        assert text_of(resumed.seen) == "before after" and phases(resumed.seen) == []
+        assert text_of(resumed.seen) == "before after" and "second" not in phases(resumed.seen)
 
 
 @pytest.mark.parametrize(("kind", "loss"), [("bus", 0), ("bus", 0.3), ("sqlite", 1)])

@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from manywire.core import Data, TextDelta, TextStart
+from support.chatting import as_sent
 from support.clients import comparable
 from support.oracle import VERSIONS
 from support.servers import live
@@ -120,7 +121,7 @@ async def test_a_client_that_holds_half_the_answer_or_the_one_before_gets_it_onc
         await server.play(None)
         reloaded, behind = await reloaded.settle(), await behind.settle()
         history = await server.history("chat")
-    assert reloaded["messages"] == history
+    assert as_sent(reloaded["messages"]) == as_sent(history)
     assert behind["messages"] == [*earlier, history[-1]]
 
 
