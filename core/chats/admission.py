@@ -9,6 +9,7 @@ from typing import TypeVar
 import attrs
 
 from ..engine.context import User
+from ..engine.notices import notices_in
 from ..engine.recovery import can_continue, reopen
 from ..protocol.codec import JsonObject
 from ..protocol.errors import BadRequest, Conflict, Deleted
@@ -30,11 +31,11 @@ class Repeat:
 
 @attrs.frozen(kw_only=True)
 class NewTurn:
-    """Hide the last `hides` messages, add some, and write an answer that has this metadata."""
+    """Hide the last `hides` messages, add some, and write an answer that has these notices."""
 
     hides: int = 0
     added: Sequence[Message] = ()
-    metadata: JsonObject = attrs.field(factory=JsonObject)
+    notices: Sequence[JsonObject] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -124,7 +125,7 @@ def _append(chat: Chat, append: Append, user: User) -> Repeat | NewTurn | OnHidd
         earlier = max((n for n, m in enumerate(messages, 1) if m.role != "user"), default=0)
         imported, metadata = import_turns(messages[:earlier])
         added = [written_by(user, message) for message in (*imported, *messages[earlier:])]
-        return NewTurn(added=added, metadata=metadata)
+        return NewTurn(added=added, notices=notices_in(metadata))
     if not (new := _unseen(chat, messages)):
         return _repeat(chat, messages[-1].id, user)
     previous = chat.found.get(append.previous_id or "")

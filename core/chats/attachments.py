@@ -8,7 +8,7 @@ from ..engine.context import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import File, ReasoningFile
 from ..protocol.data_urls import decode_data_url, is_data_url
-from ..protocol.errors import BadRequest
+from ..protocol.errors import BadRequest, TooLarge
 from ..protocol.file_parts import (
     file_id_of,
     file_parts_in,
@@ -16,8 +16,12 @@ from ..protocol.file_parts import (
     replace_file_parts,
     with_url,
 )
-from ..protocol.messages import Message, ToolPart
+from ..protocol.messages import Message, Part, ToolPart
+from .chat import as_object
 from .file_service import FileService, NewFile
+
+NOT_STORED = "file-not-stored"
+"""The code of the notice on a message that has lost a file."""
 
 
 @attrs.frozen
@@ -33,27 +37,53 @@ class Attachments:
     _user: User
 
     async def take_all(self, messages: Sequence[Message], first: int = 0) -> list[Message]:
-        """Take the messages of a request, in which the first of them has this index."""
-        return [await self.take(m, f"messages[{n}]") for n, m in enumerate(messages, first)]
+        """Take the messages of a request, in which the first of them has this index.
+
+        A client keeps a message that was refused, and sends it again before each new one. So only
+        the last message is refused for a file. An earlier one loses it, and gets a notice.
+        """
+        earlier = [await self._take_what_can_be(message) for message in messages[:-1]]
+        where = f"messages[{first + len(earlier)}]"
+        return [*earlier, *[await self.take(last, where) for last in messages[-1:]]]
 
     async def take(self, message: Message, where: str = "message") -> Message:
         """Return the message with links for its files. A `BadRequest` names the part at fault."""
-        parts, is_users = list(message.parts), message.role == "user"
-        for index, part in enumerate(parts):
-            try:
-                if isinstance(part, File | ReasoningFile):
-                    wire = await self._take(part.to_wire(), must_exist=is_users)
-                    parts[index] = part.from_wire(wire)
-                elif isinstance(part, ToolPart):
-                    parts[index] = attrs.evolve(part, output=await self.take_from(part.output))
-            except BadRequest as error:
-                raise BadRequest(f"{where}.parts[{index}].{error}") from None
+        parts: list[Part] = []
+        try:
+            for part in message.parts:
+                parts.append(await self._take_part(part, message))
+        except BadRequest as error:
+            raise BadRequest(f"{where}.parts[{len(parts)}].{error}") from None
         return attrs.evolve(message, parts=parts)
 
     async def take_from(self, value: Json) -> Json:
         """Return a tool's result with links for the file parts inside it."""
         taken = {id(part): await self._take(part) for part in file_parts_in(value)}
         return replace_file_parts(value, lambda part: taken[id(part)]) if taken else value
+
+    async def _take_what_can_be(self, message: Message) -> Message:
+        parts: list[Part] = []
+        notices: list[JsonObject] = []
+        for part in message.parts:
+            try:
+                parts.append(await self._take_part(part, message))
+            except (BadRequest, TooLarge) as error:
+                name = (isinstance(part, File) and part.filename) or "A file"
+                cause = str(error).removeprefix("url: ")
+                notices.append({"code": NOT_STORED, "text": f"{name[:200]} was left out: {cause}"})
+        if not notices:
+            return attrs.evolve(message, parts=parts)
+        metadata = as_object(message.metadata) | {"notices": notices}
+        return attrs.evolve(message, parts=parts, metadata=metadata)
+
+    async def _take_part(self, part: Part, message: Message) -> Part:
+        if isinstance(part, File | ReasoningFile):
+            return part.from_wire(
+                await self._take(part.to_wire(), must_exist=message.role == "user")
+            )
+        if isinstance(part, ToolPart):
+            return attrs.evolve(part, output=await self.take_from(part.output))
+        return part
 
     async def _take(self, part: JsonObject, *, must_exist: bool = False) -> JsonObject:
         url, label, service = part["url"], part["mediaType"], self._service

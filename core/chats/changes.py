@@ -6,15 +6,17 @@ import attrs
 
 from ..engine.context import Turn, User
 from ..engine.hooks import Hooks
+from ..engine.notices import notices_in
 from ..engine.recovery import seal
 from ..engine.run import first_draft
 from ..protocol import codec
-from ..protocol.codec import Json
+from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message, TextPart
 from ..runs.record import RunRecord
 from .admission import Continuation, NewPosts, NewTurn
 from .answers import expire
+from .attachments import NOT_STORED
 from .chat import Change, Chat, PathSwitch, StoredMessage, version_metadata
 from .serialization import decode_messages, encode_message
 from .tree import grow, index_of, next_version
@@ -62,7 +64,7 @@ async def prepare_start(
         turn = Turn(messages=history, chat_id=chat.id, user=user, body=body)
         base = first_draft(turn, hooks)
         version = version_metadata(None if plan.added else next_version(chat, keep))
-        base = attrs.evolve(base, metadata=base.metadata | plan.metadata | version)
+        base = attrs.evolve(base, metadata=base.metadata | _notices(plan) | version)
         if any(message.id == base.id for message in history):
             raise UsageError(f"generate_id gave {base.id!r}, which the chat already has.")
         new = [await encode_message(message) for message in plan.added]
@@ -116,6 +118,13 @@ def title_of(messages: Sequence[Message]) -> str:
     text = " ".join(part.text[: 4 * _TITLE_LENGTH] for part in parts if isinstance(part, TextPart))
     words = "".join(c if c.isprintable() else " " for c in text[: 4 * _TITLE_LENGTH]).split()
     return " ".join(words)[:_TITLE_LENGTH]
+
+
+def _notices(plan: NewTurn) -> JsonObject:
+    """Return the metadata that tells of all that was left out of the new messages."""
+    of_messages = (notice for message in plan.added for notice in notices_in(message.metadata))
+    notices = [*plan.notices, *(item for item in of_messages if item.get("code") == NOT_STORED)]
+    return {"notices": notices} if notices else {}
 
 
 def _switch(chat: Chat, plan: NewTurn | NewPosts) -> PathSwitch | None:

@@ -68,8 +68,9 @@ class Files:
     def list(self) -> Sequence[File]:
         """Return the files of the chat and of this answer so far, oldest first."""
         messages = (*self._messages, self._answer.message)
-        parts = (part for message in messages for part in message.parts if isinstance(part, File))
-        return tuple({(part.url, part.filename): part for part in parts}.values())
+        parts = [part for message in messages for part in message.parts if isinstance(part, File)]
+        # A file that was attached again counts as new.
+        return tuple({(part.url, part.filename): part for part in reversed(parts)}.values())[::-1]
 
     def find(self, filename: str) -> File:
         """Return the newest file of this name, or raise `UnreadableFile` with the other names."""

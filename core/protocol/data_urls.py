@@ -27,6 +27,8 @@ def decode_data_url(url: str) -> Iterator[bytes]:
     It accepts what browsers do. Unlike them it keeps line breaks and `#` in data that is not
     base64, since whoever left those unescaped meant them as content.
     """
+    if url == "data:":  # Some browsers' FileReader gives this for an empty file.
+        return iter(())
     comma = url.find(",")
     if comma < 0:
         raise ValueError("the data URL has no comma before its data")

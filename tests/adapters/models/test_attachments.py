@@ -44,7 +44,7 @@ async def test_long_text_is_sent_whole():
 
 
 @pytest.mark.parametrize("media_type", ["text/plain", "image/png"])
-@pytest.mark.parametrize("url", ["data:,\ud800", "data:image/png;base64,A", "data:"])
+@pytest.mark.parametrize("url", ["data:,\ud800", "data:image/png;base64,A", "data:x"])
 async def test_a_damaged_file_in_the_history_becomes_a_note(url, media_type):
     async with mock_openai(says("Sorry")) as mock:
         result = await ask(mock, [with_files(file("a", media_type, url))])

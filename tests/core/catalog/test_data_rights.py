@@ -275,7 +275,7 @@ async def test_an_imported_chat_is_whole_and_goes_on(any_store):
 async def test_a_faulty_import_names_the_field_and_stores_nothing(puppet):
     good, broken_file = (
         user("fine", id="good"),
-        {"type": "file", "mediaType": "a/b", "url": "data:"},
+        {"type": "file", "mediaType": "a/b", "url": "data:x"},
     )
     faults = {
         "id: two messages": good,

@@ -110,3 +110,26 @@ async def test_a_client_tool_may_return_a_file():
         answer = await say(ann, "c", paused)
         assert await bytes_of(ann, calls_of(answer)[0]["output"]["shot"]) == photo()
         assert shown_to(model) == [photo()]
+
+
+async def test_a_refused_file_does_not_block_the_stock_clients_next_message(oracle):
+    async with live(reads, limits=Limits(file_size=1000)) as ann:
+        chat = await oracle.chat("c", ann)
+        files = [inline(photo(2000)), inline(photo(500)), inline(b"") | {"url": "data:"}]
+        assert (
+            "file_size" in (await chat.do("sendMessage", {"text": "big", "files": files}))["error"]
+        )
+        answer = (await chat.send("hi"))["messages"][-1]
+    assert text_of(answer) == "500;0;"
+    (notice,) = answer["metadata"]["notices"]
+    assert notice["code"] == "file-not-stored" and "file_size" in notice["text"]
+
+
+async def test_a_name_finds_the_file_that_was_attached_last():
+    async def handler(ctx):
+        ctx.write_text((await ctx.files.read(ctx.files.find("d.csv"))).decode())
+
+    async with live(handler) as ann:
+        for content in "ABA":
+            part = inline(content.encode()) | {"filename": "d.csv"}
+            assert text_of(await ann.ask("c", attached(part))) == content
