@@ -103,7 +103,7 @@ class Attachment:
         found = await anyio.to_thread.run_sync(identify, pieces[0])
         if found.encoding is None:
             return attrs.evolve(self, cause="kind")
-        text = await anyio.to_thread.run_sync(lambda: _GAP.join(map(found.decode, pieces)))
+        text = await anyio.to_thread.run_sync(lambda: _GAP.join(found.decode(pieces)))
         guessed = found.encoding if found.is_guessed else None
         return attrs.evolve(self, text=text, guessed_encoding=guessed, has_gap=len(pieces) > 1)
 

@@ -38,8 +38,10 @@ def minding(files, refused):
         ("café;4217", "utf-8-sig", "image/png", []),
         ("名称,数量\r\n咖啡,四千二百一十七\r\n", "gbk", "text/csv", ["encoding-guessed"]),
         ("plain line\n" * 30_000 + "café", "utf-8", "", []),
+        ("\x1b[31mERROR\x1b[0m failed\n" * 20, "utf-8", "", []),
+        ("name;n\r\ncafe;4217\r\n\x1a", "ascii", "text/csv", []),
     ],
-    ids=["windows", "utf-16", "false label", "chinese", "late accent"],
+    ids=["windows", "utf-16", "false label", "chinese", "late accent", "colours", "ctrl-z"],
 )
 @pytest.mark.parametrize("kind", ["agent", "pydantic-ai", "langgraph"])
 async def test_a_text_file_arrives_as_it_was_written(kind, text, encoding, label, notices):
@@ -58,8 +60,9 @@ async def test_each_file_that_the_model_does_not_get_has_a_notice(kind):
     assert "'a.zip'" in zipped and "only a link" in link and not site.peers
 
 
-async def test_a_text_file_too_long_for_the_window_keeps_its_start_and_end():
-    data = ("first\n" + "a line\n" * 1_500_000 + "last é").encode("utf-16")
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+async def test_a_text_file_too_long_for_the_window_keeps_its_start_and_end(encoding):
+    data = ("\ufefffirst\n" + "a line\n" * 1_500_000 + "last é").encode(encoding)
     async with mock_openai(answers("Fine.")) as mock:
         result = await ask(mock, [with_files(file("a.log", "", data))], context_window=2000)
     sent = mock.bodies[0]["messages"][0]["content"]
