@@ -51,6 +51,9 @@ _NO_IMAGES = re.compile(
 _TOO_MANY_FILES = re.compile(
     r"too (many images|much media)|(at most|up to|maximum of|more than) \d+ (image|document)", re.I
 )
+_TOO_MANY_BYTES = re.compile(
+    r"(payload|request|body)( size| entity| body)?( is)?.(too.large|exceeds the (limit|max))", re.I
+)
 _TRANSIENT = re.compile(r"overload|rate.limit|server.error|api_error|unavailable|time.?out", re.I)
 
 
@@ -80,6 +83,10 @@ class Rejection(Exception):
     def _blames_length(self) -> bool:
         return self.status not in (401, 402, 403) and is_overflow(self.complaint)
 
+    @property
+    def _blames_bytes(self) -> bool:
+        return self.status == 413 or bool(_TOO_MANY_BYTES.search(self.complaint))
+
     async def explain(
         self,
         messages: Iterable[Message],
@@ -102,7 +109,7 @@ class Rejection(Exception):
             advice = f"Check {name} and the base URL, which often ends in /v1."
         elif 300 <= status < 400:
             advice = "That is a redirect. Set the base URL to the address that it leads to."
-        elif status == 413 or self._blames_length:
+        elif self._blames_bytes or self._blames_length:
             advice = "The request is too long for the model."
         elif _NO_TOOLS.search(complaint):
             advice = "Turn on tool calling in the server, or pick a model that has it."
@@ -126,7 +133,7 @@ class Rejection(Exception):
     def _error_type(self) -> type[ModelError]:
         """Return the type that tells the prompt builder what might make the request pass."""
         status, complaint = self.status, self.complaint
-        if status == 413:
+        if self._blames_bytes:
             return RequestTooLarge
         is_invalid, names_files = status in (400, 415, 422), _ABOUT_FILES.search(complaint)
         may_be_invalid = status in (200, 404, 500) and names_files

@@ -13,6 +13,7 @@ from ..protocol.messages import Message
 from .backoff import Backoff
 from .model import Model, ModelRequest, ModelResponse, ModelSettings, ToolSpec
 from .output import StepWriter
+from .probes import probe
 from .prompting.builder import PromptBuilder
 from .prompting.rejections import PromptRejected
 from .prompting.summaries import Summarize, Summarizer
@@ -96,11 +97,14 @@ class ModelCaller:
                     await builder.confirm()
                     raise
                 # A failure that may pass by itself is waited out before any file is suspected.
-                if not (
-                    await backoff.wait(error)
-                    or (isinstance(error, PromptRejected) and await builder.retry(error))
-                ):
-                    raise
+                if not await backoff.wait(error):
+                    passes = functools.partial(probe, plan.model, request, self.retries)
+                    if not (
+                        isinstance(error, PromptRejected)
+                        and await builder.retry(error, probe=passes)
+                    ):
+                        raise
+                    del passes
             else:
                 await builder.confirm()
                 return response

@@ -1,6 +1,6 @@
 """The one place that builds a prompt, for agents and for other frameworks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
@@ -13,10 +13,14 @@ from .memory import Fit, nothing_learned, room_in
 from .plans import Plan, Planner
 from .rejections import PromptRejected, PromptTooLong, RequestTooLarge, WindowTooSmall
 from .rendering import Renderer, has_files, measure
-from .retries import Retries, Sent
+from .retries import Probes, Retries
+from .sent import Sent
 from .speakers import Speakers
 from .summaries import Summarizer
 from .tokens import count_tokens
+
+Probe = Callable[[Sequence[Message]], Awaitable[bool]]
+"""Returns whether the model takes the rejected request with these messages in its place."""
 
 _SUMMARY = "[A summary of the earlier conversation, which is left out:]\n{}"
 _NO_STEPS = "[Your first steps on this request were left out to fit the context window.]"
@@ -33,7 +37,7 @@ class _Built:
     plan: Plan
     overhead: Callable[[], int]
     max_output_tokens: int | None
-    uploads: Sequence[Sequence[Attachment]] = ()
+    files: Sequence[Attachment] = ()
     notices: Sequence[tuple[str, str]] = ()
 
 
@@ -75,7 +79,9 @@ class PromptBuilder:
         prompt cannot be made to fit.
         """
         fit = self._retries.fit if self._retries else self.known
-        if not (fit.window or self._speakers.are_several or self._has_files(messages)):
+        if fit.is_in_doubt:
+            fit = attrs.evolve(fit, is_in_doubt=False)
+        if not (fit.window or fit.start or self._speakers.are_several or self._has_files(messages)):
             self._built = _Built(Plan(messages, fit), overhead, max_output_tokens)
             return messages
         room = None
@@ -90,7 +96,7 @@ class PromptBuilder:
         plan = await self._planner.plan(messages, fit, room)
         prompt, renderer = await self._render(plan)
         notices = [*self._notices_of_dropping(plan), *renderer.notices()]
-        self._built = _Built(plan, overhead, max_output_tokens, renderer.uploads, notices)
+        self._built = _Built(plan, overhead, max_output_tokens, renderer.files, notices)
         if self._too_long:
             await self._check_shorter(*self._too_long)
         elif not self._retries:
@@ -98,13 +104,15 @@ class PromptBuilder:
             self._give_notices()
         return prompt
 
-    async def retry(self, error: PromptRejected, added: Sequence[Message] = ()) -> bool:
+    async def retry(
+        self, error: PromptRejected, added: Sequence[Message] = (), probe: Probe | None = None
+    ) -> bool:
         """Return whether another prompt may pass. `added` is what a framework sent after ours."""
         sent = await self._measure(added)
         self._retries = self._retries or Retries(self.known)
         is_too_long = isinstance(error, PromptTooLong | RequestTooLarge)
         self._too_long = (error, sent) if is_too_long else None
-        if has_more := self._retries.advance(error, sent):
+        if has_more := await self._retries.advance(error, sent, probe and self._probes(probe)):
             logger().warning("the prompt will be changed and sent again", error=str(error))
         return has_more
 
@@ -113,6 +121,7 @@ class PromptBuilder:
         fit = self._built.plan.fit
         if self._retries:
             fit = self._retries.confirmed(fit, await self._measure())
+            self._built.plan = attrs.evolve(self._built.plan, fit=fit)
             self._give_notices()
         self._retries = self._too_long = None
         if fit.window or fit.left_out:
@@ -143,6 +152,17 @@ class PromptBuilder:
         sent = await self._measure(added)
         room = room_in(window, sent.overhead, sent.max_output_tokens)
         return sent.tokens > min(sent.overhead + room, window)
+
+    def _probes(self, probe: Probe) -> Probes:
+        built = self._built
+
+        async def passes_with(files: Sequence[Attachment]) -> bool:
+            others = (file.key for file in built.files if file not in files)
+            fit = built.plan.fit.without(dict.fromkeys(others, "refused"))
+            prompt, _ = await self._render(attrs.evolve(built.plan, fit=fit))
+            return await probe(prompt)
+
+        return Probes(lambda: probe([Message.user("Hello")]), passes_with)
 
     def _has_files(self, messages: Sequence[Message]) -> bool:
         """Each step adds to the conversation of the last, which need not be searched again."""
@@ -185,12 +205,20 @@ class PromptBuilder:
         tokens = sum(map(plan.cut.cost, await self._planner.entries(plan)))
         tokens += sum(NO_CUT.cost(measure(0, message, self._speakers)) for message in added)
         tokens += overhead + count_tokens(plan.summary.text)
-        return Sent(tokens, overhead, built.max_output_tokens, built.uploads)
+        return Sent(
+            tokens=tokens,
+            overhead=overhead,
+            max_output_tokens=built.max_output_tokens,
+            files=built.files,
+            current=plan.current_files(),
+            later_starts=plan.later_starts(),
+        )
 
     async def _check_shorter(self, error: PromptRejected, rejected: Sent) -> None:
         """Raise the error that ends the tries, if the new prompt is no shorter than the last."""
         new = await self._measure()
-        if new.tokens < rejected.tokens or len(new.media) != len(rejected.media):
+        has_other_parts = (new.media, new.later_starts) != (rejected.media, rejected.later_starts)
+        if new.tokens < rejected.tokens or has_other_parts:
             return
         if isinstance(error, PromptTooLong) and new.overhead * 2 > new.tokens:
             raise WindowTooSmall(new.overhead, error.window)

@@ -34,6 +34,11 @@ class Fit:
     """The first message after those that were dropped."""
     trimmed_to: str | None = None
     """The last message whose files and large tool results are left out."""
+    is_in_doubt: bool = False
+    """Whether the last request passed after a change that was not kept, as it may not have helped.
+
+    If the next one is rejected too, the change that makes it pass is kept.
+    """
     overhead: int = 0
     """The tokens of a framework's instructions and tools, which show only once it runs."""
     served_by: Sequence[str] = attrs.field(default=(), converter=tuple[str, ...])

@@ -24,6 +24,16 @@ class Plan:
     attachments: Mapping[str, Attachment] = attrs.field(factory=dict[str, Attachment])
     summary: Summary = NO_SUMMARY
 
+    def current_files(self) -> frozenset[str]:
+        """Return the keys of this turn's files."""
+        return frozenset(key for each in self.messages[self.cut.turn :] for key in files_in(each))
+
+    def later_starts(self) -> list[str]:
+        """Return the keys of the turns, up to this one, that follow the first turn in the plan."""
+        keys, turn = keys_of(self.messages), self.cut.turn
+        kept = self.cut.kept(self.messages)
+        return [keys[i] for i in kept if i <= turn and self.messages[i].role == "user"][1:]
+
 
 class Planner:
     """Plans the prompts of one model in one stage, and keeps what it has measured for the next."""
@@ -40,7 +50,8 @@ class Planner:
 
     async def plan(self, messages: Sequence[Message], fit: Fit, room: int | None) -> Plan:
         """Return a plan whose messages take at most `room` tokens, if any cut can achieve that."""
-        cut, keys = Cut(self._turn_in(messages)), keys_of(messages) if room else []
+        cut = Cut(self._turn_in(messages))
+        keys = keys_of(messages) if room or fit.start else []
         if fit.start in keys:
             cut = attrs.evolve(cut, start=keys.index(fit.start or ""))
         if fit.trimmed_to in keys:
@@ -97,7 +108,6 @@ class Planner:
         """Add the files that may go in, within the limit on their bytes."""
         cut, fit, files = plan.cut, plan.fit, self._ctx.files
         found: dict[str, Attachment] = {}
-        current: set[str] = set()
         for index in cut.kept(plan.messages):
             message = plan.messages[index]
             for key, file in () if cut.trims(index, message.role) else files_in(message).items():
@@ -106,9 +116,9 @@ class Planner:
                         attachment = await Attachment.inspect(key, file, files, self._takes_file)
                         self._inspected[key, file.url] = attachment
                     found[key] = self._inspected[key, file.url]
-                    current.update([key] if index >= cut.turn else [])
         limit = self._ctx.limits.prompt_files_size
         usable = [file for file in found.values() if file.cause is None]
+        current = plan.current_files()
         fit = fit.without(shed_files(usable, current, min(limit, fit.file_bytes or limit)))
         found = {key: file for key, file in found.items() if key not in fit.left_out}
         for key, file in found.items():

@@ -76,7 +76,7 @@ def measure(index: int, message: Message, speakers: Speakers) -> Entry:
 
 
 class Renderer:
-    """Writes one prompt. `messages`, `uploads` and `notices` grow with each `add`.
+    """Writes one prompt. `messages`, `files` and `notices` grow with each `add`.
 
     `attachments` has the files that may go in, and `left_out` says why others do not.
     """
@@ -90,9 +90,9 @@ class Renderer:
         left_out: Mapping[str, Cause],
     ) -> None:
         self.messages: list[Message] = []
-        self.uploads: list[list[Attachment]] = []
-        """The files that went in, grouped by message."""
-        self._files = ctx.files
+        self.files: list[Attachment] = []
+        """The files that went in."""
+        self._store = ctx.files
         self._user_id = ctx.user.id
         self._speakers = speakers
         self._cut = cut
@@ -114,11 +114,9 @@ class Renderer:
         """Write a message. The files that a step's tools returned follow it as a user's message."""
         await give_way(index)
         is_trimmed = self._cut.trims(index, message.role)
-        upload, shown = list[Attachment](), list[Part]()
+        shown = list[Part]()
         for key, file in files_in(message).items():
-            shown.append(await self._file(key, file, message, is_trimmed, upload))
-        if upload:
-            self.uploads.append(upload)
+            shown.append(await self._file(key, file, message, is_trimmed))
         files, parts = iter(shown), list[Part]()
         for part in message.parts:
             if isinstance(part, TextPart) and message.role != "system":
@@ -157,23 +155,21 @@ class Renderer:
         self._trims["text-shortened", _SHORTENED.format(what)] = None
         return shorten(text, self._cut.shortened)
 
-    async def _file(
-        self, key: str, file: File, message: Message, is_trimmed: bool, upload: list[Attachment]
-    ) -> Part:
+    async def _file(self, key: str, file: File, message: Message, is_trimmed: bool) -> Part:
         is_from_tool = message.role == "assistant"
         found = self._attachments.get(key)
         cause = self._left_out.get(key) or (found and found.cause)
         if found and not cause and not is_trimmed:
             if found.text is not None:
-                upload.append(found)
+                self.files.append(found)
                 return await self._text_file(found, found.text, message)
             if found.tokens <= self._cut.longest:
                 try:
-                    inlined = await found.inline(self._files)
+                    inlined = await found.inline(self._store)
                 except UnreadableFile:
                     cause = "missing"
                 else:
-                    upload.append(found)
+                    self.files.append(found)
                     return inlined
         cause = cause or "room"
         self._file_notices["file-left-out"].append(
