@@ -51,9 +51,7 @@ _NO_IMAGES = re.compile(
 _TOO_MANY_FILES = re.compile(
     r"too (many images|much media)|(at most|up to|maximum of|more than) \d+ (image|document)", re.I
 )
-_TOO_MANY_BYTES = re.compile(
-    r"(payload|request|body)( size| entity| body)?( is)?.(too.large|exceeds the (limit|max))", re.I
-)
+_TOO_MANY_BYTES = re.compile(r"(payload|request|body|entity) (size exceeds|(is )?too large)", re.I)
 _TRANSIENT = re.compile(r"overload|rate.limit|server.error|api_error|unavailable|time.?out", re.I)
 
 
@@ -85,7 +83,8 @@ class Rejection(Exception):
 
     @property
     def _blames_bytes(self) -> bool:
-        return self.status == 413 or bool(_TOO_MANY_BYTES.search(self.complaint))
+        says_so = self.status == 400 and _TOO_MANY_BYTES.search(self.complaint) is not None
+        return says_so or self.status == 413
 
     async def explain(
         self,

@@ -18,7 +18,8 @@ _TOO_LONG = _patterns(
     r"reduce the length of the messages|tokens exceed the configured limit",  # Groq and OpenAI
     r"max_new_tokens. must be <=|inputs. must have less than",  # TGI
     r"too many (input|total text bytes)|exceeded model token limit|range of input length",
-    r"string.(too.long|above.max.length)",  # OpenAI, for one text that is past a limit of its own
+    # OpenAI, for one huge text. It has the same words, with small limits, for names and ids.
+    r"string too long.*maximum length \d{6}",
     # OpenAI and Groq, for one request that is past a whole minute's allowance
     r"request too large.*tokens per min",
 )

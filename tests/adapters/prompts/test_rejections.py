@@ -49,6 +49,19 @@ async def test_a_result_past_a_limit_on_bytes_is_shortened(kind, refused):
     assert (len(it.refused), it.ran) == (refusals, [1])
 
 
+@pytest.mark.parametrize(
+    "refused",
+    [
+        refusal(400, "Invalid name: string too long. Expected a string with maximum length 64."),
+        refusal(429, "Request too large for this minute's allowance."),
+    ],
+)
+async def test_a_limit_on_something_else_shortens_nothing(refused):
+    async with chatting("agent", lambda _: refused) as it:
+        assert (await it.say(words(0, 700)))["metadata"]["outcome"] == "failed"
+    assert len(it.bodies) == 1
+
+
 async def test_a_payload_limit_costs_the_oldest_photos():
     photos = [png(f"{n}.png", bytes([n]) * 100_000) for n in range(6)]
     async with chatting(
