@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 from ...core.agents.output import StreamedCall
 from ...core.agents.stage_context import StageContext
+from ...core.agents.tool_files import show_files
 from ...core.engine.endings import CALL_IN_FLIGHT, CALL_INTERRUPTED, ON_HOLD
 from ...core.engine.log import report
-from ...core.protocol import codec
+from ...core.protocol import codec, notes
 from ...core.protocol.codec import Json
 from ...core.protocol.errors import ChunkError, JSONError
+from ...core.protocol.file_parts import held_files, may_hold_files
 from ...core.protocol.messages import ToolPart, new_id
 from ...core.protocol.records import UNSET
 from ...core.protocol.tool_chunks import (
@@ -33,11 +35,17 @@ class Calls:
     `start` commits a call before its tool runs, and `finish` and `fail` its result before it shows.
     """
 
-    def __init__(self, ctx: StageContext, pending: Mapping[str, str]) -> None:
-        self.pending = dict(pending)
-        """The id of each in the message. A stage keeps this across a pause."""
+    def __init__(self, ctx: StageContext, record: Mapping[str, Json]) -> None:
+        self.pending: dict[str, str] = dict(record.get("pending", {}))
+        """The id of each in the message."""
+        self.has_new_files: bool = record.get("has_new_files", False)
+        """Whether a result has held a file since the framework was last given a prompt."""
         self._ctx = ctx
         self._streaming: dict[str, tuple[StageContext, StreamedCall]] = {}
+
+    def record(self) -> dict[str, Json]:
+        """Return what a stage keeps across a pause, to make the calls anew from it."""
+        return {"pending": self.pending, "has_new_files": self.has_new_files}
 
     def adopt(self, key: str, call: StreamedCall, writer: StageContext) -> None:
         """Take over a call that a `StepWriter` has begun on `writer`."""
@@ -89,8 +97,13 @@ class Calls:
             result = ToolOutputAvailable(self.pending[key], output, provider_executed=True).frozen()
         except (ChunkError, JSONError) as error:
             await self.fail(key, report("tool result cannot be shown", error))
-        else:
-            await self._commit(key, result, seen)
+            return
+        has_files = bool(held_files([result.output if may_hold_files(result.json) else None, seen]))
+        self.has_new_files |= has_files
+        await self._commit(key, result, seen)
+        if has_files and (stored := self._ctx.message.notes.get(notes.seen(result.tool_call_id))):
+            # The user can also download a file that is only in what the model sees.
+            show_files(self._ctx, ToolOutputAvailable(result.tool_call_id, stored).frozen())
 
     async def fail(self, key: str, text: str) -> None:
         """Commit and show a call's failure, with a text that clients may see."""
@@ -146,12 +159,19 @@ class Calls:
             call = self._part(key)
         if call.is_settled:
             del self.pending[key]
+            self.has_new_files |= bool(held_files([call.output]))
         return call
 
     def close(self, text: str = NO_RESULT) -> None:
         """Fail every call that is still open."""
         for key in list(self.pending):
             self.give_up(key, text)
+
+    def interrupt(self) -> None:
+        """End the open calls as a stop does, so that Continue may run those that never started."""
+        for key, call_id in list(self.pending.items()):
+            has_started = self._ctx.was_in_flight(call_id)
+            self.give_up(key, CALL_IN_FLIGHT if has_started else CALL_INTERRUPTED)
 
     async def _commit(self, key: str, result: ToolOutput, seen: Json = UNSET) -> None:
         self._show_running(key)

@@ -44,6 +44,8 @@ class HostedPrompt:
         # One that fills the window would keep the framework from ever showing a smaller one.
         self.overhead = known.overhead if known.overhead < (known.window or 0) else 0
         """The tokens of the instructions and tools, as the latest model call had them."""
+        self.is_window_set = context_window is not None
+        """Whether the app gave the window, as it does for a server that cuts in silence."""
         self._ctx = ctx
         self._unwritable = unwritable
         self._conversation = conversation

@@ -15,8 +15,8 @@ from ....core.agents.prompting.tokens import count_overhead
 from ....core.engine.usage import Usage
 from ....core.protocol.chunks import FinishReason
 from ....core.protocol.errors import explain_invalid
-from .private import answers_by_call
-from .responses import check_response
+from .private import answers_by_call, recursion_limit
+from .responses import check_response, reason_of
 
 
 class RunListener(BaseCallbackHandler):
@@ -35,6 +35,10 @@ class RunListener(BaseCallbackHandler):
         """What the latest model call raised, if it failed."""
         self.asked: set[str] = set()
         """The names of the models that were called."""
+        self.is_empty = False
+        """Whether the latest model call gave neither text nor calls."""
+        self.subgraph_steps_left: int | None = None
+        """What is left of the recursion limit, if a subgraph made the latest model call."""
         self._latest: tuple[list[BaseMessage], list[object]] = [], []
         self._used = deque[Usage]()
         self._tool_choices: dict[UUID, object] = {}
@@ -75,6 +79,9 @@ class RunListener(BaseCallbackHandler):
         self._latest = [m for m in messages[0] if m.type == "system"], parameters.get("tools") or []
         metadata: dict[str, Any] = facts.get("metadata") or {}
         self.asked.add(str(metadata.get("ls_model_name", "")))
+        self.subgraph_steps_left = None
+        if "|" in metadata.get("langgraph_checkpoint_ns", ""):
+            self.subgraph_steps_left = recursion_limit() - metadata["langgraph_step"] + 1
         if answers_by_call(facts.get("options")):
             # The graph's stream gives this same object with each chunk.
             self._structured[id(facts["metadata"])] = facts["metadata"]
@@ -91,7 +98,9 @@ class RunListener(BaseCallbackHandler):
                 if used := message.usage_metadata:
                     self._used.append(Usage(used["input_tokens"], used["output_tokens"]))
                 self.model = message.response_metadata.get("model_name", self.model)
-                self.finish_reason = check_response(message, pieces, tool_choice)
+                self.is_empty = not (message.text.strip() or message.tool_calls)
+                self.finish_reason = reason_of(message)
+                check_response(message, pieces, tool_choice)
 
     def on_llm_error(self, error: BaseException, **facts: Any) -> None:
         self._pieces.pop(facts["run_id"], None)

@@ -5,6 +5,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import NULL_TASK_ID
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
@@ -33,6 +34,11 @@ class Transcripts:
 def transcript_pointer(value: object) -> tuple[str, int] | None:
     """Return the id and length of the transcript that a channel's value points at, if it does."""
     return (value.transcript_id, value.head) if isinstance(value, _TranscriptRef) else None
+
+
+def recursion_limit(*configs: Any) -> int:
+    """Return the limit that these configs give, or else the running node's, or the default."""
+    return ensure_config(*configs).get("recursion_limit", 0)
 
 
 def is_input(task_id: str) -> bool:

@@ -16,10 +16,13 @@ _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _REPETITION = re.compile(r"^(.+?)\1+$")
 
 
-def check_response(
-    message: AIMessage, pieces: Sequence[ToolCallChunk], tool_choice: Any
-) -> FinishReason:
-    """Return why a response ended, or raise `ModelError` if the graph must not act on it.
+def reason_of(message: AIMessage) -> FinishReason:
+    """Return why a response ended."""
+    return finish_reason(_said(message.response_metadata), has_calls=bool(message.tool_calls))
+
+
+def check_response(message: AIMessage, pieces: Sequence[ToolCallChunk], tool_choice: Any) -> None:
+    """Raise `ModelError` if the graph must not act on a response.
 
     LangChain completes a streamed input that was cut, so the raw `pieces` are checked instead.
     """
@@ -27,7 +30,7 @@ def check_response(
     # LangChain takes a stream of OpenAI's that just stops for a whole answer.
     if facts.get("model_provider") == "openai" and not facts.keys() & {"finish_reason", "status"}:
         raise ModelError("The model ended its stream before the answer was complete.")
-    reason = finish_reason(_said(facts), has_calls=bool(message.tool_calls))
+    reason = reason_of(message)
     streamed, allowed = _inputs(pieces), _allowed(tool_choice)
     for call in message.tool_calls:
         text = streamed.get(call["id"])
@@ -36,7 +39,6 @@ def check_response(
         is_last = call is message.tool_calls[-1]
         if cause := objection(call["name"], text, reason, is_last=is_last, allowed=allowed):
             raise ModelError(f"The model's call of {call['name']} was not run ({reason}). {cause}")
-    return reason
 
 
 def _said(facts: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ import anyio
 from ....core.agents.stage_context import StageContext
 from ....core.protocol.codec import JsonObject
 from .interrupts import Namespace, Raised
+from .refitting import Refitter
 from .stream import GraphStream
 
 Ending = tuple[Mapping[str, Any], list[Raised] | None]
@@ -23,15 +24,43 @@ _STREAMING = {
 _CANCEL_TIMEOUT = 5
 
 
+class Outdated(Exception):
+    """Ends a run that was stopped before a model call, to be given a new prompt."""
+
+
 async def run_graph(
-    ctx: StageContext, graph: Any, start: object, options: JsonObject, stream: GraphStream
+    ctx: StageContext,
+    graph: Any,
+    start: object,
+    options: JsonObject,
+    stream: GraphStream,
+    refitter: Refitter,
 ) -> Ending:
-    """Run the graph until it ends or is interrupted.
+    """Run the graph until it ends or is interrupted, or raise `Outdated`.
 
     It gets a task of its own, which is cancelled once. anyio would cancel every wait, and so cut
     the nodes' clean-up short.
     """
-    task = asyncio.create_task(_follow(ctx, graph, start, options, stream))
+    is_outdated = False
+
+    async def before_model() -> None:
+        nonlocal is_outdated
+        if await refitter.is_due() and not is_outdated:
+            # A node or middleware could catch an exception, and answer with its text.
+            is_outdated = task.cancel()
+        if is_outdated:
+            await anyio.sleep_forever()
+
+    async def follow() -> Ending:
+        stream.gate.open(before_model, refitter.prompt.has_window)
+        try:
+            return await _follow(ctx, graph, start, options, stream)
+        except asyncio.CancelledError:
+            if is_outdated:
+                raise Outdated from None
+            raise
+
+    task = asyncio.create_task(follow())
     try:
         return await asyncio.shield(task)
     finally:
@@ -44,7 +73,6 @@ async def run_graph(
 async def _follow(
     ctx: StageContext, graph: Any, start: object, options: JsonObject, stream: GraphStream
 ) -> Ending:
-    stream.gate.open()
     states: dict[Namespace, Mapping[str, Any]] = {(): {}}
     raised: dict[str, Raised] = {}
     interrupts: dict[str, Raised] | None = None

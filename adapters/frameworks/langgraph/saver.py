@@ -24,6 +24,9 @@ from ....core.protocol.errors import UsageError
 from .dumps import Key, Saved, Write, read_dump, write_dump
 from .private import Transcripts, is_input
 
+_BEFORE_INPUT = -2
+"""LangGraph's number for the step of a graph that has no checkpoint."""
+
 
 class RunSaver(BaseCheckpointSaver[str]):
     """The checkpointer of one run. State that cannot be serialized is an error only at `dump`.
@@ -37,11 +40,17 @@ class RunSaver(BaseCheckpointSaver[str]):
         self._writes: dict[Key, dict[tuple[str, int], Write]] = {}
         self._transcripts = Transcripts()
         self._faults: list[TypeError] = []
+        self._steps = [_BEFORE_INPUT]
 
     @property
     def count(self) -> int:
         """How many checkpoints it holds."""
         return len(self._checkpoints)
+
+    @property
+    def step(self) -> int:
+        """The number of the outermost graph's last finished step."""
+        return max(self._steps)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace, _ = key = _key_of(config)
@@ -80,6 +89,8 @@ class RunSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         parent = _key_of(config)
         key = parent._replace(id=checkpoint["id"])
+        if not key.namespace:
+            self._steps.append(metadata.get("step", _BEFORE_INPUT))
         values = {k: self._transcripts.as_list(v) for k, v in checkpoint["channel_values"].items()}
         with self._noting_faults():
             self._checkpoints[key] = Saved(
@@ -161,6 +172,8 @@ class RunSaver(BaseCheckpointSaver[str]):
         """Load what `dump` returned."""
         checkpoints, writes = read_dump(self.unpack(dumped), self.serde)
         self._checkpoints.update(checkpoints)
+        outermost = (saved for key, saved in checkpoints.items() if not key.namespace)
+        self._steps += [self.serde.loads_typed(saved.metadata)["step"] for saved in outermost]
         for key, write in writes:
             self._writes.setdefault(key, {})[write.task_id, write.position] = write
 

@@ -13,7 +13,8 @@ from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 
-from ....core.agents.stage_context import StageContext
+from ....core.agents.stage_context import StageContext, sources_of
+from ....core.protocol.messages import ToolPart
 
 REWRITTEN = "text"
 """The annotation whose text stands for all the text that a source wrote."""
@@ -64,6 +65,14 @@ class ShownMessages:
         """Return the sources that are aside. None is, if the graph kept no message at all."""
         return sorted(set(self._sources.values()) - self._placed) if self._placed else []
 
+    def take_as_given(self, history: Iterable[BaseMessage]) -> None:
+        """Take a new prompt. Its calls are in `messages` now, even those that a subgraph made."""
+        self.seen.update(message.id or "" for message in history)
+        message = self._ctx.message
+        parts = zip(message.parts, sources_of(message), strict=True)
+        callers = {source for part, source in parts if isinstance(part, ToolPart)}
+        self._placed |= callers.intersection(self._sources.values())
+
     def is_shown(self, message: BaseMessage) -> bool:
         """Return whether this is an AI message that this turn has shown."""
         return message.id in self._sources
@@ -105,7 +114,7 @@ class ShownMessages:
                 continue
             if not message.id:
                 # An id made from the content stays the same after a pause, or a trim of the list.
-                counts[digest := _digest(message)] += 1
+                counts[digest := digest_of(message)] += 1
                 nameless.append(name := f"{digest}:{counts[digest]}")
                 message = message.model_copy(update={"id": name})
             if isinstance(message, HumanMessage):
@@ -151,6 +160,7 @@ def text_of(message: BaseMessage) -> str:
     return "".join(b.get("text", "") for b in message.content_blocks if b["type"] == "text")
 
 
-def _digest(message: BaseMessage) -> str:
+def digest_of(message: BaseMessage) -> str:
+    """Return a short name for a message's kind, text and calls."""
     calls = getattr(message, "tool_calls", None) or getattr(message, "tool_call_id", None)
     return hashlib.sha256(ascii((message.type, str(message.text), calls)).encode()).hexdigest()[:16]

@@ -7,8 +7,9 @@ must outlive the run is remembered beside the message:
 - `state`: the values other than `messages`, if the graph was compiled to keep them between turns;
 - `aside`: the sources whose parts the graph never put in its `messages`.
 
-A run that is stopped or fails keeps its checkpoints too, so that Continue repeats no finished node.
-The stage is not durable: a node may do anything, and one that a crash cut off would run again.
+A run that is stopped, fails or runs out of steps keeps its checkpoints too, so that Continue
+repeats no finished node. The stage is not durable: a node may do anything, and one that a crash cut
+off would run again.
 """
 
 # pyright: reportMissingTypeStubs=false
@@ -17,19 +18,22 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import attrs
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import merge_configs
 from langgraph.channels import EphemeralValue, UntrackedValue
+from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ....core.agents.prompt import as_prompt
 from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
+from ....core.engine.notices import CUT_SHORT, CUT_SHORT_BY
 from ....core.engine.tasks import first_cause
 from ....core.engine.usage import Usage
 from ....core.protocol.codec import Json, JsonObject
-from ....core.protocol.errors import UsageError
+from ....core.protocol.errors import ModelError, UsageError
 from ....core.protocol.messages import Message, ToolPart, new_id
 from ..calls import Calls
 from ..options import PerRun, options_for
@@ -38,16 +42,27 @@ from .callbacks import RunListener
 from .history import as_kept, to_langchain
 from .interrupts import Declined, ask, read_answers
 from .masking import ErrorMask
-from .refitting import holds_only_the_chat, replacing_messages
+from .private import recursion_limit
+from .refitting import Refitter, replacing_messages
 from .repeats import RepeatGuard
-from .running import run_graph
+from .running import Outdated, run_graph
 from .saver import RunSaver
-from .shown import ShownMessages, no_entries
+from .shown import ShownMessages, digest_of, no_entries
 from .stream import GraphStream
 
 
-class _Rejected(Exception):
-    """Ends an attempt whose prompt was rejected, when another prompt may pass."""
+@attrs.define
+class _Pass:
+    """What the attempts of one `perform` share. Each after the first has a new prompt."""
+
+    prompt: HostedPrompt
+    saved: JsonObject
+    """The pause or snapshot that the next attempt resumes from, if any."""
+    continued: set[str]
+    """The ids of the calls from before Continue."""
+    is_retry: bool
+    steps_left: int | None = None
+    """What earlier attempts have left of the recursion limit. LangGraph would count from zero."""
 
 
 class GraphStage(Stage[str]):
@@ -91,23 +106,20 @@ class GraphStage(Stage[str]):
 
         conversation = _conversation(ctx, messages)
         prompt = HostedPrompt(ctx, f"graph:{self.name}", conversation, self._context_window)
-        is_retry = False
+        continued = set[str]() if pause else {call.tool_call_id for call in _calls_made(ctx)}
+        current = _Pass(prompt, saved, continued, saved.get("needs_prompt", False))
         while True:
             try:
-                result = await self._attempt(ctx, prompt, saved, is_retry)
-            except _Rejected:
+                return await self._attempt(ctx, current)
+            except Outdated:
                 # A graph that has shown nothing starts again, as its state may quote the chat.
-                snapshot, is_retry = ctx.take_snapshot(), True
-                saved = snapshot if ctx.has_written() else {}
-            else:
-                ctx.take_snapshot()
-                return result
+                snapshot, current.is_retry = ctx.take_snapshot(), True
+                current.saved = snapshot if snapshot and ctx.has_written() else {}
 
-    async def _attempt(
-        self, ctx: StageContext, prompt: HostedPrompt, saved: JsonObject, is_retry: bool
-    ) -> AgentResult[str] | None:
+    async def _attempt(self, ctx: StageContext, current: _Pass) -> AgentResult[str] | None:
+        prompt, saved, is_retry = current.prompt, current.saved, current.is_retry
         saver = RunSaver(getattr(self._graph.checkpointer, "serde", None))
-        calls, usage = Calls(ctx, saved.get("pending", {})), Usage.from_wire(saved.get("usage"))
+        calls, usage = Calls(ctx, saved), Usage.from_wire(saved.get("usage"))
         built = await prompt.build(with_own_steps=is_retry or not saved)
         # The new messages must not pass for those that they replace.
         history = to_langchain(built, f":{new_id()[:8]}" if is_retry else "")
@@ -121,7 +133,8 @@ class GraphStage(Stage[str]):
                 return AgentResult(shown.answer, shown.answer, usage)
             start: object = Command(resume=answers) if answers else None
             if is_retry:
-                shown.seen.update(message.id or "" for message in history)
+                shown.take_as_given(history)
+                calls.has_new_files = False
                 saver.drop_old_messages()
                 start = replacing_messages(self._graph, history)
         else:
@@ -132,45 +145,70 @@ class GraphStage(Stage[str]):
 
         def progress() -> JsonObject:
             total = usage + stream.usage
-            return {"checkpoints": saver.dump(), "ledger": shown.entries(), "usage": total}
+            record = {"checkpoints": saver.dump(), "ledger": shown.entries(), "usage": total}
+            return record | {"from_chat": sorted(stream.from_chat)}
 
         listener = RunListener()
         mask = ErrorMask(listener.model_errors, prompt.explain)
         stream = GraphStream(ctx, listener, mask, calls, shown)
         open_ids: dict[str, str] = saved.get("open", {})
         stream.closed_early.update(open_ids)
-        callbacks: list[BaseCallbackHandler] = [listener, stream.gate.starts]
-        if "questions" not in saved and (steps := ctx.own_steps()):
-            made = [call for step in steps for call in step.tool_calls]
-            callbacks.append(RepeatGuard(made, open_ids))
+        stream.from_chat.update(saved.get("from_chat", ()), map(digest_of, history))
+        callbacks: list[BaseCallbackHandler] = [listener, stream.gate.starts, stream.results]
+        if "questions" not in saved and (made := _calls_made(ctx)):
+            callbacks.append(RepeatGuard(made, open_ids, current.continued))
         options = await options_for(ctx, self._options)
         options["config"] = merge_configs(
             options.get("config"),
             {"callbacks": callbacks, "configurable": {"thread_id": ctx.chat_id}},
         )
         graph = self._graph.copy({"checkpointer": saver})
-        given = saver.count
+        if current.steps_left:
+            options["config"]["recursion_limit"] = current.steps_left
+        can_resume = not _has_breakpoints(graph, options)
+        refitter = Refitter(ctx, prompt, stream, listener, "messages" in graph.channels, can_resume)
+        given, first_step = saver.count, saver.step
         try:
-            values, interrupts = await run_graph(ctx, graph, start, options, stream)
+            values, interrupts = await run_graph(ctx, graph, start, options, stream, refitter)
         except BaseException as error:
             stream.count_usage()
             stream.forget_unfinished()
             # A state that cannot be stored leaves Continue to start from the chat.
             has_snapshot = False
             with suppress(UsageError):
-                if (saved or saver.count > given) and not _has_breakpoints(graph, options):
-                    ctx.keep_snapshot(progress() | {"open": open_ids | calls.pending})
+                if (saved or saver.count > given) and can_resume:
+                    left_open = {"open": open_ids | calls.pending}
+                    ctx.keep_snapshot(
+                        progress() | left_open | {"has_new_files": calls.has_new_files}
+                    )
                     has_snapshot = True
             cause = first_cause(error)
-            if not (cause in listener.model_errors or is_from_sdk(cause)):
+            if isinstance(cause, ModelError) and (cut := CUT_SHORT_BY.get(listener.finish_reason)):
+                ctx.add_notice(cut, CUT_SHORT[cut])
+            if cause in listener.model_errors or is_from_sdk(cause):
+                may_retry = refitter.is_possible() and (has_snapshot or not ctx.has_written())
+                prompt.overhead = listener.overhead()
+                await prompt.recover(cause, may_retry=may_retry)
+            elif not isinstance(cause, Outdated | GraphRecursionError):
                 raise
-            may_retry = "messages" in graph.channels and stream.is_between_steps
-            if may_retry and ctx.has_written():
-                state = shown.read(stream.latest)
-                may_retry = has_snapshot and holds_only_the_chat(state, history, ctx.own_steps())
-            prompt.overhead = listener.overhead()
-            await prompt.recover(cause, may_retry=may_retry)
-            raise _Rejected from None
+            left = recursion_limit(graph.config, options["config"])
+            if ctx.has_written():
+                left -= saver.step - first_step
+                if listener.subgraph_steps_left is not None:
+                    left = min(left, listener.subgraph_steps_left)
+                current.steps_left = left
+            if left > 0 and not isinstance(cause, GraphRecursionError):
+                raise Outdated from None
+            calls.interrupt()
+            is_subgraph = listener.subgraph_steps_left is not None
+            if is_subgraph and has_snapshot and refitter.is_possible():
+                # On Continue a subgraph starts again, and knows its steps only from a new prompt.
+                ctx.keep_snapshot(ctx.take_snapshot() | {"needs_prompt": True})
+            stream.close()
+            ctx.set_finish_reason("tool-calls")
+            ctx.cut_short = "max-steps"
+            ctx.remember({"aside": shown.aside()})
+            return AgentResult(shown.answer, shown.answer, usage + stream.usage)
 
         if listener.asked and (prompt.has_window or listener.last_error):
             prompt.overhead = listener.overhead()
@@ -185,13 +223,14 @@ class GraphStage(Stage[str]):
             calls.hold_the_rest()
             stream.close()
             ctx.set_finish_reason("tool-calls")
-            ctx.remember({"pause": pause | {"pending": calls.pending}})
+            ctx.remember({"pause": pause | calls.record()})
             return None
         calls.close()
         stream.close()
         reason = listener.finish_reason
         ctx.set_finish_reason("stop" if reason == "tool-calls" else reason)
-        if listener.asked and not (ctx.cut_short or ctx.has_written()):
+        is_empty = listener.is_empty and all(step.tool_calls for step in ctx.own_steps()[-1:])
+        if listener.asked and not ctx.cut_short and (is_empty or not ctx.has_written()):
             ctx.cut_short = "empty-answer"
         record: JsonObject = {"aside": shown.aside()}
         if self._lasting and (state := saver.pack(self._lasting_in(values))) != _last_state(ctx):
@@ -209,6 +248,10 @@ def _has_breakpoints(graph: Any, options: JsonObject) -> bool:
     return bool(options.get("interrupt_before") or options.get("interrupt_after")) or any(
         each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs
     )
+
+
+def _calls_made(ctx: StageContext) -> list[ToolPart]:
+    return [call for step in ctx.own_steps() for call in step.tool_calls]
 
 
 def _record(ctx: StageContext, message: Message) -> JsonObject:

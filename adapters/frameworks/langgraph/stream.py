@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
@@ -14,15 +13,15 @@ from ....core.protocol import codec
 from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
 from ....core.protocol.content import Data
-from ....core.protocol.errors import JSONError
 from ....core.protocol.messages import new_id
 from ..calls import Calls
 from .callbacks import RunListener
-from .gate import ToolGate
+from .gate import Gate
 from .interrupts import Namespace, inner_key
 from .masking import ErrorMask
 from .private import is_inside_tool
-from .shown import REWRITTEN, ShownMessages
+from .results import ToolResults
+from .shown import REWRITTEN, ShownMessages, digest_of
 
 
 class _Step:
@@ -66,7 +65,10 @@ class GraphStream:
     ) -> None:
         self.calls = calls
         self.shown = shown
-        self.gate = ToolGate(calls)
+        self.gate = Gate(calls)
+        self.results = ToolResults()
+        self.from_chat: set[str] = set()
+        """The digests of the messages that the graph was given, and of the results with files."""
         self.usage = Usage()
         """What `count_usage` has added to the message."""
         self.closed_early: set[str] = set()
@@ -205,10 +207,13 @@ class GraphStream:
         if (text := self._listener.failure_text(message)) is not None:
             await self.calls.fail(key, text)
         else:
-            await self.calls.finish(key, output_of(message), *_seen_of(message))
+            await self.calls.finish(key, *self.results.read(message))
+            if self.calls.has_new_files:
+                self.from_chat.add(digest_of(message))
         if step := self._step_of_call.pop(key, None):
             self._unanswered[step].discard(key)
             self._finish_if_answered(step)
+        self.gate.announce_result(key)
 
     def _begin_call(self, step: _Step, key: object, name: str, call_id: str | None) -> None:
         step.writer.tool_call(key, name, call_id)
@@ -226,17 +231,3 @@ class GraphStream:
         if not self._unanswered.get(step):
             self._unanswered.pop(step, None)
             step.ctx.write(FinishStep())
-
-
-def output_of(message: ToolMessage) -> Json:
-    """LangChain turns a tool's dict or list into JSON text. Clients get the value back."""
-    content: Json = message.content
-    if isinstance(content, str) and content.startswith(("{", "[")):
-        with suppress(JSONError):
-            return codec.loads(content)
-    return content
-
-
-def _seen_of(message: ToolMessage) -> list[str]:
-    """Of content blocks, later turns get the text. An image would come back as base64 text."""
-    return [] if isinstance(message.content, str) else [str(message.text)]

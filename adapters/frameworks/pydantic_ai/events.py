@@ -17,11 +17,11 @@ from ....core.agents.output import StepWriter
 from ....core.agents.stage_context import StageContext
 from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
-from ....core.protocol.records import UNSET
 from ...models.pydantic_ai_cuts import check_whole, finish_reason_of, require_finish_reason
 from ...models.pydantic_ai_messages import PartWriter
 from ..calls import Calls
 from ..checks import objection
+from .files import read_result, serializable
 from .privacy import OutputPrivacy
 from .usage import UsageMeter
 
@@ -119,7 +119,7 @@ class RunWriter(AbstractCapability[Any]):
                 # The call is adopted at its end, since its id may come in a later delta.
                 self._calls.adopt(key, self._writer.calls[event.index], self._ctx)
             case ai.ToolResultEvent(part=result):
-                await self._show_result(result)
+                await self._show_result(result, getattr(event, "content", None))
             case ai.ModelResponseRejectedEvent():
                 self._begin_step()
             case ai.CustomEvent(ui=True):
@@ -142,6 +142,17 @@ class RunWriter(AbstractCapability[Any]):
     ) -> Any:
         await self._calls.start(call.tool_call_id)
         return args
+
+    async def after_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ai.ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        result: Any,
+    ) -> Any:
+        return serializable(result)
 
     async def on_tool_execute_error(
         self,
@@ -191,7 +202,7 @@ class RunWriter(AbstractCapability[Any]):
         self._writer = StepWriter(self._ctx)
         self._parts = PartWriter(self._writer)
 
-    async def _show_result(self, result: ai.ToolReturnPart) -> None:
+    async def _show_result(self, result: ai.ToolReturnPart, content: object) -> None:
         key, is_output = result.tool_call_id, result.tool_name in self._output_tools
         if result.outcome == "success" and is_output:
             self._accepted_outputs.append(result)
@@ -201,9 +212,7 @@ class RunWriter(AbstractCapability[Any]):
         elif result.outcome != "success":
             await self._calls.fail(key, result.model_response_str(wrap_if_error=False))
         else:
-            output = ai.tool_return_ta.dump_python(result.content, mode="json")
-            seen = result.model_response_str() if result.files else UNSET
-            await self._calls.finish(key, output, seen)
+            await self._calls.finish(key, *read_result(result, content))
             metadata: Json = result.metadata
             for item in metadata if metadata.__class__ is list else [metadata]:
                 if chunk := _as_chunk(item):

@@ -17,20 +17,22 @@ from ....core.agents.prompting.tokens import count_overhead
 from ....core.engine.tasks import first_cause
 from ....core.protocol.codec import JsonObject
 from ...models.pydantic_ai_messages import to_model_messages
+from ..calls import Calls
 from ..prompts import HostedPrompt, is_from_sdk
 
 Output = TypeVar("Output")
 
 
-class _Outgrown(Exception):
-    """Ends a run whose next request would not fit the window."""
+class _Outdated(Exception):
+    """Ends a run whose next request would not fit the window, or must show a tool's files."""
 
 
 class PromptFitter(AbstractCapability[Any]):
     """Watches a run's requests. `has_output` says whether the current one has shown anything."""
 
-    def __init__(self, prompt: HostedPrompt, has_output: Callable[[], bool]) -> None:
+    def __init__(self, prompt: HostedPrompt, calls: Calls, has_output: Callable[[], bool]) -> None:
         self._prompt = prompt
+        self._calls = calls
         self._has_output = has_output
         self._model_error: Exception | None = None
 
@@ -45,15 +47,23 @@ class PromptFitter(AbstractCapability[Any]):
                 return await agent.run(**options | start)
             except Exception as error:
                 resumed, cause = {}, first_cause(error)
+                self._calls.has_new_files = False
                 is_models, self._model_error = error is self._model_error, None
                 if is_models or is_from_sdk(cause):
                     await self._prompt.recover(cause, may_retry=not self._has_output())
-                elif not isinstance(cause, _Outgrown):
+                elif not isinstance(cause, _Outdated):
                     raise
 
     def get_ordering(self) -> CapabilityOrdering:
         # The agent's own capabilities get the first chance to recover from an error.
         return CapabilityOrdering(position="outermost")
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self._calls.has_new_files:
+            raise _Outdated
+        return request_context
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -61,7 +71,7 @@ class PromptFitter(AbstractCapability[Any]):
         if self._prompt.has_window:
             self._prompt.overhead = _overhead_of(request_context)
             if await self._prompt.is_outgrown():
-                raise _Outgrown
+                raise _Outdated
         return request_context
 
     async def after_model_request(

@@ -19,6 +19,8 @@ from ....core.agents.prompt import result_text
 from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
 from ....core.engine.context import Context
+from ....core.engine.notices import CUT_SHORT, CutShort
+from ....core.engine.tasks import first_cause
 from ....core.engine.usage import Usage
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
@@ -27,6 +29,7 @@ from ...models.pydantic_ai_cuts import finish_reason_of
 from ..calls import Calls, is_denied, settle_cut_calls
 from ..options import PerRun, options_for
 from ..prompts import HostedPrompt
+from .endings import cut_short_by
 from .events import RunWriter
 from .fitting import PromptFitter
 from .output import dump_output, load_output
@@ -83,7 +86,7 @@ class PydanticStage(Stage[Output]):
         self, ctx: StageContext, messages: list[Message]
     ) -> AgentResult[Output] | None:
         record: JsonObject = ctx.recall() or {}
-        calls = Calls(ctx, record.get("pending", {}))
+        calls = Calls(ctx, record)
         if calls.has_waiting():
             return None
         options = await self._run_options(ctx)
@@ -98,15 +101,16 @@ class PydanticStage(Stage[Output]):
         else:
             settle_cut_calls(ctx)
         meter = UsageMeter(ctx, options.get("usage") or RunUsage(), usage)
-        privacy = OutputPrivacy(self._output_type(options))
+        declared = self._output_type(options)
+        privacy = OutputPrivacy(declared)
         writer = RunWriter(ctx, calls, meter, privacy)
         model, window = self._model_name(options), self._context_window
         prompt = HostedPrompt(ctx, model, messages, window, (UserError, NotImplementedError))
-        fitter = PromptFitter(prompt, lambda: writer.has_output)
+        fitter = PromptFitter(prompt, calls, lambda: writer.has_output)
         options["usage"] = meter.counter
         # Only an agent with output validators refuses this. It has to list the type itself.
         if not has_output_validators(self._agent):
-            options["output_type"] = [self._output_type(options), DeferredToolRequests]
+            options["output_type"] = [declared, DeferredToolRequests]
         options["capabilities"] = [
             writer,
             fitter,
@@ -117,10 +121,22 @@ class PydanticStage(Stage[Output]):
 
         try:
             result = await fitter.run(self._agent, options, resumed)
+        except Exception as error:
+            if (cause := cut_short_by(first_cause(error))) is None:
+                raise
+            if str not in (declared if declared.__class__ in (list, tuple) else [declared]):
+                # The handler expects a value that the model has not given.
+                ctx.add_notice(cause, CUT_SHORT[cause])
+                raise
+            result = cause
         finally:
             meter.count()
 
         writer.end_step()
+        if isinstance(result, str):
+            calls.interrupt()
+            text = _end_early(ctx, result)
+            return AgentResult(text, cast(Output, text), meter.total)
         if isinstance(result.output, DeferredToolRequests):
             _ask(calls, result.output)
             ctx.keep_step()
@@ -128,7 +144,7 @@ class PydanticStage(Stage[Output]):
                 {
                     "messages": result.all_messages_json().decode(),
                     "requests": _REQUESTS.dump_json(result.output).decode(),
-                    "pending": calls.pending,
+                    **calls.record(),
                     "usage": meter.total,
                 }
             )
@@ -152,6 +168,16 @@ class PydanticStage(Stage[Output]):
 
     def _output_type(self, options: JsonObject) -> Any:
         return options.get("output_type") or self._agent.output_type
+
+
+def _end_early(ctx: StageContext, cause: CutShort) -> str:
+    """Mark the answer as cut short, and return the text of its last step."""
+    if cause in ("length", "content-filter"):
+        ctx.set_finish_reason(cause)
+    else:
+        ctx.set_finish_reason("tool-calls" if cause == "max-steps" else "stop")
+    ctx.cut_short = cause
+    return "".join(step.text for step in ctx.own_steps()[-1:])
 
 
 def _ask(calls: Calls, requests: DeferredToolRequests) -> None:

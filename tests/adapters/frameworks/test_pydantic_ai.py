@@ -29,6 +29,7 @@ from pydantic_ai.ui.vercel_ai.response_types import SourceUrlChunk
 from manywire.adapters.frameworks import from_pydantic_ai
 from manywire.core import UsageError
 from support.chatting import assert_done, calls_of, click, data_of, decide, say, states_of
+from support.files import photo
 from support.runs import play
 from support.servers import live
 from support.wire import text_of, user
@@ -87,7 +88,7 @@ async def test_custom_events_sources_and_files():
         await ctx.emit(LookingUpEvent(who=f"{ctx.deps}: {ctx.prompt}"))
         await ctx.emit(AuditEvent())
         source = SourceUrlChunk(source_id="s", url="https://example.com")
-        picture = BinaryContent(b"\xff" * 9000, media_type="image/png")
+        picture = BinaryContent(photo(9000), media_type="image/png")
         return ToolReturn(["a cat", picture], metadata=[source, {"private": 1}])
 
     async with live(from_pydantic_ai(agent, options=lambda ctx: {"deps": ctx.user.id})) as server:
@@ -96,9 +97,9 @@ async def test_custom_events_sources_and_files():
     assert data_of(answer) == [("data-looking_up", {"who": "ann: Look"})]
     assert {"type": "source-url", "sourceId": "s", "url": "https://example.com"} in answer["parts"]
     assert "private" not in str(answer)
-    assert calls_of(answer)[0]["output"][1]["media_type"] == "image/png"
+    assert calls_of(answer)[0]["output"][1]["url"].startswith("/api/chat/files/")
     assert "a cat" in str(model.seen)
-    assert len(str(model.seen)) < 9000
+    assert "BinaryContent" in str(model.seen)
 
 
 @pytest.mark.parametrize("version", ["5.0.299", "7.1.21"])
