@@ -22,7 +22,7 @@ from ..core import (
     durable,
     tool,
 )
-from ..core.agents.prompt import GO_ON
+from ..core.agents.prompting.conversation import GO_ON
 
 _DRAFTS = ["launch-plan-v1.md", "launch-plan-v2-final.md", "untitled-7.md"]
 _SKIES = ["sunny", "cloudy", "rainy", "windy"]

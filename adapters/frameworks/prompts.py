@@ -7,8 +7,8 @@ So the builder is told afterwards what was added, and the framework is started o
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ...core.agents.prompt import as_prompt
 from ...core.agents.prompting.builder import PromptBuilder
+from ...core.agents.prompting.conversation import as_prompt
 from ...core.agents.prompting.rejections import (
     FileRejected,
     PromptRejected,
@@ -42,7 +42,7 @@ class HostedPrompt:
         )
         known = self._builder.known
         # One that fills the window would keep the framework from ever showing a smaller one.
-        self.overhead = known.overhead if known.overhead < (known.window or 0) else 0
+        self.overhead = known.overhead if known.overhead < (known.estimated_window or 0) else 0
         """The tokens of the instructions and tools, as the latest model call had them."""
         self.is_window_set = context_window is not None
         """Whether the app gave the window, as it does for a server that cuts in silence."""

@@ -8,8 +8,8 @@ from typing import Self
 import attrs
 
 from ...core.agents.model import ModelRequest, ToolSpec
-from ...core.agents.prompt import result_text
-from ...core.agents.prompting.attachments import stand_in
+from ...core.agents.prompting.conversation import result_text
+from ...core.agents.prompting.files import stand_in
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.long_text import LongText, encode_in_pieces

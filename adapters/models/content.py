@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from ...core.agents.prompting.attachments import END_OF_FILE, heading, is_link, stand_in
+from ...core.agents.prompting.files import END_OF_FILE, heading, is_link, stand_in
 from ...core.protocol.content import File
 from ...core.protocol.long_text import slices
 from ...core.protocol.messages import Message, TextPart

@@ -13,7 +13,7 @@ from typing import cast
 
 import anyio.lowlevel
 
-from ...core.agents.prompt import result_text
+from ...core.agents.prompting.conversation import result_text
 from ...core.agents.prompting.rejections import (
     FileRejected,
     ImagesRejected,

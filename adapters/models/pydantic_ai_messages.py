@@ -7,7 +7,7 @@ from dataclasses import replace
 import anyio.lowlevel
 
 from ...core.agents.model import ModelOutput
-from ...core.agents.prompt import result_text
+from ...core.agents.prompting.conversation import result_text
 from ...core.protocol import codec
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.content import File

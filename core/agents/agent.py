@@ -17,7 +17,7 @@ from ..protocol.messages import Message
 from .functions import as_tool
 from .loop import Loop
 from .model import Model, ModelSettings
-from .prompt import as_prompt
+from .prompting.conversation import as_prompt
 from .prompting.memory import check_window
 from .prompting.summaries import Summarize
 from .stage import AgentResult, Stage

@@ -15,7 +15,7 @@ from ..protocol.codec import JsonObject
 from ..protocol.messages import Message, Part, Said, ToolPart
 from .calls import is_waiting, needs_resuming, resume_calls, run_calls
 from .inputs import accept_calls
-from .prompt import GO_ON, as_steps
+from .prompting.conversation import GO_ON, as_steps
 from .stage_context import StageContext
 from .steps import ModelCaller, StepPlan, StopCondition
 from .structured import OutputType

@@ -15,7 +15,7 @@ from ..protocol import codec, notes
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import ModelError, UsageError
 from ..protocol.messages import Message, TextPart, ToolPart, new_id
-from .prompt import as_prompt, as_steps, steps_of
+from .prompting.conversation import as_prompt, as_steps, steps_of
 from .prompting.rejections import PromptRejected
 from .stage_context import StageContext, sources_of
 from .structured import InvalidOutput

@@ -14,7 +14,7 @@ from ..protocol.messages import Message, ToolPart
 from ..protocol.raw import freeze
 from ..protocol.records import UNSET
 from ..protocol.tool_chunks import ToolInputAvailable, ToolOutput
-from .prompt import GO_ON, as_steps, steps_of
+from .prompting.conversation import GO_ON, as_steps, steps_of
 from .tool_files import show_files, store_files
 
 

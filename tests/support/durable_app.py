@@ -12,7 +12,7 @@ import anyio
 from manywire.adapters.models.scripted import Call, ScriptedModel
 from manywire.composition import Runtime
 from manywire.core import Agent, Data, Limits, client_tool, durable, tool
-from manywire.core.agents.prompt import GO_ON
+from manywire.core.agents.prompting.conversation import GO_ON
 
 
 @tool

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from ....core.agents.prompt import result_text
+from ....core.agents.prompting.conversation import result_text
 from ....core.agents.stage_context import annotation, sources_of
 from ....core.protocol.messages import Message, TextPart
 from ...models.content import Item, Media, content_of

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from langchain_core.messages import AIMessage
 from langgraph.types import Interrupt
 
-from ....core.agents.prompt import result_text
+from ....core.agents.prompting.conversation import result_text
 from ....core.protocol.codec import Json
 from ....core.protocol.messages import ToolPart, new_id
 from ..calls import Calls, is_denied

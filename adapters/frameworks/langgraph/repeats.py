@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.outputs import LLMResult
 from langgraph.prebuilt.tool_node import ToolInvocationError
 
-from ....core.agents.prompt import result_text
+from ....core.agents.prompting.conversation import result_text
 from ....core.engine.endings import CALL_INTERRUPTED
 from ....core.protocol.errors import ToolError
 from ....core.protocol.messages import ToolPart

@@ -26,7 +26,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from ....core.agents.prompt import as_prompt
+from ....core.agents.prompting.conversation import as_prompt
 from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
 from ....core.engine.notices import CUT_SHORT, CUT_SHORT_BY

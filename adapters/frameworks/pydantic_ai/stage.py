@@ -15,7 +15,7 @@ from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.exceptions import ToolFailed, UserError
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
-from ....core.agents.prompt import result_text
+from ....core.agents.prompting.conversation import result_text
 from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
 from ....core.engine.context import Context

@@ -7,8 +7,8 @@ import attrs
 from ...engine.log import logger
 from ...protocol.messages import Message
 from ..stage_context import StageContext
-from .attachments import Attachment, TakesFile
 from .cuts import NO_CUT
+from .files import Attachment, TakesFile
 from .memory import Fit, nothing_learned, room_in
 from .plans import Plan, Planner
 from .rejections import PromptRejected, PromptTooLong, RequestTooLarge, WindowTooSmall
@@ -81,18 +81,23 @@ class PromptBuilder:
         fit = self._retries.fit if self._retries else self.known
         if fit.is_in_doubt:
             fit = attrs.evolve(fit, is_in_doubt=False)
-        if not (fit.window or fit.start or self._speakers.are_several or self._has_files(messages)):
+        if not (
+            fit.estimated_window
+            or fit.start
+            or self._speakers.are_several
+            or self._has_files(messages)
+        ):
             self._built = _Built(Plan(messages, fit), overhead, max_output_tokens)
             return messages
         room = None
-        if fit.window and (tokens := overhead()) >= fit.window:
+        if fit.estimated_window and (tokens := overhead()) >= fit.estimated_window:
             if tokens >= (fit.configured_window or tokens + 1):
                 raise WindowTooSmall(tokens, fit.configured_window)
             if not self._retries:
                 # Only the server can say whether the window that it once had is still too small.
-                fit = self.known = attrs.evolve(fit, window=fit.configured_window)
-        if fit.window:
-            room = room_in(fit.window, overhead(), max_output_tokens)
+                fit = self.known = attrs.evolve(fit, estimated_window=fit.configured_window)
+        if fit.estimated_window:
+            room = room_in(fit.estimated_window, overhead(), max_output_tokens)
         plan = await self._planner.plan(messages, fit, room)
         prompt, renderer = await self._render(plan)
         notices = [*self._notices_of_dropping(plan), *renderer.notices()]
@@ -124,7 +129,7 @@ class PromptBuilder:
             self._built.plan = attrs.evolve(self._built.plan, fit=fit)
             self._give_notices()
         self._retries = self._too_long = None
-        if fit.window or fit.left_out:
+        if fit.estimated_window or fit.left_out:
             fit = attrs.evolve(fit, overhead=overhead, served_by=served_by)
         self._store(fit)
 
@@ -143,11 +148,11 @@ class PromptBuilder:
     @property
     def has_window(self) -> bool:
         """Whether the latest prompt was built for a window."""
-        return self._built.plan.fit.window is not None
+        return self._built.plan.fit.estimated_window is not None
 
     async def is_outgrown(self, added: Sequence[Message]) -> bool:
         """Return whether the latest prompt, with these messages after it, exceeds the window."""
-        if (window := self._built.plan.fit.window) is None:
+        if (window := self._built.plan.fit.estimated_window) is None:
             return False
         sent = await self._measure(added)
         room = room_in(window, sent.overhead, sent.max_output_tokens)

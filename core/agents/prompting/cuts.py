@@ -12,13 +12,18 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 import attrs
 
 from ...protocol.messages import Message
-from .attachments import Attachment, Cause
+from .files import Attachment, Cause
 
 KEPT_SHARE = 0.6
 """How much of the room is still taken after a cut."""
 STAND_IN_TOKENS = 40
-LARGE_RESULT = 150
+_LARGE_RESULT = 150
 _SHORTEST_TEXT = 32
+
+
+def is_large_result(tokens: int) -> bool:
+    """Return whether a tool's result of this length is left out of a trimmed message."""
+    return tokens > _LARGE_RESULT
 
 
 @attrs.frozen
@@ -38,7 +43,7 @@ class Entry:
     @property
     def can_be_trimmed(self) -> bool:
         """Whether it has files or large tool results."""
-        return bool(self.documents or self.media) or any(n > LARGE_RESULT for n in self.results)
+        return bool(self.documents or self.media) or any(map(is_large_result, self.results))
 
 
 @attrs.frozen
@@ -73,15 +78,19 @@ class Cut:
         """Return whether the message loses its files and large results."""
         return index < self.trimmed and not self.is_pinned(index, role)
 
+    def keeps_whole(self, tokens: int) -> bool:
+        """Return whether a text of this length is not shortened, or such a file not left out."""
+        return tokens <= self.longest
+
     def cost(self, entry: Entry) -> int:
         """Return the tokens of a message under this cut, if it is not dropped."""
         texts = [*entry.texts, *entry.results, *entry.documents]
-        media = [n if n <= self.longest else STAND_IN_TOKENS for n in entry.media]
+        media = [n if self.keeps_whole(n) else STAND_IN_TOKENS for n in entry.media]
         if self.trims(entry.index, entry.role):
-            results = (n if n <= LARGE_RESULT else STAND_IN_TOKENS for n in entry.results)
+            results = (STAND_IN_TOKENS if is_large_result(n) else n for n in entry.results)
             texts = [*entry.texts, *results]
             media = [STAND_IN_TOKENS] * (len(entry.documents) + len(entry.media))
-        shown = sum(n if n <= self.longest else self.shortened for n in texts)
+        shown = sum(n if self.keeps_whole(n) else self.shortened for n in texts)
         return entry.fixed + shown + sum(media)
 
 

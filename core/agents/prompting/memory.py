@@ -10,7 +10,7 @@ from ...engine.context import Context
 from ...protocol import codec, notes
 from ...protocol.codec import Json
 from ...protocol.errors import UsageError
-from .attachments import Cause
+from .files import Cause
 
 _LONGEST_ANSWER = 8192
 _LEAST_ROOM = 128
@@ -18,14 +18,15 @@ _LEAST_ROOM = 128
 
 @attrs.frozen(kw_only=True)
 class Fit:
-    """How to make this chat's prompts pass. Tokens are as `count_tokens` estimates them.
+    """How to make this chat's prompts pass.
 
     `start` and `trimmed_to` are keys of prompt messages, as `keys_of` gives them.
     """
 
     configured_window: int | None = None
-    """What the app had set. Once it sets another, the rest no longer holds."""
-    window: int | None = None
+    """What the app had set, in the model's own tokens. If that changes, the rest is void."""
+    estimated_window: int | None = None
+    """The window in the tokens of `count_tokens`. It is the configured one until a rejection."""
     file_bytes: int | None = None
     """How much the files of one request may hold, if a server has refused more."""
     left_out: Mapping[str, Cause] = attrs.field(factory=dict[str, Cause])
@@ -67,7 +68,7 @@ class Fit:
 @functools.lru_cache
 def nothing_learned(configured_window: int | None) -> Fit:
     """Return the fit that a chat starts with."""
-    return Fit(configured_window=configured_window, window=configured_window)
+    return Fit(configured_window=configured_window, estimated_window=configured_window)
 
 
 def check_window(context_window: object) -> None:

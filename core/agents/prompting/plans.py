@@ -6,8 +6,8 @@ import attrs
 
 from ...engine.context import Context
 from ...protocol.messages import Message
-from .attachments import Attachment, TakesFile
 from .cuts import NO_CUT, Cut, Entry, cut_to_fit, keys_of, shed_files
+from .files import Attachment, TakesFile
 from .memory import Fit
 from .rendering import files_in, give_way, measure
 from .speakers import Speakers

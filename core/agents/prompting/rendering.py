@@ -10,9 +10,9 @@ from ...protocol import notes
 from ...protocol.content import File
 from ...protocol.errors import UnreadableFile
 from ...protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
-from ..prompt import result_text
-from .attachments import CAUSES, END_OF_FILE, Attachment, Cause, heading, name_of, stand_in
-from .cuts import LARGE_RESULT, STAND_IN_TOKENS, Cut, Entry
+from .conversation import result_text
+from .cuts import STAND_IN_TOKENS, Cut, Entry, is_large_result
+from .files import CAUSES, END_OF_FILE, Attachment, Cause, heading, name_of, stand_in
 from .speakers import Speakers, quote
 from .tokens import count_json, count_tokens, shorten
 
@@ -141,7 +141,7 @@ class Renderer:
         if call.state == "output-denied" or not (is_trimmed or self._cut.shortened):
             return call
         whole = result_text(call)
-        if is_trimmed and count_tokens(whole) > LARGE_RESULT:
+        if is_trimmed and is_large_result(count_tokens(whole)):
             self._trims[_TRIMMED], text = None, _NO_RESULT
         elif (text := self._shorten(whole, "tool result")) is whole:
             return call
@@ -150,7 +150,7 @@ class Renderer:
         return attrs.evolve(call, output=text)
 
     def _shorten(self, text: str, what: str) -> str:
-        if not self._cut.shortened or count_tokens(text) <= self._cut.longest:
+        if not self._cut.shortened or self._cut.keeps_whole(count_tokens(text)):
             return text
         self._trims["text-shortened", _SHORTENED.format(what)] = None
         return shorten(text, self._cut.shortened)
@@ -163,7 +163,7 @@ class Renderer:
             if found.text is not None:
                 self.files.append(found)
                 return await self._text_file(found, found.text, message)
-            if found.tokens <= self._cut.longest:
+            if self._cut.keeps_whole(found.tokens):
                 try:
                     inlined = await found.inline(self._store)
                 except UnreadableFile:

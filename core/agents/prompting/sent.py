@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from .attachments import Attachment
+from .files import Attachment
 
 
 @attrs.frozen(kw_only=True)

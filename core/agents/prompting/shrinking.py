@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from .attachments import Attachment, Cause
+from .files import Attachment, Cause
 from .memory import Fit, room_in
 from .sent import Sent
 
@@ -46,9 +46,9 @@ class Shrinker:
         if stated:
             counted = counted if counted and not sent.media else max(stated, sent.tokens)
             window = int(stated * min(sent.tokens / counted, _LARGEST_CORRECTION))
-            window = max(min(window, self.fit.window or window), 1)
+            window = max(min(window, self.fit.estimated_window or window), 1)
             if room_in(window, sent.overhead, sent.max_output_tokens) < sent.tokens - sent.overhead:
-                self.fit = attrs.evolve(self.fit, window=window)
+                self.fit = attrs.evolve(self.fit, estimated_window=window)
                 return
         self._guesses += 1
         self.keep_share(sent, _SHRINK)
@@ -56,25 +56,25 @@ class Shrinker:
     def keep_share(self, sent: Sent, share: float) -> None:
         """Take the window to be this share of the messages that were sent."""
         window = sent.overhead + int((sent.tokens - sent.overhead) * share)
-        self.fit = attrs.evolve(self.fit, window=max(window, 1))
+        self.fit = attrs.evolve(self.fit, estimated_window=max(window, 1))
 
     def confirmed(self, fit: Fit, passed: Sent) -> Fit:
         """Return the limits to remember, now that a request under `fit` has passed."""
         if self._guesses < 2:
             return fit
         # The first guess was far off, so the last one may be too high as well.
-        window, file_bytes = fit.window, fit.file_bytes
-        if window and window != self._known.window:
+        window, file_bytes = fit.estimated_window, fit.file_bytes
+        if window and window != self._known.estimated_window:
             window = max(passed.tokens, (window + passed.overhead) // 2)
         if file_bytes and file_bytes != self._known.file_bytes:
             file_bytes = max(passed.media_bytes, file_bytes // 2)
-        return attrs.evolve(fit, window=window, file_bytes=file_bytes)
+        return attrs.evolve(fit, estimated_window=window, file_bytes=file_bytes)
 
     def _make_room_for_files(self, sent: Sent, stated: int | None, counted: int | None) -> None:
         """Leave out earlier files, then earlier turns, and last this turn's files."""
         known = self._known
-        window = min(filter(None, (stated, known.window)), default=None)
-        fit = attrs.evolve(self.fit, window=window)
+        window = min(filter(None, (stated, known.estimated_window)), default=None)
+        fit = attrs.evolve(self.fit, estimated_window=window)
         if stated and counted and (too_long := _longer_than(stated, counted, sent)):
             self.fit = fit.without(_because("room", too_long))
         elif earlier := [file for file in sent.media if file.key not in sent.current]:

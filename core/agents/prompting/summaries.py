@@ -12,9 +12,9 @@ from ...protocol.messages import Message, TextPart, ToolPart
 from ...protocol.records import ProviderMetadata
 from ..backoff import Backoff
 from ..model import Model, ModelRequest, ModelSettings
-from ..prompt import result_text
 from ..stage_context import StageContext
-from .attachments import name_of
+from .conversation import result_text
+from .files import name_of
 from .memory import notes_under
 from .rejections import PromptTooLong, RequestTooLarge
 from .rendering import give_way

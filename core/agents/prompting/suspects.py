@@ -7,7 +7,7 @@ acts on the first request that passes, so it has to guess, and tries small sets 
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
-from .attachments import Attachment
+from .files import Attachment
 from .rejections import FileRejected, ImagesRejected, PromptRejected
 from .sent import Sent
 

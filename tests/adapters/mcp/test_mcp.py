@@ -14,7 +14,7 @@ from structlog.testing import capture_logs
 from manywire.adapters.mcp import MCPServer
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent
-from manywire.core.agents.prompt import result_text
+from manywire.core.agents.prompting.conversation import result_text
 from support import mcp_server
 from support.chatting import assert_done, calls_of, click, data_of, decide, say, states_of
 from support.files import files_of

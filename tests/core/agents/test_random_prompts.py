@@ -6,7 +6,7 @@ import pytest
 
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent, Message, Summarize
-from manywire.core.agents.prompt import result_text
+from manywire.core.agents.prompting.conversation import result_text
 from manywire.core.agents.prompting.tokens import count_tokens
 from support.runs import play
 

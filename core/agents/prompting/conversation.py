@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 from attrs import evolve
 
-from ..engine.endings import CALL_INTERRUPTED
-from ..protocol import codec, notes
-from ..protocol.codec import JsonObject
-from ..protocol.content import File
-from ..protocol.file_parts import held_files, may_hold_files, without_urls
-from ..protocol.messages import Message, Part, Said, StepStartPart, TextPart, ToolPart
-from ..protocol.notes import Notes
-from ..protocol.records import UNSET
-from ..protocol.reducer import Reducer
+from ...engine.endings import CALL_INTERRUPTED
+from ...protocol import codec, notes
+from ...protocol.codec import JsonObject
+from ...protocol.content import File
+from ...protocol.file_parts import held_files, may_hold_files, without_urls
+from ...protocol.messages import Message, Part, Said, StepStartPart, TextPart, ToolPart
+from ...protocol.notes import Notes
+from ...protocol.records import UNSET
+from ...protocol.reducer import Reducer
 
 GO_ON = "Your answer was cut off. Go on from exactly where it ends, and repeat nothing."
 
