@@ -14,6 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psycopg
+
 from benchmarks.harness import manywire, run
 from benchmarks.load import TOKEN
 from manywire.composition import Runtime
@@ -102,6 +104,10 @@ async def _one_round(client, length):
 
 async def _measure(name, store, count):
     await _fill(store, count)
+    if name == "PostgreSQL":
+        # Autovacuum would do this within minutes of such an import.
+        with psycopg.connect(store, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE")
     async with (
         manywire({}, "--store", store, app="benchmarks.history:handler") as server,
         http_client(f"http://127.0.0.1:{server.port}", TOKEN) as client,
