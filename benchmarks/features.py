@@ -30,6 +30,8 @@ class Bench:
     @asynccontextmanager
     async def timed(self, server=None):
         server = server or self.server
+        # A search waits for the index, which would otherwise work on earlier messages meanwhile.
+        await Http.fetch(self.port, path="/api/chat?q=x")
         before = server.cpu()
         yield
         await asyncio.sleep(0.02)

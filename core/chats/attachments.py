@@ -19,6 +19,7 @@ from ..protocol.file_parts import (
 from ..protocol.messages import Message, Part, ToolPart
 from .chat import as_object
 from .file_service import FileService, NewFile
+from .serialization import in_turns
 
 NOT_STORED = "file-not-stored"
 """The code of the notice on a message that has lost a file."""
@@ -42,7 +43,9 @@ class Attachments:
         A client keeps a message that was refused, and sends it again before each new one. So only
         the last message is refused for a file. An earlier one loses it, and gets a notice.
         """
-        earlier = [await self._take_what_can_be(message) for message in messages[:-1]]
+        earlier = [
+            await self._take_what_can_be(message) async for message in in_turns(messages[:-1])
+        ]
         where = f"messages[{first + len(earlier)}]"
         return [*earlier, *[await self.take(last, where) for last in messages[-1:]]]
 

@@ -18,7 +18,7 @@ from .admission import Continuation, NewPosts, NewTurn
 from .answers import expire
 from .attachments import NOT_STORED
 from .chat import Change, Chat, PathSwitch, StoredMessage, version_metadata
-from .serialization import decode_messages, encode_message
+from .serialization import decode_messages, encode_message, encode_messages
 from .tree import grow, index_of, next_version
 
 _TITLE_LENGTH = 80
@@ -67,7 +67,7 @@ async def prepare_start(
         base = attrs.evolve(base, metadata=base.metadata | _notices(plan) | version)
         if any(message.id == base.id for message in history):
             raise UsageError(f"generate_id gave {base.id!r}, which the chat already has.")
-        new = [await encode_message(message) for message in plan.added]
+        new = await encode_messages(plan.added)
         added = grow(chat, keep, [*new, await encode_message(base, codec.dumps(body))])
         messages[keep:], stored_base = added, added[-1]
     running = attrs.evolve(run, state="running", message_id=base.id, command=b"", body=b"")
@@ -85,7 +85,7 @@ async def prepare_start(
 async def prepare_posts(chat: Chat, plan: NewPosts, user_id: str) -> Change:
     """Return the change that adds messages with no answer."""
     keep = len(chat.messages) - plan.hides
-    posts = [attrs.evolve(await encode_message(message), is_post=True) for message in plan.added]
+    posts = [attrs.evolve(message, is_post=True) for message in await encode_messages(plan.added)]
     # The pause of an answer that is hidden must hold up the queue no longer.
     hides_answer = bool(chat.unsaved_switch) or not all(m.is_post for m in chat.messages[keep:])
     return Change(

@@ -15,6 +15,7 @@ from ..protocol.records import UNSET, Record
 from .attachments import Attachments
 from .authors import without_server_keys
 from .chat import Chat
+from .serialization import in_turns
 
 WhenBusy = Literal["interrupt", "steer", "queue", "refuse"]
 
@@ -161,7 +162,7 @@ async def with_links(command: Command, attachments: Attachments) -> Command:
 async def read_messages(wires: Sequence[JsonObject], first: int = 0) -> list[Message]:
     """Read a client's UI messages from index `first` on. A `BadRequest` names the field."""
     messages: dict[str, Message] = {}
-    for index in range(first, len(wires)):
+    async for index in in_turns(range(first, len(wires))):
         try:
             message = Message.from_wire(wires[index])
             if message.id in messages:

@@ -31,6 +31,16 @@ async def encode_message(message: Message, request_body: bytes = b"") -> StoredM
     return StoredMessage(message.id, message.role, message.author, *documents, weight)
 
 
+async def encode_messages(messages: Sequence[Message]) -> list[StoredMessage]:
+    """Return messages that have no request's body as the store keeps them."""
+    return [await encode_message(message) async for message in in_turns(messages)]
+
+
+def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield small items, and let other tasks run after each few hundred."""
+    return _paced(items, lambda _: _BYTES_AT_ONCE // 256)
+
+
 async def decode_messages(stored: Sequence[StoredMessage]) -> list[Message]:
     """Decode a chat's messages."""
     return [message.decode() async for message in _paced(stored, lambda it: it.size)]

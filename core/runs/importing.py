@@ -11,7 +11,7 @@ from ..chats.authors import written_by
 from ..chats.catalog import NewChat
 from ..chats.changes import title_of
 from ..chats.chat import Chat, as_object
-from ..chats.serialization import encode_message
+from ..chats.serialization import encode_messages
 from ..chats.tree import grow
 from ..engine.context import User
 from ..protocol import codec
@@ -88,7 +88,7 @@ class Importing(ChatService):
         for index, message in enumerate(read):
             attachments = Attachments(node.files, chat_id, User(message.author or owner.id))
             read[index] = await attachments.take(message, f"messages[{index}]")
-        stored = grow(Chat(id=chat_id), 0, [await encode_message(message) for message in read])
+        stored = grow(Chat(id=chat_id), 0, await encode_messages(read))
         node.quotas.check_chat_size(sum(message.weight for message in stored))
         # Another back end's title is most likely made from the first question, as ours would be.
         asker = next((message.author for message in read if message.role == "user"), owner.id)

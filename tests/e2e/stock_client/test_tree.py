@@ -8,12 +8,9 @@ from support.puppets import Puppet, anyone, texts
 from support.servers import live
 from support.wire import text_of
 
-pytestmark = [
-    pytest.mark.anyio,
-    pytest.mark.parametrize(
-        ("version", "over"), [*((version, "http") for version in VERSIONS), (VERSIONS[-1], "ws")]
-    ),
-]
+pytestmark = pytest.mark.anyio
+CLIENTS = [*((version, "http") for version in VERSIONS), (VERSIONS[-1], "ws")]
+every_client = pytest.mark.parametrize(("version", "over"), CLIENTS)
 
 
 @pytest.fixture
@@ -29,6 +26,7 @@ def shown(state):
     return [text_of(message) for message in state["messages"]]
 
 
+@every_client
 async def test_a_send_that_becomes_a_post_adds_no_answer(tab):
     async with live(puppet := Puppet(), should_answer=lambda send: "@" in send.text) as ann:
         chat = await tab(ann)
@@ -40,9 +38,9 @@ async def test_a_send_that_becomes_a_post_adds_no_answer(tab):
         assert puppet.prompts == [["one", "two", "@ three"]]
 
 
-async def test_an_answer_that_a_post_follows_is_approved(tab, version):
-    if version in ("5.0.299", "6.0.0"):
-        pytest.skip("This release cannot approve a call in an earlier message.")
+# The two oldest releases cannot approve a call in an earlier message.
+@pytest.mark.parametrize(("version", "over"), CLIENTS[2:])
+async def test_an_answer_that_a_post_follows_is_approved(tab):
     async with live(chat_app.handler, should_answer=lambda send: send.text == "wipe") as ann:
         chat = await tab(ann)
         call = (await chat.send("wipe"))["messages"][1]["parts"][-1]
@@ -53,6 +51,7 @@ async def test_an_answer_that_a_post_follows_is_approved(tab, version):
         assert shown(state)[1].startswith("wipe: ") and shown(state)[2] == "careful"
 
 
+@every_client
 async def test_a_stale_tab_is_answered_from_what_it_shows(tab):
     async with live(puppet := Puppet()) as ann:
         question = (await (await tab(ann)).send("old"))["messages"][0]
@@ -63,6 +62,7 @@ async def test_a_stale_tab_is_answered_from_what_it_shows(tab):
         assert shown(state) == await texts(ann, "c")
 
 
+@every_client
 async def test_a_stale_tab_cannot_hide_another_users_turn(tab):
     async with live(puppet := Puppet(), authorize=anyone) as ann:
         question = (await (await tab(ann)).send("old"))["messages"][0]
@@ -74,6 +74,7 @@ async def test_a_stale_tab_cannot_hide_another_users_turn(tab):
         assert await texts(ann, "c") == ["new", "re: new", "bob's", "re: bob's"]
 
 
+@every_client
 async def test_a_failed_regeneration_costs_nothing_and_the_tab_goes_on(tab):
     puppet = Puppet()
 
