@@ -87,6 +87,7 @@ async def test_a_large_file_is_rebuilt_once_no_run_is_live(tmp_path):
         await store.commit(question("large", "x" * 20_000_000))
         chats = await fill(store)
         await asyncio.gather(*(store.delete(chat) for chat in chats if chat.startswith("drop")))
+        await store.indexer.catch_up()
         size = store.path.stat().st_size
         await store.sweep()
         assert store.path.stat().st_size == size
@@ -159,6 +160,7 @@ async def test_deletions_during_a_backup_fail_no_other_chat_and_rebuild_once(tmp
             deleting, count = asyncio.gather(*map(store.delete, chats)), 0
             while not deleting.done():
                 assert await store.commit(question(f"other{(count := count + 1)}", "hello"))
+            await store.indexer.catch_up()  # It would add to the log a moment later.
             await store.sweep()
             size = (log := tmp_path / "chats.db-wal").stat().st_size
             await asyncio.sleep(0.5)  # Longer than the rest after a rebuild.
