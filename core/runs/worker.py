@@ -124,7 +124,7 @@ class Worker:
         """Take the chat's runs in order, until one executes or none is left for this node."""
         store = self._node.store
         while waiting := self._next_run(await store.load(open_chat.id)):
-            span = Span() if waiting.state == "orphaned" else span_for_admission(())
+            span = Span() if waiting.state == "orphaned" else Span(last=1, for_command=True)
             chat = await store.load(open_chat.id, span)
             if (run := self._next_run(chat)) is None or run.state != waiting.state:
                 continue
