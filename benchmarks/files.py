@@ -16,7 +16,7 @@ import time
 from asyncio.subprocess import PIPE
 
 from benchmarks import harness, tokens
-from benchmarks.isolation import longest_stall, peak_memory
+from benchmarks.isolation import longest_stall, peak_memory, print_cases
 from benchmarks.load import Http, send_body
 from support.wire import Events, http_client, text_of, user
 
@@ -87,19 +87,9 @@ async def measure(case, server, http):
 
 
 async def main(cases):
-    if unknown := set(cases) - CASES.keys():
-        sys.exit(f"There is no case {min(unknown)}. The cases are: {', '.join(CASES)}.")
     columns = ["Photos come as", "History, kB", "Peak MB", "A later turn, ms"]
     columns += ["Other's longest pause, ms", "Longest loop turn, CPU ms", "Where that went, ms"]
-    print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    for case in cases or CASES:
-        command = (sys.executable, "-m", "benchmarks.isolation_app", "PORT")
-        async with (
-            harness.mock_model() as env,
-            harness.server(*command, env=env) as server,
-            http_client(f"http://127.0.0.1:{server.port}", "bob") as http,
-        ):
-            print(f"| {' | '.join(await measure(case, server, http))} |", flush=True)
+    await print_cases(CASES, cases, columns, measure)
 
 
 if __name__ == "__main__":

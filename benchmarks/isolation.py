@@ -102,13 +102,12 @@ async def measure(name, server, http):
     ]
 
 
-async def main(names):
-    if unknown := set(names) - CASES.keys():
-        sys.exit(f"There is no case {min(unknown)}. The cases are: {', '.join(CASES)}.")
-    columns = ["Case", "Longest pause, ms", "Longest turn, CPU ms", "Peak MB", "Stayed up"]
-    columns += ["Other's chats that failed", "Hostile client got", "Where the turn went, ms"]
+async def print_cases(cases, names, columns, measure):
+    """Measure the named cases, or all, each on a new server, and print a row for each."""
+    if unknown := set(names) - cases.keys():
+        sys.exit(f"There is no case {min(unknown)}. The cases are: {', '.join(cases)}.")
     print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    for name in names or CASES:
+    for name in names or cases:
         command = (sys.executable, "-m", "benchmarks.isolation_app", "PORT")
         async with (
             harness.mock_model() as env,
@@ -116,6 +115,12 @@ async def main(names):
             http_client(f"http://127.0.0.1:{server.port}", "bob") as http,
         ):
             print(f"| {' | '.join(await measure(name, server, http))} |", flush=True)
+
+
+async def main(names):
+    columns = ["Case", "Longest pause, ms", "Longest turn, CPU ms", "Peak MB", "Stayed up"]
+    columns += ["Other's chats that failed", "Hostile client got", "Where the turn went, ms"]
+    await print_cases(CASES, names, columns, measure)
 
 
 if __name__ == "__main__":
