@@ -22,7 +22,6 @@ from .engine.hooks import RunResult
 from .engine.limits import Limits
 from .engine.recording import RecordingWriter
 from .engine.recovery import durable
-from .engine.usage import Usage
 from .engine.writer import StreamWriter
 from .protocol.chunks import (
     Abort,
@@ -87,6 +86,7 @@ from .protocol.tool_chunks import (
     ToolOutputDenied,
     ToolOutputError,
 )
+from .protocol.usage import Usage
 
 __all__ = [
     "Abort",

@@ -4,12 +4,12 @@ import codecs
 from collections.abc import Container, Iterator
 
 from ...core.agents.model import ModelOutput, ModelResponse
-from ...core.engine.usage import Usage
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.content import File, SourceUrl
 from ...core.protocol.errors import JSONError, ModelError
 from ...core.protocol.messages import new_id
+from ...core.protocol.usage import Usage
 from .chat_calls import CallSorter
 from .chat_held import EVENT_LIMIT, HeldBytes, ReasoningBlocks
 from .failures import Rejection

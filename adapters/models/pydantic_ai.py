@@ -7,9 +7,9 @@ import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.agents.prompting.memory import check_window
-from ...core.engine.usage import Usage
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ModelError, UsageError
+from ...core.protocol.usage import Usage
 from ..extras import MissingExtra, needs_extra
 from .content import takes_inline_media
 from .deadline import OutputDeadline

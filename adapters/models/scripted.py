@@ -9,10 +9,10 @@ import anyio
 import attrs
 
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
-from ...core.engine.usage import Usage
 from ...core.protocol import codec
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ModelError
+from ...core.protocol.usage import Usage
 
 _WORD = re.compile(r"\s*\S+|\s+")
 _REQUESTS_KEPT = 100

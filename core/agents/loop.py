@@ -8,11 +8,11 @@ import attrs
 
 from ..engine.notices import CUT_SHORT_BY
 from ..engine.tasks import resolve
-from ..engine.usage import Usage
 from ..protocol import notes
 from ..protocol.chunks import FinishStep, StartStep
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message, Part, Said, ToolPart
+from ..protocol.usage import Usage
 from .calls import is_waiting, needs_resuming, resume_calls, run_calls
 from .inputs import accept_calls
 from .prompting.conversation import GO_ON, as_steps

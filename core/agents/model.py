@@ -7,12 +7,12 @@ from typing import Protocol
 import attrs
 
 from ..engine.resources import Resources
-from ..engine.usage import Usage
 from ..protocol.chunks import FinishReason
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Content
 from ..protocol.messages import Message
 from ..protocol.records import ProviderMetadata
+from ..protocol.usage import Usage
 
 
 @attrs.frozen

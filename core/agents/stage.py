@@ -10,11 +10,11 @@ from ..engine.context import Context, Orphaned, Paused
 from ..engine.identity import StageCall, checksum
 from ..engine.notices import CUT_SHORT, from_subagent
 from ..engine.tracing import span
-from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import ModelError, UsageError
 from ..protocol.messages import Message, TextPart, ToolPart, new_id
+from ..protocol.usage import Usage
 from .prompting.conversation import as_prompt, as_steps, steps_of
 from .prompting.rejections import PromptRejected
 from .stage_context import StageContext, sources_of
@@ -118,7 +118,8 @@ class Stage(abc.ABC, Generic[Output]):
         if failure := noted.get(notes.failure(ctx.key)):
             if "fault" in failure:
                 raise InvalidOutput(failure["fault"])
-            raise ModelError(failure["text"], retryable=failure["retryable"])
+            kind = failure.get("kind")
+            raise ModelError(failure["text"], kind=kind, retryable=failure["retryable"])
         if record := noted.get(notes.result(ctx.key)):
             text, output, usage = record
             return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
@@ -136,7 +137,11 @@ class Stage(abc.ABC, Generic[Output]):
         except ModelError as error:
             # An app's own subclass could not be raised again as it was.
             if type(error) in (ModelError, InvalidOutput) or isinstance(error, PromptRejected):
-                failure: JsonObject = {"text": str(error), "retryable": error.retryable}
+                failure: JsonObject = {
+                    "text": str(error),
+                    "kind": error.kind,
+                    "retryable": error.retryable,
+                }
                 if isinstance(error, InvalidOutput):
                     failure = {"fault": error.fault}
                 draft.note(notes.failure(ctx.key), failure)

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from ..engine.context import Context
 from ..engine.endings import last_step_calls
 from ..engine.notices import CUT_SHORT_BY, CutShort
-from ..engine.usage import Usage
 from ..protocol import codec, notes
 from ..protocol.chunks import FinishReason
 from ..protocol.codec import Json
@@ -14,6 +13,7 @@ from ..protocol.messages import Message, ToolPart
 from ..protocol.raw import freeze
 from ..protocol.records import UNSET
 from ..protocol.tool_chunks import ToolInputAvailable, ToolOutput
+from ..protocol.usage import Usage
 from .prompting.conversation import GO_ON, as_steps, steps_of
 from .tool_files import show_files, store_files
 

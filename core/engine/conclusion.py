@@ -6,6 +6,7 @@ from attrs import evolve
 from ..protocol import notes
 from ..protocol.chunks import Chunk, MessageMetadata
 from ..protocol.codec import JsonObject
+from ..protocol.errors import kind_of
 from ..protocol.messages import Message
 from ..protocol.reducer import merge_metadata
 from .context import RunState
@@ -101,7 +102,8 @@ class Conclusion:
         if outcome == "interrupted":
             return facts | {"errorText": RUN_INTERRUPTED}
         if outcome == "failed":
-            return facts | {"errorText": await self._explain(), "finishReason": "error"}
+            failure = {"errorText": await self._explain(), "errorCode": kind_of(self._error)}
+            return facts | failure | {"finishReason": "error"}
         reasons = {"stopped": "other", "paused": "tool-calls"}
         return facts | {"finishReason": reasons.get(outcome, reason)}
 

@@ -14,13 +14,13 @@ from ..protocol.content import Data
 from ..protocol.errors import ChunkError, TooLarge
 from ..protocol.messages import Message, new_id
 from ..protocol.reducer import Reducer
+from ..protocol.usage import Usage
 from .inline_files import InlineFiles
 from .limits import Limits
 from .markers import StepMarkers
 from .notices import notices_in
 from .recorder import Recorder
 from .sizes import Sizes
-from .usage import Usage
 from .writer import StreamWriter
 
 _MOST_NOTICES = 100

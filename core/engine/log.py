@@ -11,7 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from ..protocol.errors import ModelError, PublicError, Refusal
+from ..protocol.errors import ModelError, PublicError, Refusal, sentence_for
 from . import log_output
 
 _LONGEST_FIELD = 32_000
@@ -77,14 +77,14 @@ def report(event: str, error: BaseException, **fields: object) -> str:
         return _describe(error, str)
     reference = secrets.token_hex(4)
     if isinstance(error, ModelError):
-        fields["error"] = _describe(error, str)
+        fields |= {"error": _describe(error, str), "kind": error.kind}
     else:
         # Formatted here, because structlog's default rendering prints local variables.
         fields["exception"] = _describe(error, _format_traceback)
     logger().error(event, reference=reference, **fields)
     if isinstance(error, PublicError):
         return _describe(error, str)
-    return f"An error occurred (reference {reference})."
+    return sentence_for(error, reference)
 
 
 def as_refusal(error: Exception) -> Refusal:

@@ -12,10 +12,27 @@ ManywireError
     └── Refusal      a request is turned down, with a status and a code
 """
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+    from .usage import Usage
+
+ErrorKind = Literal[
+    "auth", "not-found", "rate-limit", "quota", "too-long", "refused", "unavailable", "other"
+]
+
+_SENTENCES: dict[ErrorKind, str] = {
+    "auth": "The API key was refused, or is missing",
+    "not-found": "The model was not found",
+    "rate-limit": "The model's rate limit was reached. Try again in a moment",
+    "quota": "The account at the model's provider is out of credit or quota",
+    "too-long": "The request is too long for the model",
+    "refused": "The model's provider refused the request because of its content",
+    "unavailable": "The model is not available. Try again in a moment",
+    "other": "An error occurred",
+}
 
 
 class ManywireError(Exception):
@@ -37,14 +54,28 @@ class JSONError(ManywireError, ValueError):
 class ModelError(ManywireError):
     """A model call failed. The text is for the operator's log and never reaches a client.
 
-    A `retryable` failure is tried again if the step has shown nothing yet, after `retry_after`
-    seconds where the server asked for that.
+    Clients get `kind` as `errorCode`, and a fixed sentence for it. A `retryable` failure is tried
+    again if the step has shown nothing yet, after `retry_after` seconds where the server asked for
+    that. `usage` is what the provider billed for the call, if it said.
     """
 
+    kind: ErrorKind = "other"
+    usage: "Usage | None" = None
+
     def __init__(
-        self, message: str, *, retryable: bool = False, retry_after: float | None = None
+        self,
+        message: str,
+        *,
+        kind: ErrorKind | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        usage: "Usage | None" = None,
     ) -> None:
+        if kind is not None and kind not in _SENTENCES:
+            raise UsageError(f"A ModelError's kind is one of {', '.join(_SENTENCES)}: {kind!r}.")
         super().__init__(message)
+        self.kind = kind or self.kind
+        self.usage = usage
         self.retryable = retryable
         self.retry_after = retry_after
 
@@ -144,6 +175,16 @@ class Restarted(Unavailable):
 
     def __init__(self, message: str = "The server restarted. Resume to go on.") -> None:
         super().__init__(message)
+
+
+def kind_of(error: BaseException | None) -> ErrorKind:
+    """Return the `errorCode` of an answer that failed with this error."""
+    return error.kind if isinstance(error, ModelError) and error.kind in _SENTENCES else "other"
+
+
+def sentence_for(error: BaseException, reference: str) -> str:
+    """Return what a client is told of a failure whose own text stays in the log."""
+    return f"{_SENTENCES[kind_of(error)]} (reference {reference})."
 
 
 def refusal_for(code: str, text: str) -> Refusal:

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from ....core.agents.inputs import explain_failure
 from ....core.agents.prompting.tokens import count_overhead
-from ....core.engine.usage import Usage
 from ....core.protocol.chunks import FinishReason
 from ....core.protocol.errors import explain_invalid
+from ....core.protocol.usage import Usage
 from .private import answers_by_call, recursion_limit
 from .responses import check_response, reason_of
 

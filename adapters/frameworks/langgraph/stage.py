@@ -31,10 +31,10 @@ from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
 from ....core.engine.notices import CUT_SHORT, CUT_SHORT_BY
 from ....core.engine.tasks import first_cause
-from ....core.engine.usage import Usage
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import ModelError, UsageError
 from ....core.protocol.messages import Message, ToolPart, new_id
+from ....core.protocol.usage import Usage
 from ..calls import Calls
 from ..options import PerRun, options_for
 from ..prompts import HostedPrompt, is_from_sdk

@@ -8,12 +8,12 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Tool
 
 from ....core.agents.output import StepWriter
 from ....core.agents.stage_context import StageContext
-from ....core.engine.usage import Usage
 from ....core.protocol import codec
 from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
 from ....core.protocol.content import Data
 from ....core.protocol.messages import new_id
+from ....core.protocol.usage import Usage
 from ..calls import Calls
 from .callbacks import RunListener
 from .gate import Gate

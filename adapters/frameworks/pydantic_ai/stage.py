@@ -21,10 +21,10 @@ from ....core.agents.stage_context import StageContext
 from ....core.engine.context import Context
 from ....core.engine.notices import CUT_SHORT, CutShort
 from ....core.engine.tasks import first_cause
-from ....core.engine.usage import Usage
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import UsageError
 from ....core.protocol.messages import Message
+from ....core.protocol.usage import Usage
 from ...models.pydantic_ai_cuts import finish_reason_of
 from ..calls import Calls, is_denied, settle_cut_calls
 from ..options import PerRun, options_for

@@ -5,7 +5,7 @@ from copy import copy
 from pydantic_ai import RunUsage
 
 from ....core.agents.stage_context import StageContext
-from ....core.engine.usage import Usage
+from ....core.protocol.usage import Usage
 
 
 class UsageMeter:

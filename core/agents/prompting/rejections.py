@@ -22,12 +22,16 @@ class TooManyFiles(FileRejected):
 class RequestTooLarge(PromptRejected):
     """The request has too many bytes."""
 
+    kind = "too-long"
+
 
 class PromptTooLong(PromptRejected):
     """The prompt does not fit the model's context window, so the agent sends a shorter one.
 
     `window` and `tokens` are the window's size and the prompt's, where the server states them.
     """
+
+    kind = "too-long"
 
     def __init__(self, message: str, *, window: int | None = None, tokens: int | None = None):
         super().__init__(message)

@@ -1,0 +1,70 @@
+"""Token counts."""
+
+from typing import Self
+
+import attrs
+
+from .codec import Json, JsonObject
+
+_DETAILS = {
+    "cached_tokens": ("cachedInputTokens", "gen_ai.usage.cache_read.input_tokens"),
+    "cache_write_tokens": ("cacheWriteInputTokens", "gen_ai.usage.cache_creation.input_tokens"),
+    "reasoning_tokens": ("reasoningTokens", "gen_ai.usage.reasoning.output_tokens"),
+}
+"""The counts that are left out when they are zero, with their names in metadata and in spans."""
+
+
+@attrs.frozen
+class Usage:
+    """The tokens of one model call, or the sum of several. Unreported counts are zero."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = attrs.field(default=0, kw_only=True)
+    """The part of the input that was read from the provider's cache."""
+    cache_write_tokens: int = attrs.field(default=0, kw_only=True)
+    """The part of the input that was written to that cache, where this has a price of its own."""
+    reasoning_tokens: int = attrs.field(default=0, kw_only=True)
+    """The part of the output that was reasoning."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{n: getattr(self, n) + getattr(other, n) for n in COUNTS})
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{n: getattr(self, n) - getattr(other, n) for n in COUNTS})
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+    def to_wire(self) -> JsonObject:
+        """Return the form that message metadata holds."""
+        return {
+            "inputTokens": self.input_tokens,
+            "outputTokens": self.output_tokens,
+            "totalTokens": self.total_tokens,
+            **{key: n for name, (key, _) in _DETAILS.items() if (n := getattr(self, name))},
+        }
+
+    def to_attributes(self) -> JsonObject:
+        """Return the form that a span holds."""
+        return {
+            "gen_ai.usage.input_tokens": self.input_tokens,
+            "gen_ai.usage.output_tokens": self.output_tokens,
+            **{key: n for name, (_, key) in _DETAILS.items() if (n := getattr(self, name))},
+        }
+
+    @classmethod
+    def from_wire(cls, wire: Json) -> Self:
+        """Read that form. Anything else, such as an app's own `usage`, gives zeros."""
+        match wire:
+            case {"inputTokens": int(read), "outputTokens": int(written)}:
+                found = {name: wire.get(key) for name, (key, _) in _DETAILS.items()}
+                return cls(read, written, **{k: n for k, n in found.items() if isinstance(n, int)})
+            case _:
+                return cls()
+
+
+COUNTS = tuple(attrs.fields_dict(Usage))
+"""The names of the counts."""
