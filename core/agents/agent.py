@@ -116,11 +116,12 @@ class Agent(Stage[Output]):
         self, ctx: StageContext, messages: list[Message]
     ) -> AgentResult[Output] | None:
         tools = [*self._tools, *await self._listed_tools(ctx)]
+        added = [text for item in self._toolsets if (text := await item.instructions(ctx))]
         schema = self._output.schema if self._output else None
         loop = Loop(
             ctx=ctx,
             prompt=list(messages),
-            plan=functools.partial(self._plan, ctx, tools),
+            plan=functools.partial(self._plan, ctx, tools, added),
             output=self._output,
             max_steps=self._max_steps,
             stop_when=self._stop_when,
@@ -147,7 +148,12 @@ class Agent(Stage[Output]):
         return [tool for toolset in self._toolsets for tool in listed[toolset]]
 
     async def _plan(
-        self, ctx: Context, tools: list[Tool], prompt: list[Message], steps: list[Message]
+        self,
+        ctx: Context,
+        tools: list[Tool],
+        added_instructions: list[str],
+        prompt: list[Message],
+        steps: list[Message],
     ) -> StepPlan:
         instructions = self._instructions
         if callable(instructions):
@@ -156,7 +162,7 @@ class Agent(Stage[Output]):
             number=len(steps),
             steps=tuple(steps),
             model=self._model,
-            instructions=instructions,
+            instructions="\n\n".join(filter(None, [instructions, *added_instructions])) or None,
             tools=list(tools),
             messages=list(prompt),
             settings=self._settings,

@@ -69,6 +69,10 @@ class Toolset(abc.ABC):
     async def tools(self, ctx: Context) -> Sequence[Tool]:
         """Return the tools for this run. Connections belong in `ctx.resources`."""
 
+    async def instructions(self, ctx: Context) -> str | None:
+        """Return text that follows the agent's own instructions. It is called after `tools`."""
+        return None
+
 
 def by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
     """Index tools, or raise `UsageError` if two share a name."""
