@@ -18,6 +18,7 @@ from .delivery.encoder import Encoder
 from .delivery.outbox import open_outbox
 from .delivery.viewer import Viewer
 from .engine.context import Context, Handler, User
+from .engine.front_end import FrontEnd, FrontEndTool
 from .engine.hooks import RunResult
 from .engine.limits import Limits
 from .engine.recording import RecordingWriter
@@ -110,6 +111,8 @@ __all__ = [
     "Finish",
     "FinishStep",
     "Forbidden",
+    "FrontEnd",
+    "FrontEndTool",
     "Handler",
     "Interrupted",
     "Limits",

@@ -14,6 +14,7 @@ from ..engine.tasks import MaybeAwaitable, resolve
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message
+from .front_end_tools import beside, declared_tools
 from .functions import as_tool
 from .loop import Loop
 from .model import Model, ModelSettings
@@ -115,13 +116,17 @@ class Agent(Stage[Output]):
     async def perform(
         self, ctx: StageContext, messages: list[Message]
     ) -> AgentResult[Output] | None:
-        tools = [*self._tools, *await self._listed_tools(ctx)]
-        added = [text for item in self._toolsets if (text := await item.instructions(ctx))]
+        lent = ctx.front_end.toolsets
+        listed = await _list_tools(ctx, [*self._toolsets, *lent])
+        own = [*self._tools, *(tool for item in self._toolsets for tool in listed[item])]
+        brought = [*(tool for item in lent for tool in listed[item]), *declared_tools(ctx)]
+        added = [await item.instructions(ctx) for item in (*self._toolsets, *lent)]
+        added.append(ctx.front_end.instructions)
         schema = self._output.schema if self._output else None
         loop = Loop(
             ctx=ctx,
             prompt=list(messages),
-            plan=functools.partial(self._plan, ctx, tools, added),
+            plan=functools.partial(self._plan, ctx, own, brought, added),
             output=self._output,
             max_steps=self._max_steps,
             stop_when=self._stop_when,
@@ -134,24 +139,12 @@ class Agent(Stage[Output]):
     def _parse(self, text: str) -> Any:
         return self._output.parse(text) if self._output else text
 
-    async def _listed_tools(self, ctx: Context) -> list[Tool]:
-        if not self._toolsets:
-            return []
-        listed: dict[Toolset, Sequence[Tool]] = {}
-
-        async def fetch(toolset: Toolset) -> None:
-            listed[toolset] = await toolset.tools(ctx)
-
-        async with anyio.create_task_group() as tasks:
-            for toolset in self._toolsets:
-                tasks.start_soon(fetch, toolset)
-        return [tool for toolset in self._toolsets for tool in listed[toolset]]
-
     async def _plan(
         self,
         ctx: Context,
-        tools: list[Tool],
-        added_instructions: list[str],
+        own: list[Tool],
+        brought: list[Tool],
+        added_instructions: list[str | None],
         prompt: list[Message],
         steps: list[Message],
     ) -> StepPlan:
@@ -163,7 +156,7 @@ class Agent(Stage[Output]):
             steps=tuple(steps),
             model=self._model,
             instructions="\n\n".join(filter(None, [instructions, *added_instructions])) or None,
-            tools=list(tools),
+            tools=beside(ctx, own, brought),
             messages=list(prompt),
             settings=self._settings,
         )
@@ -172,10 +165,26 @@ class Agent(Stage[Output]):
         returned = await resolve(self._prepare_step(ctx, plan))
         if returned is not plan and isinstance(returned, dict | StepPlan):
             raise UsageError("prepare_step changes the plan that it is given. It returns nothing.")
-        plan.tools = [as_tool(tool) for tool in plan.tools]
+        # A tool that prepare_step has added is the agent's own too.
+        kept = [tool for tool in brought if tool in plan.tools]
+        plan.tools = beside(ctx, [as_tool(tool) for tool in plan.tools if tool not in kept], kept)
         if plan.messages != prompt:
             plan.messages = as_prompt(plan.messages)
         return plan
+
+
+async def _list_tools(ctx: Context, toolsets: list[Toolset]) -> dict[Toolset, Sequence[Tool]]:
+    """Ask the toolsets side by side."""
+    listed: dict[Toolset, Sequence[Tool]] = {}
+
+    async def fetch(toolset: Toolset) -> None:
+        listed[toolset] = await toolset.tools(ctx)
+
+    if toolsets:
+        async with anyio.create_task_group() as tasks:
+            for toolset in toolsets:
+                tasks.start_soon(fetch, toolset)
+    return listed
 
 
 def _traits_of(instructions: object) -> list[str]:

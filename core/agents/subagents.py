@@ -14,6 +14,7 @@ from ..engine.checkpoints import Checkpoints
 from ..engine.context import Context, Paused
 from ..engine.draft import Draft, Listener
 from ..engine.endings import CALL_IN_FLIGHT
+from ..engine.front_end import FrontEnd
 from ..engine.notices import from_subagent, notices_in
 from ..engine.questions import find_question, put_question
 from ..engine.recorder import Recorder
@@ -89,7 +90,9 @@ class _Child(Recorder):
     async def run(self, stage: Stage[Any], task: str) -> Json:
         """Return the child's message, or raise `Paused` once its questions are put."""
         ctx, draft = self._ctx, self._draft
-        turn = attrs.evolve(ctx.run.turn, messages=[Message.user(task)], continues=None)
+        turn = attrs.evolve(
+            ctx.run.turn, messages=[Message.user(task)], front_end=FrontEnd(), continues=None
+        )
         try:
             async with background() as tasks:
                 tasks.start_soon(self._show_progress)

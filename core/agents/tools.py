@@ -1,13 +1,13 @@
 """What a tool is."""
 
 import abc
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import attrs
 
 from ..engine.context import Context
+from ..engine.front_end import TOOL_NAME
 from ..engine.tasks import MaybeAwaitable
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import UsageError
@@ -17,7 +17,7 @@ ApprovalRule = bool | Callable[[Context, JsonObject], MaybeAwaitable[bool]]
 
 
 def _check_name(_: object, __: object, name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+    if not TOOL_NAME.fullmatch(name):
         raise UsageError(
             f"Models take tool names of up to 64 ASCII letters, digits, _ and -, not {name!r}. "
             "Give one with name=."

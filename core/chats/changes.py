@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from ..engine.context import Turn, User
+from ..engine.front_end import unpack_body
 from ..engine.hooks import Hooks
 from ..engine.notices import notices_in
 from ..engine.recovery import seal
@@ -51,7 +52,7 @@ async def prepare_start(
     if isinstance(plan, Continuation):
         index = index_of(chat, plan.message.id)
         history, body = await decode_messages(messages[:index]), merged_body(messages[index], body)
-        turn = Turn(messages=history, chat_id=chat.id, user=user, body=body, continues=plan.message)
+        turn = attrs.evolve(turn_of(chat, history, user, body), continues=plan.message)
         base = first_draft(turn, hooks)
         stored_base = messages[index].with_content(await encode_message(base, codec.dumps(body)))
         messages[index], revised = stored_base, [stored_base]
@@ -61,7 +62,7 @@ async def prepare_start(
         ended = {message.position: message for message in revised}
         messages, switch = [ended.get(m.position, m) for m in messages], _switch(chat, plan)
         history = [*await decode_messages(messages[:keep]), *plan.added]
-        turn = Turn(messages=history, chat_id=chat.id, user=user, body=body)
+        turn = turn_of(chat, history, user, body)
         base = first_draft(turn, hooks)
         version = version_metadata(None if plan.added else next_version(chat, keep))
         base = attrs.evolve(base, metadata=base.metadata | _notices(plan) | version)
@@ -80,6 +81,12 @@ async def prepare_start(
         unblocks=bool(revised),
     )
     return Start(change, running, turn, base, stored_base, messages)
+
+
+def turn_of(chat: Chat, history: Sequence[Message], user: User, packed: Mapping[str, Json]) -> Turn:
+    """Return what a run answers, given its request's body as it is stored."""
+    body, front_end = unpack_body(packed)
+    return Turn(messages=history, chat_id=chat.id, user=user, body=body, front_end=front_end)
 
 
 async def prepare_posts(chat: Chat, plan: NewPosts, user_id: str) -> Change:

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 import attrs
 
+from ..engine.front_end import FrontEnd, pack_body
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data, File
@@ -114,7 +115,8 @@ class SendRequest:
     """A command for a chat. A list of UI messages, as dicts, stands for an `Append` of them.
 
     The handler gets `body` as `ctx.body`. `agent` picks the agent of a new chat, and `when_busy`
-    takes the place of the runtime's `on_busy`.
+    takes the place of the runtime's `on_busy`. `front_end` lasts as the body does: an answer's
+    request that has none keeps the earlier one.
     """
 
     chat_id: str
@@ -122,6 +124,12 @@ class SendRequest:
     body: Mapping[str, Json] = attrs.field(factory=JsonObject, repr=False, kw_only=True)
     agent: str | None = attrs.field(default=None, kw_only=True)
     when_busy: WhenBusy | None = attrs.field(default=None, kw_only=True)
+    front_end: FrontEnd | None = attrs.field(default=None, repr=False, kw_only=True)
+
+    @property
+    def packed_body(self) -> JsonObject:
+        """The body and the front end, as they are stored."""
+        return pack_body(self.body, self.front_end)
 
     def message_ids(self) -> Collection[str]:
         """Return the ids of the messages that the request may name or repeat."""

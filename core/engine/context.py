@@ -29,6 +29,7 @@ from ..protocol.raw import RawChunk, freeze, freeze_transient
 from ..protocol.tool_chunks import ToolOutputAvailable
 from .boundaries import Boundaries
 from .files import Files
+from .front_end import FrontEnd
 from .identity import checksum
 from .limits import Limits
 from .merging import read_stream
@@ -80,6 +81,7 @@ class Turn:
     chat_id: str
     user: User = LOCAL_USER
     body: Mapping[str, Json] = attrs.field(factory=JsonObject)
+    front_end: FrontEnd = attrs.field(factory=FrontEnd)
     continues: Message | None = None
     is_resumed: bool = False
 
@@ -148,6 +150,11 @@ class Context:
     def body(self) -> Mapping[str, Json]:
         """The request's extra body. It comes from the client, so check it before you trust it."""
         return self.run.turn.body
+
+    @property
+    def front_end(self) -> FrontEnd:
+        """The tools and instructions that the client brought. An agent inside a tool has none."""
+        return self.run.turn.front_end if self.tool_call_id is None else FrontEnd()
 
     @property
     def is_continuation(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from ..chats.access import ChatInfo, load_user
-from ..chats.changes import Start, merged_body
+from ..chats.changes import Start, merged_body, turn_of
 from ..chats.chat import Chat, StoredMessage
 from ..chats.serialization import decode_messages, encode_message
 from ..chats.tree import index_of
@@ -44,7 +44,7 @@ def new_job(node: Node, chat: Chat, start: Start) -> Job:
         lease=Lease(chat.id, run.id, 1),
         chat=attrs.evolve(chat.info, owner=chat.owner or run.user_id, agent=run.agent),
         handler=node.agents.get(run.agent, _no_agent),
-        turn=start.turn,
+        turn=_with_lent_toolsets(node, start.turn),
         base=Base(start.base),
         stored_base=start.stored_base,
         chat_size=sum(message.weight for message in start.messages),
@@ -71,20 +71,16 @@ async def take_over(node: Node, chat: Chat, run: RunRecord) -> Job | None:
     # The journal is read only now, when its old owner can no longer add to it.
     entries = await node.store.journal(run.id, private=True) or []
     base = _base_after(stored.decode(), entries, lease, node.limits, obstacle)
-    turn = Turn(
-        messages=await decode_messages(chat.messages[:index]),
-        chat_id=chat.id,
-        user=user,
-        body=merged_body(stored, {}),
-        continues=base.message,
-        is_resumed=True,
+    turn = turn_of(
+        chat, await decode_messages(chat.messages[:index]), user, merged_body(stored, {})
     )
+    turn = attrs.evolve(turn, continues=base.message, is_resumed=True)
     return Job(
         run=attrs.evolve(run, state="running"),
         lease=lease,
         chat=chat.info,
         handler=handler,
-        turn=turn,
+        turn=_with_lent_toolsets(node, turn),
         base=base,
         stored_base=stored.with_content(await encode_message(base.message, stored.request_body)),
         chat_size=sum(message.weight for message in chat.messages),
@@ -108,6 +104,12 @@ async def rebuild_user(node: Node, run: RunRecord) -> User:
     if run.user_has_data:
         raise Unavailable("Its user has data, and the runtime has no load_user.")
     return stored_user(run)
+
+
+def _with_lent_toolsets(node: Node, turn: Turn) -> Turn:
+    if not (toolsets := node.lent_toolsets.get((turn.chat_id, turn.user.id))):
+        return turn
+    return attrs.evolve(turn, front_end=attrs.evolve(turn.front_end, toolsets=tuple(toolsets)))
 
 
 def _base_after(

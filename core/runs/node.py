@@ -7,6 +7,7 @@ import attrs
 from anyio.abc import TaskGroup
 
 from ..agents.model import Model
+from ..agents.tools import Toolset
 from ..chats.access import (
     Action,
     Authorize,
@@ -88,6 +89,8 @@ class Node:
     resources: Resources
     id: str = attrs.field(factory=new_id)
     is_closing: bool = False
+    lent_toolsets: dict[tuple[str, str], list[Toolset]] = attrs.Factory(dict)
+    """By the ids of the chat and the user whose runs get them."""
 
     @property
     def is_closed(self) -> bool:

@@ -1,9 +1,10 @@
 """Everything that a transport, or the app itself, can ask of a chat."""
 
 import datetime
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
+from ..agents.tools import Toolset
 from ..chats.attachments import Attachments
 from ..chats.authors import written_by
 from ..chats.chat import Span
@@ -68,6 +69,24 @@ class Orchestrator(History, Listing, Importing, DataRights, FileAccess):
                 yield submission
             finally:
                 submission.detach()
+
+    @contextmanager
+    def lend_toolsets(
+        self, chat_id: str, user: User, toolsets: Sequence[Toolset]
+    ) -> Generator[None]:
+        """Give toolsets to each run that this node starts for a user in a chat during the block.
+
+        Agents get them as a front end's tools, so they never replace an agent's own.
+        """
+        key, lent = (chat_id, user.id), self._node.lent_toolsets
+        lent.setdefault(key, []).extend(toolsets := list(toolsets))
+        try:
+            yield
+        finally:
+            for toolset in toolsets:
+                lent[key].remove(toolset)
+            if not lent.get(key):
+                lent.pop(key, None)
 
     async def start(
         self,

@@ -134,7 +134,7 @@ class Submission:
         if due_at or ahead or chat.live_run or chat.id in self._worker.executions:
             return await self._enqueue(request, chat, run, command, plan, len(ahead))
         node.quotas.check_memory(user, chat.size)
-        return await self._worker.carry_out(open_chat, chat, run, plan, user, request.body)
+        return await self._worker.carry_out(open_chat, chat, run, plan, user, request.packed_body)
 
     def _join_earlier(self, chat: Chat, command: Command, plan: Plan) -> bool:
         """If the command is a repeat, follow the run that it started or replay its answer."""
@@ -184,7 +184,7 @@ class Submission:
     ) -> bool:
         node, open_chat, user = self._node, self._open_chat, self._user
         entries = {} if run.due_at else self._check_queue(request, chat, plan, ahead)
-        encoded, body = encode_command(command), codec.dumps(request.body)
+        encoded, body = encode_command(command), codec.dumps(request.packed_body)
         if isinstance(command, Append):
             waiting = sum(len(other.command) + len(other.body) for other in chat.queue)
             node.quotas.check_chat_size(chat.size + waiting + len(encoded))

@@ -1,0 +1,31 @@
+"""Offers a front end's tools beside an agent's own, which always come first."""
+
+from collections.abc import Sequence
+
+from ..engine.context import Context
+from ..engine.front_end import FrontEndTool
+from ..engine.questions import ASK_USER
+from .tools import Tool
+
+
+def declared_tools(ctx: Context) -> list[Tool]:
+    """Return the tools that the run's front end has declared, as client tools."""
+    return [_client_tool(tool) for tool in ctx.front_end.tools]
+
+
+def beside(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[Tool]:
+    """Return the agent's tools, and then the front end's whose names are free."""
+    taken, tools = {ASK_USER, *(tool.name for tool in own)}, list(own)
+    for tool in brought:
+        if tool.name in taken:
+            text = f"The front end's tool {tool.name} was left out, because its name is taken."
+            ctx.add_notice("tool-left-out", text)
+        else:
+            taken.add(tool.name)
+            tools.append(tool)
+    return tools
+
+
+def _client_tool(tool: FrontEndTool) -> Tool:
+    schema = {"type": "object", "properties": {}} | (tool.parameters or {})
+    return Tool(name=tool.name, describe=lambda: (tool.description, schema), dynamic=True)
