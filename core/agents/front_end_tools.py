@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..engine.context import Context
 from ..engine.front_end import FrontEndTool
 from ..engine.questions import ASK_USER
+from ..protocol.codec import JsonObject
 from .tools import Tool
 
 
@@ -27,5 +28,5 @@ def beside(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[T
 
 
 def _client_tool(tool: FrontEndTool) -> Tool:
-    schema = {"type": "object", "properties": {}} | (tool.parameters or {})
+    schema: JsonObject = {"type": "object", "properties": {}, **(tool.parameters or {})}
     return Tool(name=tool.name, describe=lambda: (tool.description, schema), dynamic=True)
