@@ -1,5 +1,6 @@
 """The ASGI app: the HTTP routes, the WebSocket and the chat page."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from starlette.middleware.cors import CORSMiddleware
@@ -8,12 +9,13 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Lifespan
 
-from ..core.protocol.errors import Forbidden
+from ..core.protocol.errors import Forbidden, UsageError
 from ..transports.gate import Gate
 from ..transports.preload import preload
 from ..transports.sse.response import refusal_response
 from ..transports.sse.routes import routes
 from ..transports.websocket.asgi import WebSocketEndpoint
+from .dialects import load_dialects
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_HEADERS = {
@@ -28,10 +30,17 @@ _PAGE_HEADERS = {
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
-def build_app(gate: Gate, lifespan: Lifespan[object], page: bool) -> ASGIApp:
+def build_app(
+    gate: Gate, lifespan: Lifespan[object], dialects: Collection[str], page: bool
+) -> ASGIApp:
     """Assemble the app."""
     preload()
-    table: list[BaseRoute] = [*routes(gate), WebSocketRoute("/api/chat", WebSocketEndpoint(gate))]
+    loaded = load_dialects(dialects)
+    table: list[BaseRoute] = [*routes(gate, loaded.values())]
+    if "ai-sdk" in loaded:
+        table.append(WebSocketRoute("/api/chat", WebSocketEndpoint(gate)))
+    elif page:
+        raise UsageError("The chat page speaks the dialect ai-sdk, so list that in dialects.")
     if page:
         table += [_file_route(gate, f"/{path.name}", path) for path in _PAGE.glob("*")]
         table.append(_file_route(gate, "/", _PAGE / "index.html"))

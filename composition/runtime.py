@@ -114,16 +114,21 @@ class Runtime:
         auth: Authenticate,
         origins: Collection[str] = (),
         hosts: Collection[str] | None = None,
+        dialects: Collection[str] = ("ai-sdk",),
         page: bool = False,
     ) -> "ASGIApp":
-        """Return the app with the HTTP routes and the WebSocket, and with `page` the chat page.
+        """Return the app with the routes of these `dialects`, and with `page` the chat page.
+
+        The dialects are `ai-sdk`, which has the WebSocket too, `ag-ui`, `copilotkit` and
+        `chat-completions`.
 
         Pages on other origins need to be in `origins`. With `hosts`, other `Host` names are
         refused. Served by itself, the app enters the runtime in its own lifespan.
         """
         from .app import build_app
 
-        return build_app(Gate(lambda: self.chats, auth, origins, hosts), self._ensure_entered, page)
+        gate = Gate(lambda: self.chats, auth, origins, hosts)
+        return build_app(gate, self._ensure_entered, dialects, page)
 
     def serve_websockets(
         self,

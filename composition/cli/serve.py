@@ -12,6 +12,7 @@ from ...core.chats.access import Authenticate, Credentials
 from ...core.engine.context import LOCAL_USER, User
 from ...core.protocol.errors import UsageError
 from .. import process
+from ..dialects import HTTP_DIALECTS, load_dialects
 from ..runtime import Runtime
 from ..server import BACKLOG, Server
 
@@ -54,7 +55,11 @@ async def serve(
         # Off loopback the server cannot know its own names, unless it is told them.
         checks_host = bool(hosts) or ipaddress.ip_address(address).is_loopback
         app = runtime.asgi(
-            auth=auth, origins=origins, hosts=hosts if checks_host else None, page=True
+            auth=auth,
+            origins=origins,
+            hosts=hosts if checks_host else None,
+            dialects=HTTP_DIALECTS,
+            page=True,
         )
         server = _Server(
             app,
@@ -69,8 +74,7 @@ async def serve(
             # uvicorn raises the signal again when it is done, and the store is still open then.
             process.on_termination(lambda: setattr(server, "should_exit", True))
             process.settle()
-            link = "" if token else f"#token={secret}"
-            click.echo(f"manywire is at http://{_url_host(address)}:{port}/{link}")
+            click.echo(_greeting(f"http://{_url_host(address)}:{port}", "" if token else secret))
             await server.serve([listener])
 
 
@@ -81,6 +85,13 @@ class _Server(Server):
         process.exit_within(self._runtime.limits.shutdown_grace + _SAVE_TIMEOUT)
         await super().shutdown(sockets)
         process.exit_within(_CLOSE_TIMEOUT)
+
+
+def _greeting(url: str, made_up_token: str) -> str:
+    """Return the link to the chat page, and below it each dialect's URL."""
+    lines = [f"manywire is at {url}/{made_up_token and f'#token={made_up_token}'}"]
+    lines += [f"  {name:18}{url}{d.prefix}" for name, d in load_dialects(HTTP_DIALECTS).items()]
+    return "\n".join(lines)
 
 
 def _listen(host: str, port: int) -> socket.socket:

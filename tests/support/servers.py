@@ -12,6 +12,7 @@ import anyio
 import uvicorn
 
 from manywire.composition import Runtime
+from manywire.composition.dialects import HTTP_DIALECTS
 from manywire.composition.server import Server
 from manywire.core import User
 from support.ports import reserved_port
@@ -54,7 +55,7 @@ async def serve_asgi(app, **config):
 async def live(handler, *, auth=token_is_user, origins=(), store="memory", **options):
     """Serve a handler in this event loop. Gives an `Http` for the user ann, with `.runtime`."""
     async with Runtime(handler, store=store, **options) as runtime:
-        app = runtime.asgi(auth=auth, origins=origins)
+        app = runtime.asgi(auth=auth, origins=origins, dialects=HTTP_DIALECTS)
         async with serve_asgi(app) as url, http_client(url, "ann") as client:
             client.runtime = runtime
             try:
@@ -67,7 +68,7 @@ async def live(handler, *, auth=token_is_user, origins=(), store="memory", **opt
 async def served(handler, wrap=lambda app: app, deflate=False, settings=(), **options):
     """Run `Server` in this event loop. Gives an `Http`, with `.port`, `.connections` and more."""
     async with Runtime(handler, store="memory", **options) as runtime:
-        app = wrap(runtime.asgi(auth=token_is_user))
+        app = wrap(runtime.asgi(auth=token_is_user, dialects=HTTP_DIALECTS))
         settings = dict(settings, log_config=None, lifespan="off", ws_per_message_deflate=deflate)
         server = Server(app, runtime, **settings)
         with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -9,8 +9,9 @@ import json
 import pytest
 
 from manywire.core import User
+from manywire.transports.dialects.ai_sdk.routes import DIALECT
 from manywire.transports.frames.request import REQUEST_TYPES
-from manywire.transports.sse.routes import CHAT_ROUTES, routes
+from manywire.transports.sse.routes import routes
 from support.puppets import begun, joined
 from support.servers import live
 from support.tables import by_route
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.anyio
 
 ANN = User("ann")
 SECRET = "zanzibar"
-CASES = [*((route.method, route.path) for route in CHAT_ROUTES), *REQUEST_TYPES]
+CASES = [*((route.method, route.path) for route in DIALECT.routes), *REQUEST_TYPES]
 WITHOUT_A_CHAT = {("GET", ""): 200, "list": 200, "ping": 200, "download": 404}
 """Anyone who is known may make these, and must learn nothing of the chats of others."""
 GUESSED_LINK = f"/api/chat/files/{'0' * 32}"
@@ -126,7 +127,7 @@ async def test_a_stranger_neither_sees_nor_disturbs_a_live_run_or_its_room(puppe
 
 
 async def test_outside_the_table_there_are_only_links_and_probes(puppet):
-    paths = {route.path for route in routes(None)} - {"/api/chat", "/api/chat/{tail:path}"}
+    paths = {route.path for route in routes(None, [])}
     assert paths == {"/api/chat/files/{file_id}", "/healthz", "/readyz"}
     async with live(puppet) as ann:
         link = await furnish(ann, "c")

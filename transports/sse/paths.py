@@ -1,4 +1,4 @@
-"""Matches the part of a path after `/api/chat`, where an id may hold a percent-encoded slash."""
+"""Matches a path after a dialect's prefix, where an id may hold a percent-encoded slash."""
 
 import re
 from urllib.parse import quote, unquote

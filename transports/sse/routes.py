@@ -1,9 +1,7 @@
-"""The table of HTTP routes, and the checks that come before each."""
+"""Routes HTTP requests to the dialects, and makes the checks that come before each."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable
 
-import attrs
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
@@ -11,39 +9,17 @@ from starlette.types import Receive, Scope, Send
 
 from ...core.engine.log import as_refusal
 from ...core.protocol import codec
-from ...core.protocol.errors import UsageError
+from ...core.protocol.errors import NotFound, UsageError
 from ..gate import Gate, asgi_credentials, link_base
-from ..operations import OPERATIONS, Method
+from .dialect import DialectRoute, HTTPDialect
 from .downloads import FileRoute
-from .exchange import Act, Exchange
+from .exchange import Exchange
 from .paths import PathPattern, escaped_tail
-from .response import JSON_HEADERS, BufferedResponse, refusal_response
+from .response import JSON_HEADERS, BufferedResponse
 
 
-@attrs.frozen
-class ChatRoute:
-    """A route under `/api/chat`."""
-
-    method: Method
-    path: str
-    act: Act
-    has_body: bool = False
-
-
-CHAT_ROUTES: Sequence[ChatRoute] = (
-    ChatRoute("POST", "", Exchange.send, has_body=True),
-    ChatRoute("POST", "/{id}/files", Exchange.upload, has_body=True),
-    ChatRoute("GET", "/{id}/stream", Exchange.resume),
-    ChatRoute("GET", "/{id}/events", Exchange.join),
-    *(
-        ChatRoute(op.method, op.path, partial(Exchange.perform, operation=op), op.has_body)
-        for op in OPERATIONS
-    ),
-)
-
-
-def routes(gate: Gate) -> list[Route]:
-    """Return the routes of docs/protocol.md."""
+def routes(gate: Gate, dialects: Iterable[HTTPDialect]) -> list[Route]:
+    """Return the dialects' routes, and those that every app has: files and health checks."""
 
     async def alive(_: Request) -> Response:
         is_alive = gate.chats().is_alive
@@ -55,23 +31,21 @@ def routes(gate: Gate) -> list[Route]:
         status = 200 if checks["accepting"] and checks["store"] else 503
         return Response(codec.dumps(checks), status, JSON_HEADERS)
 
-    endpoint = _Endpoint(gate)
-    return [
-        Route("/api/chat", endpoint),
-        FileRoute(gate),
-        Route("/api/chat/{tail:path}", endpoint),
-        Route("/healthz", alive),
-        Route("/readyz", ready),
-    ]
+    table = [FileRoute(gate), Route("/healthz", alive), Route("/readyz", ready)]
+    for dialect in dialects:
+        endpoint = _Endpoint(gate, dialect)
+        table += [Route(dialect.prefix + tail, endpoint) for tail in ("", "/{tail:path}")]
+    return table
 
 
 class _Endpoint:
     """A bare ASGI app, since each layer around `send` would cost a call for every token."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, dialect: HTTPDialect) -> None:
         self._gate = gate
+        self._refuse = dialect.refuse
         # `/{id}` matches every path, so the longer patterns are tried first.
-        longest_first = sorted(CHAT_ROUTES, key=lambda route: -route.path.count("/"))
+        longest_first = sorted(dialect.routes, key=lambda route: -route.path.count("/"))
         self._patterns = [(PathPattern(route.path), route) for route in longest_first]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -83,12 +57,14 @@ class _Endpoint:
                 scope["path_params"] |= params
                 return await self._serve(route, scope, receive, send)
         allowed = {r.method for pattern, r in self._patterns if pattern.match(path) is not None}
-        response = PlainTextResponse(
-            "Method Not Allowed", 405, {"allow": ", ".join(sorted(allowed))}
-        )
+        if allowed:
+            headers = {"allow": ", ".join(sorted(allowed))}
+            response = PlainTextResponse("Method Not Allowed", 405, headers)
+        else:
+            response = self._refuse(NotFound("There is no such route."))
         return await response(scope, receive, send)
 
-    async def _serve(self, route: ChatRoute, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, route: DialectRoute, scope: Scope, receive: Receive, send: Send) -> None:
         gate = self._gate
         try:
             limits = gate.chats().limits
@@ -110,6 +86,6 @@ class _Endpoint:
         except Exception as error:
             if out.has_started:
                 raise
-            response = refusal_response(as_refusal(error))
+            response = self._refuse(as_refusal(error))
         if response:
             await response(scope, receive, send)
