@@ -1,47 +1,42 @@
 """Reads a Chat Completions answer. It does no I/O, and runs for every token."""
 
-import codecs
 from collections.abc import Container, Iterator
 
 from ...core.agents.model import ModelOutput, ModelResponse
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.content import File, SourceUrl
-from ...core.protocol.errors import JSONError, ModelError
+from ...core.protocol.errors import ModelError
 from ...core.protocol.messages import new_id
 from ...core.protocol.usage import Usage
 from .chat_calls import CallSorter
-from .chat_held import EVENT_LIMIT, HeldBytes, ReasoningBlocks
+from .chat_held import HeldBytes, ReasoningBlocks
+from .event_stream import EventReader
 from .failures import Rejection
 from .finish_reasons import NOT_FINISHED, finish_reason
 from .metadata import CHAT_COMPLETIONS
 
 _FAILED = ("error", "abort", "cancel", "insufficient_system_resource", "malformed")
-_SIGNS_OF_LIFE = (b"", b"ping", b"keep-alive", b"keepalive", b"heartbeat")
 _BESIDE_TEXT = (
     *("reasoning_content", "reasoning", "reasoning_details"),
     *("refusal", "tool_calls", "extra_content", "annotations", "images"),
 )
 
 
-class AnswerReader:
+class AnswerReader(EventReader):
     """Takes the lines of a response body and writes what they say to `output`."""
 
+    API = "Chat Completions"
+
     def __init__(self, output: ModelOutput, tools: Container[str]) -> None:
-        self.has_output = False
-        self.is_done = False
-        """Whether `[DONE]` has come."""
+        super().__init__()
         self._output = output
-        self._has_news = False
-        """Whether the current `feed` has found output, and not just keep-alives or empty events."""
         self._calls = CallSorter(output, tools, held := HeldBytes())
         self._reason = ""
         self._usage = Usage()
         self._model: str | None = None
         self._reasoning_field: str | None = None
         self._details = ReasoningBlocks(held)
-        self._unparsed = bytearray()
-        self._is_error = False
         self._text: list[str] = []
         """Text that came in one read. No viewer could get it piece by piece, so it is one delta."""
 
@@ -53,33 +48,6 @@ class AnswerReader:
         # Some servers give no reason, but a gateway may also add [DONE] to a stream that was cut.
         return self.is_done and self.has_output and all(c.has_ended() for c in self._calls.calls)
 
-    def feed(self, lines: list[bytes]) -> bool:
-        """Take whole lines, and return whether they held any output.
-
-        Raises `Rejection` for an error in them, and `ModelError` if they are malformed.
-        """
-        self._has_news = False
-        try:
-            for line in lines:
-                if line[:7] == b"data: {" and not self._unparsed:
-                    try:
-                        event = codec.loads(line[6:])
-                    except JSONError:
-                        self._hold(line[6:])
-                    else:
-                        self._event(event)
-                elif line or self._unparsed:
-                    self._other_line(line.removeprefix(codecs.BOM_UTF8).strip())
-        except (AttributeError, TypeError, KeyError) as error:
-            raise ModelError(
-                "The model server sent an event that is not in the Chat Completions format."
-            ) from error
-        finally:
-            self._write_text()
-            if self._calls.calls:
-                self._calls.write_input()
-        return self._has_news
-
     def finish(self) -> ModelResponse:
         """Write what was held back and say how the answer ended. Call it once `is_whole`."""
         self._keep_details()
@@ -87,55 +55,10 @@ class AnswerReader:
         reason = finish_reason(self._reason, has_calls=bool(self._calls.calls))
         return ModelResponse(reason, self._usage, self._model)
 
-    def end_of_body(self) -> None:
-        """Take a last event that no blank line followed, or a body that is one JSON document."""
-        try:
-            codec.loads(self._unparsed)
-        except JSONError:
-            return
-        self.feed([b""])
-
-    def _other_line(self, line: bytes) -> None:
-        field, _, value = line.partition(b":")
-        value = value.strip()
-        if not line:
-            self._parse_held()
-        elif field == b"data" and value == b"[DONE]":
-            self._parse_held()
-            self.is_done = True
-        elif field == b"data":
-            # Not every server puts a blank line between events.
-            if value[:1] == b"{" and self._unparsed.endswith(b"}"):
-                self._parse_held()
-            self._hold(value)
-        elif field == b"error":
-            raise Rejection(200, value)
-        elif field == b"event":
-            self._is_error = value == b"error"
-        elif field not in (b"", b"id", b"retry"):
-            self._hold(line)
-
-    def _hold(self, data: bytes) -> None:
-        self._unparsed += data
-        if len(self._unparsed) > EVENT_LIMIT:
-            raise too_long()
-
-    def _parse_held(self) -> None:
-        data = bytes(self._unparsed)
-        self._unparsed.clear()
-        if data and self._is_error:
-            raise Rejection(200, data)
-        if data not in _SIGNS_OF_LIFE:
-            try:
-                event = codec.loads(data)
-            except JSONError:
-                raise ModelError(
-                    "The model server sent an event that is not JSON.", retryable=True
-                ) from None
-            # Gemini wraps an error in a list.
-            events: list[Json] = event if event.__class__ is list else [event]
-            for item in filter(None, events):
-                self._event(item)
+    def _flush(self) -> None:
+        self._write_text()
+        if self._calls.calls:
+            self._calls.write_input()
 
     def _event(self, event: JsonObject) -> None:
         choices = event.get("choices")
@@ -175,7 +98,11 @@ class AnswerReader:
             return
         is_known = finish_reason(reason, has_calls=False) != "other"
         if not is_known and (word := next((word for word in _FAILED if word in reason), None)):
-            raise ModelError(f"The model server gave up on the answer ({word}).", retryable=True)
+            raise ModelError(
+                f"The model server gave up on the answer ({word}).",
+                kind="unavailable",
+                retryable=True,
+            )
         self._reason = reason
 
     def _delta(self, delta: JsonObject) -> None:
@@ -231,11 +158,6 @@ class AnswerReader:
     def _keep_details(self) -> None:
         if details := self._details.take():
             self._output.reasoning("", {CHAT_COMPLETIONS: {"details": details}})
-
-
-def too_long() -> ModelError:
-    """Return the error for an event past the limit."""
-    return ModelError(f"The model server sent an event of more than {EVENT_LIMIT >> 20} MiB.")
 
 
 def _attached(delta: JsonObject) -> Iterator[File | SourceUrl]:

@@ -270,7 +270,7 @@ async def test_a_server_error_that_speaks_of_images_is_waited_out_first():
 async def test_only_openai_itself_is_given_an_image_link(monkeypatch):
     link = file("c.jpg", "image/jpeg", "https://a.example/c.jpg")
     async with mock_openai(says("Seen")) as mock:
-        monkeypatch.setattr("manywire.adapters.models.chat_completions._OPENAI", mock.url)
+        monkeypatch.setattr("manywire.adapters.models.endpoint._OPENAI", mock.url)
         monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
         await ask(ChatCompletionsModel("mock", api_key="key"), [with_files(link)])
     image = mock.bodies[0]["messages"][0]["content"][1]

@@ -1,4 +1,4 @@
-"""Carries one Chat Completions call over aiohttp, which is slow to import: load this late."""
+"""Carries one model call over aiohttp, which is slow to import: load this late."""
 
 import urllib.request
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -10,8 +10,8 @@ from yarl import URL
 
 from ...core.protocol.errors import ModelError
 from .chat_held import EVENT_LIMIT
-from .chat_stream import AnswerReader, too_long
 from .deadline import OutputDeadline
+from .event_stream import EventReader, too_long
 from .failures import Rejection
 
 _LINES_AT_ONCE = 512
@@ -40,9 +40,10 @@ class Connections:
 
     async def call(
         self,
+        url: str,
         encode: Callable[[], Iterator[bytes]],
         headers: Mapping[str, str],
-        reader: AnswerReader,
+        reader: EventReader,
         *,
         server: str,
         connect_timeout: float,
@@ -60,7 +61,7 @@ class Connections:
         try:
             with deadline.scope:
                 async with self._session.post(
-                    self._url,
+                    url,
                     data=block if len(block) == size else _blocks(encode()),
                     headers={**headers, "content-length": str(size)},
                     allow_redirects=False,
@@ -135,7 +136,7 @@ async def _blocks(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
 
 
 async def _read(
-    content: aiohttp.StreamReader, reader: AnswerReader, deadline: OutputDeadline
+    content: aiohttp.StreamReader, reader: EventReader, deadline: OutputDeadline
 ) -> None:
     """Read to the end of the body, which frees the connection for the next call."""
     tail = bytearray()
