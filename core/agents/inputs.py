@@ -13,6 +13,7 @@ from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import ChunkError, JSONError, ToolError
 from ..protocol.messages import new_id
 from ..protocol.tool_chunks import ToolApprovalRequest, ToolInputAvailable, ToolInputError
+from .arguments import read_arguments
 from .output import StreamedCall
 from .stage_context import StageContext
 from .tools import Tool
@@ -43,7 +44,7 @@ async def accept_calls(
     for call in calls:
         shown: Json = call.input_text
         try:
-            shown = _parse(call, shown, reason, is_last=call is calls[-1])
+            shown = _parse(call, tools.get(call.name), reason, is_last=call is calls[-1])
             tool = find_tool(call.name, tools)
             _check_choice(call.name, tool_choice)
             arguments = tool.validate(codec.plain(shown))
@@ -96,10 +97,14 @@ def _check_choice(name: str, tool_choice: str | None) -> None:
         raise ToolError(f"Only {tool_choice} may be called in this step.")
 
 
-def _parse(call: StreamedCall, text: str, reason: FinishReason, *, is_last: bool) -> JsonObject:
-    is_whole = reason in _WHOLE
+def _parse(
+    call: StreamedCall, tool: Tool | None, reason: FinishReason, *, is_last: bool
+) -> JsonObject:
+    text, is_whole = call.input_text, reason in _WHOLE
     try:
         value = codec.loads_exactly(text) if text.strip() or not is_whole else JsonObject()
+        if tool:
+            value = read_arguments(value, tool.spec.parameters)
         ToolInputAvailable(call.id, call.name, value).frozen()
     except (JSONError, ChunkError) as error:
         raise ToolError(f"Invalid input: {error}" if is_whole else _CUT_OFF) from None

@@ -45,11 +45,12 @@ class ModelSettings:
 class ModelRequest:
     """One call of a model.
 
-    `messages` is always valid. A user's has text and file parts. A file is a link or a base64
-    data URL, which holds UTF-8 if its type starts with `text/`. An assistant's is one step, with
-    text, reasoning and tool parts; each call has an object as input and is settled, and
-    `result_text` gives what to tell the model of it. With an `output_schema` the text of the last
-    step should be JSON that fits it. A model keeps its connections in `resources`.
+    Ids, names, text and schemas are in a form that all providers take. A user's message has text
+    and file parts. A file is a link or a base64 data URL, which holds UTF-8 if its type starts with
+    `text/`. An assistant's is one step, with text, reasoning and tool parts; each call has an
+    object as input and is settled, and `result_text` gives what to tell the model of it. With an
+    `output_schema` the text of the last step should be JSON that fits it. A model keeps its
+    connections in `resources`.
     """
 
     instructions: str | None

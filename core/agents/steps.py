@@ -15,6 +15,7 @@ from .model import Model, ModelRequest, ModelResponse, ModelSettings, ToolSpec
 from .output import StepWriter
 from .probes import probe
 from .prompting.builder import PromptBuilder
+from .prompting.portable import portable_instructions, portable_tool
 from .prompting.rejections import PromptRejected
 from .prompting.summaries import Summarize, Summarizer
 from .prompting.tokens import count_overhead
@@ -112,10 +113,10 @@ class ModelCaller:
             del request
 
     async def _request(self, builder: PromptBuilder, plan: StepPlan) -> ModelRequest:
-        tools = [tool.spec for tool in plan.tools]
+        tools = [portable_tool(tool.spec) for tool in plan.tools]
         overhead = functools.partial(_overhead, plan.instructions, tools, self.output_schema)
         return ModelRequest(
-            instructions=plan.instructions,
+            instructions=portable_instructions(plan.instructions),
             messages=await builder.build(plan.messages, overhead, plan.settings.max_output_tokens),
             tools=tools,
             settings=plan.settings,

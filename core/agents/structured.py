@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError, explain_invalid
 from .hints import for_pydantic
+from .prompting.schemas import portable_schema
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -41,7 +42,7 @@ class OutputType:
     @functools.cached_property
     def schema(self) -> JsonObject:
         """The JSON Schema that the model is given."""
-        return self._adapter[0].json_schema()
+        return portable_schema(self._adapter[0].json_schema())
 
     def parse(self, text: str) -> Any:
         """Read the model's text, with or without a code fence, or raise `InvalidOutput`."""

@@ -80,6 +80,18 @@ def join_text(pieces: Iterable[str]) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
+def well_formed(value: Json) -> Json:
+    """Return a value with U+FFFD for each lone surrogate, or the value itself if it has none."""
+    if value.__class__ is str and value.isascii():
+        return value
+    try:
+        orjson.dumps(value, _convert, _OPTIONS)
+    except TypeError:
+        text = json.dumps(plain(value), ensure_ascii=False)
+        return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    return value
+
+
 def levels(value: Json) -> Iterator[list[Json]]:
     """Yield the objects and arrays of a decoded value, one depth at a time."""
     level: list[Json] = [value]

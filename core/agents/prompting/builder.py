@@ -11,6 +11,7 @@ from .cuts import NO_CUT
 from .files import Attachment, TakesFile
 from .memory import Fit, nothing_learned, room_in
 from .plans import Plan, Planner
+from .portable import PortablePrompt
 from .rejections import PromptRejected, PromptTooLong, RequestTooLarge, WindowTooSmall
 from .rendering import Renderer, has_files, measure
 from .retries import Probes, Retries
@@ -64,6 +65,7 @@ class PromptBuilder:
         self._planner = Planner(ctx, self._speakers, takes_file, summarizer)
         self._has_summarizer = summarizer is not None
         self._without_files: Sequence[Message] = ()
+        self._portable = PortablePrompt()
         self._retries: Retries | None = None
         self._too_long: tuple[PromptRejected, Sent] | None = None
 
@@ -88,7 +90,7 @@ class PromptBuilder:
             or self._has_files(messages)
         ):
             self._built = _Built(Plan(messages, fit), overhead, max_output_tokens)
-            return messages
+            return self._portable.convert(messages)
         room = None
         if fit.estimated_window and (tokens := overhead()) >= fit.estimated_window:
             if tokens >= (fit.configured_window or tokens + 1):
@@ -192,7 +194,8 @@ class PromptBuilder:
             if index == cut.start > cut.turn:
                 prompt.append(Message.user(_NO_STEPS))
             await renderer.add(index, messages[index])
-        return prompt, renderer
+        # Not `self._portable`, which would keep the files' bytes.
+        return PortablePrompt().convert(prompt), renderer
 
     def _notices_of_dropping(self, plan: Plan) -> list[tuple[str, str]]:
         notices: list[tuple[str, str]] = [_SUMMARIZED] if plan.summary.text else []

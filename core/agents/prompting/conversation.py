@@ -81,7 +81,9 @@ def result_text(call: ToolPart) -> str:
         return "The user denied this call." + (f" Their reason: {reason}" if reason else "")
     if call.state == "output-error":
         return f"Error: {call.error_text}"
-    return call.output if isinstance(call.output, str) else codec.dumps(call.output).decode()
+    # Some providers refuse a blank result, so that is written as JSON too.
+    is_text = isinstance(call.output, str) and call.output and not call.output.isspace()
+    return call.output if is_text else codec.dumps(call.output).decode()
 
 
 def _is_text(part: Part) -> bool:

@@ -273,7 +273,7 @@ async def test_an_agent_as_a_tool_streams_its_progress_and_the_parent_sees_its_r
     model = ScriptedModel([Call("research", {"task": "Find it"}), "Done."])
     result, writer = await play(handler)
     assert [message.text for message in child.requests[0].messages] == ["Find it"]
-    assert model.requests[1].messages[-1].tool_calls[0].output == "It is \ud83d."
+    assert model.requests[1].messages[-1].tool_calls[0].output == "It is \ufffd."
     whole = Message.from_wire(result.message.tool_calls[0].output)
     assert (whole.tool_calls[0].output, result.message.text) == ("private notes", "Done.")
     assert writer.transient == [Data("searching", {})]
