@@ -5,8 +5,10 @@ import hashlib
 import importlib.util
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from fnmatch import fnmatchcase
+from typing import Self
 
 from ...core.agents.tools import Tool, Toolset
 from ...core.engine.context import Context
@@ -78,12 +80,17 @@ class MCPServer(Toolset):
         self.safe, self.include, self.exclude = safe, include, exclude
         self.timeout = timeout
         self.connect_wait = connect_wait
+        self._own_link: Link | None = None
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncGenerator[Self]:
+        """Start to connect now, and disconnect at the end of the block, not with the runtime."""
+        async with self._open_link() as self._own_link:
+            yield self
 
     async def tools(self, ctx: Context) -> Sequence[Tool]:
         """Return the tools that the server has now. If it is down, say so in the message."""
-        link = await ctx.resources.get(
-            self, lambda: open_link(self.name, self.endpoint, self.connect_wait, self.timeout)
-        )
+        link = await self._link(ctx)
         listed = await link.tools(ctx)
         if listed is None:
             text = f"Answering without the tools of {self.name}, which is not available."
@@ -93,6 +100,12 @@ class MCPServer(Toolset):
             for tool in listed or ()
             if _is_in(tool.name, self.include) and not _is_in(tool.name, self.exclude)
         ]
+
+    async def _link(self, ctx: Context) -> Link:
+        return self._own_link or await ctx.resources.get(self, self._open_link)
+
+    def _open_link(self) -> AbstractAsyncContextManager[Link]:
+        return open_link(self.name, self.endpoint, self.connect_wait, self.timeout)
 
     def _tool(self, link: Link, listed: ListedTool) -> Tool:
         # OpenAI refuses an object schema that has no `properties`.

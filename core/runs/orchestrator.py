@@ -47,6 +47,11 @@ class Orchestrator(History, Listing, Importing, DataRights, FileAccess):
         return self._node.limits
 
     @property
+    def agent_names(self) -> list[str]:
+        """The agents' names. The first is the one that a new chat gets unless it names another."""
+        return sorted(self._node.agents, key=lambda name: name != DEFAULT_AGENT)
+
+    @property
     def has_named_agents(self) -> bool:
         """Whether a request can choose among agents."""
         return [*self._node.agents] != [DEFAULT_AGENT]
