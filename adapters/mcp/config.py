@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.agents.tools import Toolset
+from ...core.engine.log import logger
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, UsageError
@@ -57,16 +58,29 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 def load_mcp_config(path: str | os.PathLike[str]) -> list[Toolset]:
     """Return an `MCPServer` for each enabled server in the file. Nothing is started yet.
 
-    Raises `UsageError` with the file, the server and the key at fault.
+    An entry that cannot be used is left out, and its cause is logged. Raises `UsageError`, with the
+    file, the server and the key at fault, if that leaves no server or the file cannot be read.
     """
     file = Path(path).expanduser()
     try:
-        entries = (_Entry(name, entry, file) for name, entry in _servers_in(_read(file)).items())
-        return [entry.server() for entry in entries if entry.is_enabled()]
-    except MissingExtra:
-        raise
+        entries = _servers_in(_read(file))
     except (UsageError, JSONError) as error:
         raise UsageError(f"{file}: {error}") from None
+    servers: list[Toolset] = []
+    faults: dict[str, str] = {}
+    for name, fields in entries.items():
+        try:
+            if (entry := _Entry(name, fields, file)).is_enabled():
+                servers.append(entry.server())
+        except MissingExtra:
+            raise
+        except (UsageError, JSONError) as error:
+            faults[name] = f"{file}: {error}"
+    if faults and not servers:
+        raise UsageError("\n".join(faults.values()))
+    for name, cause in faults.items():
+        logger().error("MCP server is left out", server=name, cause=cause)
+    return servers
 
 
 def _read(file: Path) -> Json:

@@ -1,5 +1,6 @@
-"""What a server gives, in plain values."""
+"""What a server is sent and what it gives, in plain values."""
 
+from contextlib import suppress
 from urllib.parse import unquote
 
 import attrs
@@ -7,6 +8,7 @@ import attrs
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.content import UNKNOWN_TYPE, File
+from ...core.protocol.errors import JSONError
 from ...core.protocol.file_parts import held_files, without_urls
 
 _SHORTEST_REPEAT = 64
@@ -20,6 +22,16 @@ class ListedTool:
     name: str
     description: str
     schema: JsonObject
+
+
+@attrs.frozen
+class ToolRequest:
+    """A call. `answers` and `state` are set if it follows one that ended with questions."""
+
+    name: str
+    arguments: JsonObject
+    answers: dict[str, JsonObject] = attrs.field(factory=dict[str, JsonObject])
+    state: str | None = None
 
 
 def with_files(result: JsonObject) -> JsonObject:
@@ -43,9 +55,25 @@ def text_of(result: JsonObject) -> str:
     """Return the text of a result that has been through `with_files`."""
     blocks: list[JsonObject] = result["content"]
     lines = [_describe(block) for block in blocks if block["type"] != "file"]
-    if "structuredContent" in result and not any(block["type"] == "text" for block in blocks):
+    if "structuredContent" in result and not _repeats(result["structuredContent"], blocks):
         lines.append(codec.dumps(without_urls(result["structuredContent"])).decode())
     return "\n".join(lines)
+
+
+def _repeats(structured: Json, blocks: list[JsonObject]) -> bool:
+    """Whether a result's text already holds its structured content, and is no mere summary."""
+    texts = [block["text"] for block in blocks if block["type"] == "text"]
+    values = [_parsed(text) for text in texts]
+    forms = [*texts, *values, texts, values] if texts else []
+    # Servers put a value that is not an object under one key, such as `result` or `content`.
+    is_wrapped = structured.__class__ is dict and len(structured) == 1
+    return structured in forms or (is_wrapped and next(iter(structured.values())) in forms)
+
+
+def _parsed(text: str) -> Json:
+    with suppress(JSONError):
+        return codec.loads(text)
+    return text
 
 
 def _file_in(block: Json) -> tuple[str, File] | None:

@@ -1,31 +1,32 @@
-"""One connection through the `mcp` package. No other module imports it."""
+"""One connection through the `mcp` package. Importing this module imports that package."""
 
-import math
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import Self
+from typing import Any, Self
 
-import httpx2
-from mcp import Client, MCPError, StdioServerParameters, stdio_client
-from mcp.client import Transport
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import INVALID_PARAMS
-from pydantic import ValidationError
+import mcp_types as types
+from mcp import Client, MCPError
+from mcp.shared.exceptions import (
+    ConnectionClosedError,
+    SessionNotFoundError,
+    UrlElicitationRequiredError,
+)
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic_core import PydanticSerializationError, to_json
 
 from ...core.engine.tasks import first_cause
 from ...core.protocol.codec import JsonObject
-from ...core.protocol.errors import ToolError, explain_invalid
-from .endpoints import Child, Endpoint
-from .link import Disconnected, SessionExpired
-from .results import ListedTool, text_of, with_files
+from ...core.protocol.errors import ToolError
+from .connector import Connector
+from .elicitation import Elicitation, InputRequired
+from .endpoints import Endpoint
+from .errors import ClosedAtStart, Disconnected, NeedsOlderProtocol, SessionExpired, UnknownAsker
+from .repairs import repair_listing, repair_result
+from .results import ListedTool, ToolRequest, text_of, with_files
 
 _MOST_PAGES = 1000
-_LARGEST_EVENT = 32 << 20
-# A call has its own deadline, and may be silent until then.
-_HTTP_TIMEOUT = httpx2.Timeout(30, read=None)
+
+Ask = Callable[[Elicitation], Awaitable[JsonObject]]
 
 
 class Session:
@@ -33,62 +34,101 @@ class Session:
 
     _client: Client
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._refused_with: int | None = None
+    def __init__(self, endpoint: Endpoint, ask: Ask) -> None:
+        self.instructions = ""
+        """What the server says about using its tools."""
+        self.is_modern = False
+        """Whether the protocol is 2026-07-28 or later."""
+        self.connector = Connector(endpoint)
+        self._ask = ask
+        self._left_out: dict[str, str] = {}
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, endpoint: Endpoint) -> AsyncGenerator[Self]:
-        """Connect for the length of a block. Any failure comes out as `Disconnected`."""
-        session = cls(endpoint)
+    async def open(cls, endpoint: Endpoint, ask: Ask, *, probes: bool) -> AsyncGenerator[Self]:
+        """Connect for the length of a block. Any failure comes out as `Disconnected`.
+
+        `ask` answers the questions that the server asks during a call. Without `probes`, only the
+        protocol versions that begin with `initialize` are offered.
+        """
+        session, is_open = cls(endpoint, ask), False
         try:
             async with AsyncExitStack() as stack:
-                # A result that is off its schema is still the result of a call that was made.
                 client = Client(
-                    await session._transport(stack), cache=None, validate_tool_results=False
+                    await session.connector.transport(stack),
+                    mode="auto" if probes else "legacy",
+                    cache=None,
+                    # A result that is off its schema is still the result of a call that was made.
+                    validate_tool_results=False,
+                    elicitation_callback=session._on_elicitation,
+                    middleware=[session._repair],
                 )
-                session._client = await stack.enter_async_context(client)
+                session._client, is_open = await stack.enter_async_context(client), True
+                session.instructions = client.instructions or ""
+                session.is_modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS
                 yield session
         except Exception as error:
-            raise Disconnected(session.explain(error)) from None
+            closed = not is_open and isinstance(first_cause(error), ConnectionClosedError)
+            raise (ClosedAtStart if closed else Disconnected)(
+                session.connector.explain(error)
+            ) from None
 
-    async def list_tools(self) -> list[ListedTool]:
-        """Read every page of the list."""
-        if self._client.server_capabilities.tools is None:
-            return []
+    async def list_tools(self) -> tuple[list[ListedTool], dict[str, str]]:
+        """Return the tools on every page, and by name why each of the others is left out."""
+        self._left_out = {}
         tools: dict[str, ListedTool] = {}
-        cursor = None
-        for _ in range(_MOST_PAGES):
-            with self._watching():
-                page = await self._client.list_tools(cursor=cursor)
+        cursors: list[str | None] = [None]
+        while page := await self._page(cursors[-1]):
             for tool in page.tools:
                 description = tool.description or tool.title or ""
                 tools[tool.name] = ListedTool(tool.name, description, tool.input_schema)
-            if not (cursor := page.next_cursor):
-                return list(tools.values())
-        raise OverflowError(f"its list of tools goes on past {_MOST_PAGES} pages")
+            if page.next_cursor in cursors:
+                break
+            if len(cursors) == _MOST_PAGES:
+                raise OverflowError(f"its list of tools goes on past {_MOST_PAGES} pages")
+            cursors.append(page.next_cursor)
+        return list(tools.values()), self._left_out
 
     async def call(
-        self, name: str, arguments: JsonObject, show: Callable[[JsonObject], None]
-    ) -> JsonObject:
-        """Return a call's result, and `show` its progress. Cancelling tells the server to stop."""
+        self, request: ToolRequest, show: Callable[[JsonObject], None]
+    ) -> JsonObject | InputRequired:
+        """Return a call's reply, and `show` its progress. Cancelling tells the server to stop."""
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             show({"progress": progress, "total": total, "message": message})
 
         try:
             # The transport encodes in a task of its own, where a failure ends the connection.
-            to_json(arguments)
+            to_json([request.arguments, request.answers])
         except PydanticSerializationError:
             raise ToolError("Invalid input: it holds text that is not valid Unicode") from None
+        answers: types.InputResponses = {
+            key: types.ElicitResult(**answer) for key, answer in request.answers.items()
+        }
         try:
             with self._watching():
-                result = await self._client.call_tool(name, arguments, None, on_progress)
+                result = await self._client.session.call_tool(
+                    request.name,
+                    request.arguments,
+                    progress_callback=on_progress,
+                    input_responses=answers or None,
+                    request_state=request.state,
+                    allow_input_required=True,
+                )
         except MCPError as error:
-            if error.code == INVALID_PARAMS:
+            if error.code == types.INVALID_PARAMS:
                 raise ToolError(f"Invalid input: {error.message}") from None
+            # The Python package's servers say so when a tool calls their `ctx.elicit`.
+            if self.is_modern and error.message.startswith("Cannot send 'elicitation/create'"):
+                raise NeedsOlderProtocol from None
+            if error.code == types.URL_ELICITATION_REQUIRED and (
+                links := UrlElicitationRequiredError.from_error(error.error).elicitations
+            ):
+                questions = {str(n): _elicitation(link) for n, link in enumerate(links)}
+                return InputRequired(questions, is_prerequisite=True)
             raise
+        if isinstance(result, types.InputRequiredResult):
+            return _input_required(result)
         output = result.model_dump(
             mode="json", by_alias=True, exclude_none=True, include={"content", "structured_content"}
         )
@@ -97,26 +137,34 @@ class Session:
             raise ToolError(text_of(output) or "The tool failed, and gave no reason.")
         return output
 
-    def explain(self, error: BaseException) -> str:
-        """Say what went wrong without the URL or the headers, which may hold a key."""
-        error = first_cause(error)
-        if isinstance(error, ConnectionClosedError) and error.__cause__:
-            error = error.__cause__
-        match error:
-            case Disconnected():
-                return str(error)
-            case httpx2.HTTPStatusError():
-                return _explain_status(error.response.status_code)
-            case MCPError() if self._refused_with:
-                return _explain_status(self._refused_with)
-            case ConnectionClosedError() if isinstance(self._endpoint, Child):
-                return f"{self._endpoint.command} exited; what it printed is on standard error"
-            case OSError() if isinstance(self._endpoint, Child) and error.strerror:
-                return f"{error.filename or self._endpoint.command}: {error.strerror}"
-            case ValidationError():
-                return f"invalid {error.title}: {explain_invalid(error)}"
-            case _:
-                return f"{type(error).__name__}: {error}".removesuffix(": ")
+    async def _page(self, cursor: str | None) -> types.ListToolsResult | None:
+        """Return a page of the list, or `None` if it turns out that there is no such page."""
+        try:
+            with self._watching():
+                return await self._client.list_tools(cursor=cursor)
+        except MCPError:
+            # An empty cursor is a valid one, but some servers mean "no more" by it. And some
+            # have tools without declaring any.
+            if cursor == "" or self._client.server_capabilities.tools is None:
+                return None
+            raise
+
+    async def _repair(self, message: Any, call_next: Any) -> JsonObject:
+        result = await call_next(message)
+        if message.method == "tools/list":
+            result, left_out = repair_listing(result, message.context.protocol_version)
+            self._left_out |= left_out
+        elif message.method == "tools/call":
+            result = repair_result(result, message.context.protocol_version)
+        return result
+
+    async def _on_elicitation(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult | types.ErrorData:
+        try:
+            return types.ElicitResult(**await self._ask(_elicitation(params)))
+        except UnknownAsker as error:
+            return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
 
     @contextmanager
     def _watching(self) -> Generator[None]:
@@ -125,44 +173,19 @@ class Session:
         except SessionNotFoundError:
             raise SessionExpired("it has forgotten the session") from None
         except ConnectionClosedError as error:
-            raise Disconnected(self.explain(error)) from None
-
-    async def _transport(self, stack: AsyncExitStack) -> Transport:
-        at = self._endpoint
-        if isinstance(at, Child):
-            # The package adds PATH, HOME and the like to `env`, and nothing else of ours.
-            return stdio_client(
-                StdioServerParameters(
-                    command=at.command, args=list(at.args), env=dict(at.env), cwd=at.cwd
-                )
-            )
-        if at.sse:
-            return sse_client(
-                at.url, dict(at.headers), 30, math.inf, max_sse_event_size=_LARGEST_EVENT
-            )
-        http = httpx2.AsyncClient(
-            headers=at.headers,
-            timeout=_HTTP_TIMEOUT,
-            # Each running call holds a connection, and the runtime limits the runs.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-            event_hooks={"response": [self._note_status]},
-        )
-        return streamable_http_client(
-            at.url,
-            http_client=await stack.enter_async_context(http),
-            max_sse_event_size=_LARGEST_EVENT,
-            keep_open_on_network_error=True,
-        )
-
-    async def _note_status(self, response: httpx2.Response) -> None:
-        # The package reports every refusal in the same words.
-        if response.request.method == "POST":
-            self._refused_with = response.status_code if response.is_error else None
+            raise Disconnected(self.connector.explain(error)) from None
 
 
-def _explain_status(status: int) -> str:
-    if status in (401, 403):
-        return f"HTTP {status}; check the credentials in its headers"
-    if status in (404, 405):
-        return f"HTTP {status}; check its url, and whether its type is http or sse"
-    return f"HTTP {status}"
+def _elicitation(params: types.ElicitRequestParams) -> Elicitation:
+    if isinstance(params, types.ElicitRequestURLParams):
+        return Elicitation(params.message, url=params.url)
+    return Elicitation(params.message, params.requested_schema)
+
+
+def _input_required(result: types.InputRequiredResult) -> InputRequired:
+    questions: dict[str, Elicitation] = {}
+    for key, request in (result.input_requests or {}).items():
+        if not isinstance(request, types.ElicitRequest):
+            raise ToolError(f"The tool needs {request.method}, which is not supported.")
+        questions[key] = _elicitation(request.params)
+    return InputRequired(questions, result.request_state)

@@ -44,6 +44,8 @@ class Limits:
     user_runs: int = 1024
     user_run_memory: int = 256 * MIB
     resume_attempts: int = 3
+    mcp_instructions_characters: int = 16_000
+    mcp_waiting_calls: int = 1024
 
     heartbeat: float = 15
     send_timeout: float = 30
@@ -55,6 +57,7 @@ class Limits:
     shutdown_grace: float = 5
     resume_within: float = 900
     upload_lifetime: float = 86_400
+    mcp_question_timeout: float = 3600
 
     def __attrs_post_init__(self) -> None:
         for name, value in attrs.asdict(self).items():

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..protocol import codec, notes
 from ..protocol.chunks import FinishStep, StartStep
+from ..protocol.codec import JsonObject
 from ..protocol.errors import ToolError, UsageError, explain_invalid
 from ..protocol.messages import ToolPart, new_id
 from ..protocol.tool_chunks import ToolApprovalRequest, ToolInputAvailable
@@ -44,6 +45,12 @@ def put_question(source: Source, asker: str, name: str, question: ToolPart) -> s
     return call_id
 
 
+def question_call(text: str, schema: JsonObject, **details: str) -> ToolPart:
+    """Return the call that shows a question, whose answer has this JSON Schema."""
+    shown = {"question": text, "responseSchema": schema, **details}
+    return ToolPart("", ASK_USER, "input-available", shown, dynamic=True)
+
+
 class Question:
     """What `ctx.ask` asks. `schema` is any type that pydantic can read."""
 
@@ -53,8 +60,7 @@ class Question:
         if isinstance(schema, dict):
             raise UsageError("ask() takes a type, such as bool or a dataclass, not a JSON Schema.")
         self._adapter = TypeAdapter[Any](schema)
-        shown = {"question": text, "responseSchema": self._adapter.json_schema()}
-        self.call = ToolPart("", ASK_USER, "input-available", shown, dynamic=True)
+        self.call = question_call(text, self._adapter.json_schema())
 
     def read_answer(self, call: ToolPart) -> Any:
         """Return the user's answer, or raise `ToolError` if there is none that fits."""

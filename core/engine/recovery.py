@@ -37,6 +37,7 @@ _FOR_GOING_ON = (
     *_OF_ONE_PASS,
     *(notes.task, notes.result, notes.failure, notes.cut_short, notes.allowance, notes.loop),
     *(notes.left_open, notes.once, notes.question, notes.child, notes.snapshot, notes.file_link),
+    notes.elicitation,
 )
 _COUNTERS = (notes.ATTEMPTS, notes.FACTS, notes.PASS, notes.PROGRESS)
 

@@ -83,6 +83,11 @@ def question(name: str) -> str:
     return f"question:{name}"
 
 
+def elicitation(tool_call_id: str) -> str:
+    """What an MCP server has asked in this call, and what it needs back with the answers."""
+    return f"elicitation:{tool_call_id}"
+
+
 def child(name: str) -> str:
     """An item of a sub-agent's message, named by its call's quoted id, a slash and the item.
 

@@ -3,72 +3,25 @@
 import json
 import re
 import sys
-from contextlib import asynccontextmanager
 
 import anyio
 import psutil
 import pytest
-from starlette.responses import JSONResponse, PlainTextResponse
 from structlog.testing import capture_logs
 
 from manywire.adapters.mcp import MCPServer
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent
-from manywire.core.agents.prompting.conversation import result_text
 from support import mcp_server
 from support.chatting import assert_done, calls_of, click, data_of, decide, say, states_of
-from support.files import files_of
+from support.mcp_agents import agent_with, remote
 from support.mock_openai import call, calls, mock_openai, says
-from support.servers import command, live, serve, serve_asgi
+from support.servers import command, live, serve
 from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
 
 CHILD = {"command": sys.executable, "args": [mcp_server.__file__]}
-
-
-def obey(request):
-    """Call the tool that each of the user's lines names, then repeat the first result."""
-    # The files that a tool returned follow its result, in a message of their own.
-    last = next(m for m in reversed(request.messages) if not files_of(m.to_wire()))
-    if last.tool_calls:
-        return result_text(last.tool_calls[0])
-    lines = (line.partition(" ") for line in last.text.splitlines())
-    return ["Hello." if name == "hi" else Call(name, arguments) for name, _, arguments in lines]
-
-
-@asynccontextmanager
-async def agent_with(*servers):
-    model = ScriptedModel(obey)
-    async with live(Agent(model, tools=servers)) as server:
-        server.offered = lambda: [tool.name for tool in model.requests[-1].tools]
-        yield server
-
-
-class Front:
-    """Stands before the MCP app, to refuse requests or to play a server from before discovery."""
-
-    def __init__(self, app, legacy):
-        self.app, self.legacy, self.status, self.forget = app, legacy, None, None
-
-    async def __call__(self, scope, receive, send):
-        app, self.headers = self.app, dict(scope.get("headers", ()))
-        if scope["type"] == "http" and self.status:
-            app = PlainTextResponse("no", self.status)
-        elif self.legacy and self.headers.get(b"mcp-method") == b"server/discover":
-            app = JSONResponse({}, 400)
-        elif self.forget and self.headers.get(b"mcp-session-id") == self.forget:
-            app = PlainTextResponse("no such session", 404)
-        await app(scope, receive, send)
-
-
-@asynccontextmanager
-async def remote(kind="http"):
-    server = mcp_server.make_server()
-    app = server.sse_app() if kind == "sse" else server.streamable_http_app()
-    async with serve_asgi(front := Front(app, kind == "legacy")) as origin:
-        front.url = origin + ("/sse" if kind == "sse" else "/mcp")
-        yield front
 
 
 @pytest.fixture(params=["child", "http", "legacy", "sse"])

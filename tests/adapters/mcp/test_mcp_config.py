@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from structlog.testing import capture_logs
 
 from manywire.adapters.mcp import MCPServer, load_mcp_config
 from manywire.adapters.mcp.endpoints import Child, Remote
@@ -163,3 +164,18 @@ def test_a_missing_file(tmp_path):
 def test_text_is_not_taken_for_a_list(field):
     with pytest.raises(UsageError, match="list"):
         MCPServer("s", command="x", **{field: "read*"})
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"command": "x", "env": {"A": "${UNSET}"}}, "UNSET, which is not set"),
+        ({"url": URL, "type": "websocket"}, "type is stdio, http or sse"),
+        ("npx", "expected an object"),
+    ],
+)
+def test_an_entry_that_cannot_be_used_is_left_out_with_its_cause(load, entry, cause):
+    with capture_logs() as logs:
+        servers = load({"mcpServers": {"bad": entry, "good": FILES}})
+    assert [server.name for server in servers] == ["good"]
+    assert [(line["server"], cause in line["cause"]) for line in logs] == [("bad", True)]
