@@ -87,7 +87,7 @@ from .protocol.tool_chunks import (
     ToolOutputDenied,
     ToolOutputError,
 )
-from .protocol.usage import Usage
+from .protocol.usage import ModelCall, Usage
 
 __all__ = [
     "Abort",
@@ -120,6 +120,7 @@ __all__ = [
     "Message",
     "MessageMetadata",
     "Model",
+    "ModelCall",
     "ModelError",
     "ModelOutput",
     "ModelRequest",

@@ -7,6 +7,7 @@ So the builder is told afterwards what was added, and the framework is started o
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ...core.agents.metering import estimate_messages
 from ...core.agents.prompting.builder import PromptBuilder
 from ...core.agents.prompting.conversation import as_prompt
 from ...core.agents.prompting.rejections import (
@@ -66,6 +67,10 @@ class HostedPrompt:
     def has_window(self) -> bool:
         """Whether a window is known, so that the overhead matters before any rejection."""
         return self._builder.has_window
+
+    def estimate(self) -> int:
+        """Return the tokens of the conversation as the framework now has it."""
+        return estimate_messages([*self._sent, *self._added()])
 
     async def is_outgrown(self) -> bool:
         """Return whether a prompt built now would have to be shorter than the framework's."""

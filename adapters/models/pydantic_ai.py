@@ -9,7 +9,6 @@ from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.agents.prompting.memory import check_window
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import ModelError, UsageError
-from ...core.protocol.usage import Usage
 from ..extras import MissingExtra, needs_extra
 from .content import takes_inline_media
 from .deadline import OutputDeadline
@@ -17,6 +16,7 @@ from .failures import Rejection
 from .metadata import instructions_for
 from .pydantic_ai_cuts import candidates, check_whole, finish_reason_of, require_finish_reason
 from .pydantic_ai_messages import PartWriter, to_model_messages
+from .pydantic_ai_usage import read_usage
 from .turns import BAD_ORDER, alternating
 
 with needs_extra("pydantic-ai"):
@@ -120,7 +120,7 @@ async def _stream(
                 await anyio.lowlevel.checkpoint()
         response = events.get()
     check_whole(response)
-    usage = Usage(response.usage.input_tokens, response.usage.output_tokens)
+    usage = read_usage(response.usage)
     return ModelResponse(finish_reason_of(response), usage, response.model_name)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ...core.protocol.errors import UsageError
-from . import file_rows
+from . import file_rows, sql_usage
 from .catalog_schema import add_catalog
 from .file_migration import move_files_out
 from .session import Session
@@ -117,6 +117,7 @@ MIGRATIONS: list[list[Step]] = [
         """CREATE INDEX {p}hidden_messages ON {p}messages (chat_id, parent, position)
             WHERE hidden <> 0""",
         add_catalog,
+        *sql_usage.TABLES,
     ],
 ]
 

@@ -17,16 +17,18 @@ import attrs
 
 from ...core.chats.chat import Change, Chat, Span, StoredMessage, TreeNode
 from ...core.chats.store import JOURNAL_KEPT, Finished, Store, Verdict
+from ...core.chats.usage_log import CallReport
 from ...core.engine.tasks import background
 from ...core.protocol.messages import new_id
 from ...core.runs.record import InboxEntry, JournalEntry, Lease, RunRecord
-from . import chat_rows, message_rows, run_rows, user_rows
+from . import chat_rows, message_rows, run_rows, sql_usage, user_rows
 from .indexing import Indexer
 from .lane import Lane
 from .session import Session, select_in
 from .sql_catalog import SqlCatalog
 from .sql_files import SqlFiles
 from .sql_retention import SqlRetention
+from .sql_usage import SqlUsage
 
 T = TypeVar("T")
 LEASE_MS = 10_000
@@ -44,7 +46,7 @@ class Lanes:
     others: Sequence[Lane] = ()
 
 
-class SqlStore(SqlCatalog, SqlRetention, SqlFiles, Store):
+class SqlStore(SqlCatalog, SqlRetention, SqlUsage, SqlFiles, Store):
     """Chats in the tables of `schema.py`."""
 
     node: str
@@ -119,11 +121,15 @@ class SqlStore(SqlCatalog, SqlRetention, SqlFiles, Store):
         return await self.write(work)
 
     async def checkpoint(
-        self, leases: Sequence[Lease], entries: Sequence[JournalEntry]
+        self,
+        leases: Sequence[Lease],
+        entries: Sequence[JournalEntry],
+        calls: Sequence[CallReport] = (),
     ) -> Mapping[str, Verdict]:
         def work(db: Session) -> dict[str, Verdict]:
             inboxes = run_rows.renew(db, leases)
             run_rows.append(db, [entry for entry in entries if entry.run_id in inboxes])
+            sql_usage.save(db, calls)
             verdicts: dict[str, Verdict] = {run: entry for run, entry in inboxes.items() if entry}
             verdicts.update(
                 (lease.run_id, "lost") for lease in leases if lease.run_id not in inboxes
@@ -139,13 +145,15 @@ class SqlStore(SqlCatalog, SqlRetention, SqlFiles, Store):
         entries: Sequence[JournalEntry],
         pauses: bool,
         discards: bool = False,
+        calls: Sequence[CallReport] = (),
     ) -> Finished:
         def work(db: Session) -> Finished:
             db.lock("SELECT 1 FROM {p}chats WHERE id = ? {lock}", [lease.chat_id])
-            if run_rows.end(db, lease, entries, pauses):
+            if has_ended := run_rows.end(db, lease, entries, pauses):
                 answer = user_rows.without_erased(db, lease, message)
                 chat_rows.save_answer(db, lease.chat_id, answer, discards)
-            elif not run_rows.has_fence(db, lease):
+            sql_usage.save(db, calls)
+            if not (has_ended or run_rows.has_fence(db, lease)):
                 return "lost"
             return "queued" if run_rows.has_queue(db, lease.chat_id) else "idle"
 

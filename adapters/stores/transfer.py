@@ -1,8 +1,9 @@
-"""Copies chats from one SQL store to another, row for row. The target builds its own text index."""
+"""Copies chats and usage from one SQL store to another. The target builds its own text index."""
 
 from collections.abc import AsyncGenerator, Iterable
 from typing import Any, Literal
 
+from . import sql_usage
 from .session import Session, insert
 from .sql import SqlStore
 
@@ -63,6 +64,7 @@ async def copy_chats(source: SqlStore, target: SqlStore) -> AsyncGenerator[tuple
         for outcome in await target.write(lambda db: _add_all(db, page)):
             yield outcome
     await _copy_loose_files(source, target)
+    await _copy_usage(source, target)
     await target.indexer.catch_up()
 
 
@@ -123,6 +125,13 @@ async def _copy_loose_files(source: SqlStore, target: SqlStore) -> None:
     async for rows in _pages(source, trash):
         into = "{p}file_trash (id, content_id, is_external)"
         await target.write(lambda db, rows=rows, into=into: insert(db, into, rows))
+
+
+async def _copy_usage(source: SqlStore, target: SqlStore) -> None:
+    query = f"SELECT {sql_usage.COLUMNS} FROM {{p}}model_calls WHERE id > ? ORDER BY id LIMIT ?"
+    into = f"{{p}}model_calls ({sql_usage.COLUMNS})"
+    async for rows in _pages(source, query):
+        await target.write(lambda db, rows=rows: insert(db, into, rows))
 
 
 async def _pages(store: SqlStore, query: str) -> AsyncGenerator[list[Any]]:

@@ -110,11 +110,8 @@ class Loop:
             ctx.write(StartStep())
             writer, response = await self.caller.call(plan)
             reason, calls = response.finish_reason, list(writer.calls.values())
-            try:
-                ready = await accept_calls(ctx, calls, tools, plan.settings.tool_choice, reason)
-            finally:
-                self.usage += response.usage
-                ctx.add_usage(response.usage, plan.model.name)
+            self.usage += response.usage
+            ready = await accept_calls(ctx, calls, tools, plan.settings.tool_choice, reason)
             await ctx.source.draft.inline_files.until_stored()
             await ctx.raise_if_stopped("The step")
             if not calls:

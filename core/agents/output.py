@@ -21,6 +21,7 @@ from ..protocol.messages import new_id
 from ..protocol.records import ProviderMetadata
 from ..protocol.reducer import merge_metadata
 from ..protocol.tool_chunks import ToolInputDelta, ToolInputStart
+from .metering import OutputCounter
 from .stage_context import StageContext
 
 
@@ -49,6 +50,10 @@ class StepWriter:
         self.has_output = False
         self.has_answer = False
         """Whether the model has written a file, or text that is not blank."""
+        counter = OutputCounter()
+        self.count_output = counter.count
+        """Returns an estimate of the tokens so far."""
+        self._count = counter.add
         self._call_count = 0
         self._ctx = ctx
         self._write = ctx.source.write
@@ -77,6 +82,7 @@ class StepWriter:
             raise TooMany(f"The model's calls are past {limits.describe('step_calls')}.")
         self.end_part()
         self.has_output = True
+        self._count(name)
         if call_id is None or not self._ctx.is_free(call_id):
             call_id = f"call_{new_id()}"
         self.calls[key] = StreamedCall(call_id, name)
@@ -91,6 +97,7 @@ class StepWriter:
         if delta:
             self._write(ToolInputDelta(call.id, delta).frozen())
             call.buffer.write(delta)
+            self._count(delta)
 
     def content(self, part: Content) -> None:
         self.has_output = self.has_answer = True
@@ -109,3 +116,4 @@ class StepWriter:
             chunk = kind(self._id, delta)
             # A delta of plain text is frozen already, and this runs for every token.
             self._write(chunk if delta.__class__ is str else chunk.frozen())
+            self._count(delta)

@@ -5,22 +5,26 @@ from collections.abc import Sequence
 import anyio
 import attrs
 
+from ..engine.context import Context
 from ..protocol.errors import ModelError
 from ..protocol.messages import Message
 from .backoff import Backoff
+from .metering import call_model
 from .model import Model, ModelRequest
 from .prompting.rejections import PromptRejected
 
 
 async def probe(
-    model: Model, request: ModelRequest, retries: int, messages: Sequence[Message]
+    ctx: Context, model: Model, request: ModelRequest, retries: int, messages: Sequence[Message]
 ) -> bool:
     """Return whether the model takes the request with these messages in place of its own."""
-    backoff = Backoff(retries)
+    backoff, request = Backoff(retries), attrs.evolve(request, messages=messages)
     with anyio.CancelScope() as scope:
         while True:
             try:
-                await model.generate(attrs.evolve(request, messages=messages), _Cancelling(scope))
+                await call_model(
+                    ctx, model, request, _Cancelling(scope), count_output=int, purpose="probe"
+                )
                 break
             except PromptRejected:
                 return False

@@ -13,7 +13,6 @@ from ..protocol.messages import Message, ToolPart
 from ..protocol.raw import freeze
 from ..protocol.records import UNSET
 from ..protocol.tool_chunks import ToolInputAvailable, ToolOutput
-from ..protocol.usage import Usage
 from .prompting.conversation import GO_ON, as_steps, steps_of
 from .tool_files import show_files, store_files
 
@@ -36,10 +35,6 @@ class StageContext(Context):
     def close(self) -> None:
         """End the parts and the step that this branch has open."""
         self.source.close()
-
-    def add_usage(self, usage: Usage, model: str | None = None) -> None:
-        """Count tokens in the message's usage."""
-        self.source.draft.add_usage(usage, model)
 
     def set_finish_reason(self, reason: FinishReason) -> None:
         """Say why the latest model call ended."""

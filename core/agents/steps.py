@@ -11,6 +11,7 @@ from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError
 from ..protocol.messages import Message
 from .backoff import Backoff
+from .metering import PromptCounter, call_model
 from .model import Model, ModelRequest, ModelResponse, ModelSettings, ToolSpec
 from .output import StepWriter
 from .probes import probe
@@ -59,6 +60,7 @@ class ModelCaller:
     context_window: int | None
     compaction: Summarize | None
     _builders: dict[str, PromptBuilder] = attrs.field(factory=dict[str, PromptBuilder], init=False)
+    _prompts: PromptCounter = attrs.field(factory=PromptCounter, init=False)
 
     async def call(self, plan: StepPlan) -> tuple[StepWriter, ModelResponse]:
         """Stream one model call into the message, trying again only while it has shown nothing."""
@@ -92,14 +94,21 @@ class ModelCaller:
         while True:
             request = await self._request(builder, plan)
             try:
-                response = await plan.model.generate(request, writer)
+                response = await call_model(
+                    self.ctx,
+                    plan.model,
+                    request,
+                    writer,
+                    count_output=writer.count_output,
+                    prompts=self._prompts,
+                )
             except ModelError as error:
                 if writer.has_output:
                     await builder.confirm()
                     raise
                 # A failure that may pass by itself is waited out before any file is suspected.
                 if not await backoff.wait(error):
-                    passes = functools.partial(probe, plan.model, request, self.retries)
+                    passes = functools.partial(probe, self.ctx, plan.model, request, self.retries)
                     if not (
                         isinstance(error, PromptRejected)
                         and await builder.retry(error, probe=passes)

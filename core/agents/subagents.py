@@ -79,11 +79,14 @@ class _Child(Recorder):
         base = self._load()
         self._draft = Draft(base, self, self, ctx.limits, is_resumed=True)
         self._draft.listener = Listener(
-            on_step_finish=self._store, on_ending=ctx.source.write, on_failure=_raise
+            on_step_finish=self._store,
+            on_usage=self._parent.add_usage,
+            on_ending=ctx.source.write,
+            on_failure=_raise,
         )
         self._draft.inline_files = self._parent.inline_files
         self._source = Source(self._draft, Checkpoints(base, self._draft))
-        self._usage, self._progress = self._draft.usage, progress(base)
+        self._progress = progress(base)
         for call in base.tool_calls:
             self._relay_result(call)
 
@@ -131,7 +134,7 @@ class _Child(Recorder):
         await self._parent.commit()
 
     def _store(self) -> None:
-        """Copy what has changed to the parent's notes, and count the child's work there."""
+        """Copy what has changed to the parent's notes, and count the child's progress there."""
         message, parent = self._draft.reducer.message, self._parent
         parts = {f"part:{index}": part for index, part in enumerate(message.parts)}
         items: JsonObject = {
@@ -148,11 +151,9 @@ class _Child(Recorder):
                     self._prefix + key, item.to_wire() if isinstance(item, Record) else item
                 )
         self._stored = items
-        if (usage := self._draft.usage) != self._usage:
-            parent.add_usage(usage - self._usage, None)
         if (done := progress(message)) > self._progress:
             parent.count_progress(done - self._progress)
-        self._usage, self._progress = usage, done
+        self._progress = done
 
     def _load(self) -> Message:
         """Return the child's stored message with the user's answers in it, or else a new one."""

@@ -1,7 +1,7 @@
 """Who is asking, and what they may do."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal, TypeVar, cast
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import anyio
 import attrs
@@ -13,6 +13,9 @@ from ..engine.tasks import MaybeAwaitable, resolve
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import Forbidden, Refusal, Unauthenticated, UsageError
 from ..protocol.messages import Message
+
+if TYPE_CHECKING:
+    from .commands import Command
 
 T = TypeVar("T")
 Action = Literal["read", "write", "stop", "delete"]
@@ -68,17 +71,28 @@ class ChatInfo:
 
 @attrs.frozen(kw_only=True)
 class SendInfo:
-    """A message that a user sends, before it is stored. `body` is its request's."""
+    """What a user asks of a chat, before it is stored. `body` is the request's."""
 
     user: User
     chat: ChatInfo
-    message: Message
+    agent: str
+    """The name of the agent that would answer."""
+    command: "Command"
+    messages: Sequence[Message]
+    """The new messages. A regeneration, a reply to a call and Continue have none."""
     body: Mapping[str, Json] = attrs.field(repr=False)
+    wants_answer: bool = True
+    """Whether the agent would run, which it does not for a post."""
+
+    @property
+    def message(self) -> Message | None:
+        """The last of the new messages."""
+        return self.messages[-1] if self.messages else None
 
     @property
     def text(self) -> str:
-        """The message's text."""
-        return self.message.text
+        """The text of all the new messages."""
+        return "\n\n".join(message.text for message in self.messages)
 
 
 Authenticate = Callable[[Credentials], MaybeAwaitable[User | None]]
@@ -89,6 +103,9 @@ Authorize = Callable[[User, Action, ChatInfo], MaybeAwaitable[bool]]
 
 LoadUser = Callable[[str], MaybeAwaitable[User | None]]
 """Returns the user who has this id, or `None` to refuse to run anything for them."""
+
+BeforeSend = Callable[[SendInfo], MaybeAwaitable[object]]
+"""Sees a request before it is stored. It refuses by raising a `Refusal`, or by returning False."""
 
 ShouldAnswer = Callable[[SendInfo], MaybeAwaitable[bool]]
 """Says whether the agent answers a message. If not, the message is stored as a post."""
@@ -119,6 +136,12 @@ async def require(
     """Return if the user may do this, and otherwise raise a `Refusal`."""
     if not await _ask("authorize", lambda: hook(user, action, chat), limits):
         raise Forbidden(f"You may not {action} this chat.")
+
+
+async def before_send(hook: BeforeSend, send: SendInfo, limits: Limits) -> None:
+    """Return if the app takes a request, and otherwise raise a `Refusal`."""
+    if await _ask("before_send", lambda: hook(send), limits) is False:
+        raise Forbidden("This request was refused.")
 
 
 async def should_answer(hook: ShouldAnswer, send: SendInfo, limits: Limits) -> bool:

@@ -1,6 +1,6 @@
 """Takes in the files of a client's messages, so that a stored message holds only links."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -19,13 +19,14 @@ from ..protocol.file_parts import (
 from ..protocol.messages import Message, Part, ToolPart
 from .chat import as_object
 from .file_service import FileService, NewFile
+from .file_store import StoredFile
 from .serialization import in_turns
 
 NOT_STORED = "file-not-stored"
 """The code of the notice on a message that has lost a file."""
 
 
-@attrs.frozen
+@attrs.define
 class Attachments:
     """Stores what one user sends to one chat. The caller has checked the right to write.
 
@@ -93,10 +94,10 @@ class Attachments:
         if is_data_url(url):
             new = NewFile(self._chat_id, self._user, part.get("filename"), label)
             try:
-                file = await service.write_once(new, decode_data_url(url))
+                file = await self._store(new, decode_data_url(url))
             except ValueError as error:
                 raise BadRequest(f"url: {error}") from None
-            return with_url(part, link_to(file.id), file.media_type)
+            return with_url(part, link_to(file.id), file.media_type) if file else part
         if (file_id := file_id_of(url)) is None:
             return part
         found = await service.find(file_id)
@@ -106,3 +107,18 @@ class Attachments:
             raise BadRequest("url: this file has expired or was deleted. Upload it again.")
         # Another chat's link loses its host too, so that no provider is asked to fetch it.
         return with_url(part, link_to(file_id), label)
+
+    async def _store(self, new: NewFile, blocks: Iterable[bytes]) -> StoredFile | None:
+        return await self._service.write_once(new, blocks)
+
+
+@attrs.define
+class Preview(Attachments):
+    """Stores nothing. A file that the chat does not have yet stays in its message."""
+
+    has_new_files: bool = attrs.field(default=False, init=False)
+
+    async def _store(self, new: NewFile, blocks: Iterable[bytes]) -> StoredFile | None:
+        file, _ = await self._service.find_equal(new, blocks)
+        self.has_new_files |= file is None
+        return file

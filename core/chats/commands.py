@@ -204,6 +204,13 @@ def ids_named_by(command: Command) -> list[str]:
             return [command.message_id]
 
 
+def new_messages(command: Command) -> Sequence[Message]:
+    """Return the messages that a command adds."""
+    if isinstance(command, Append | Edit):
+        return command.messages
+    return [command.message] if isinstance(command, Post) else ()
+
+
 def repeat_key(command: Command) -> str:
     """Return a key that is the same for a command and its repeat."""
     return f"{type(command).__name__.lower()}:{ids_named_by(command)[-1]}"

@@ -95,6 +95,13 @@ class FileService:
 
     async def write_once(self, new: NewFile, blocks: Iterable[bytes]) -> StoredFile:
         """Store a file that is at hand, unless this user has stored it in this chat before."""
+        earlier, held = await self.find_equal(new, blocks)
+        return earlier or await self.write(new, _paced(held))
+
+    async def find_equal(
+        self, new: NewFile, blocks: Iterable[bytes]
+    ) -> tuple[StoredFile | None, list[bytes]]:
+        """Return the file that `write_once` would use again, if any, and the blocks as read."""
         digest, size, held = hashlib.sha256(), 0, list[bytes]()
         async for block in _paced(blocks):
             held.append(block)
@@ -105,7 +112,7 @@ class FileService:
             earlier = await self._store.reuse_file(wanted, self._lifetime(new))
         else:
             earlier = await self._store.find_file(new.id)
-        return earlier if earlier and earlier.digest else await self.write(new, _paced(held))
+        return earlier if earlier and earlier.digest else None, held
 
     @contextmanager
     def promised(self, file_id: str) -> Generator[None]:

@@ -16,6 +16,7 @@ from .catalog import Catalog
 from .chat import Change, Chat, Span, StoredMessage, TreeNode
 from .file_store import FileStore
 from .retention import Retention
+from .usage_log import CallReport, UsageLog
 
 JOURNAL_KEPT = 60
 """For how many seconds an ended run and its journal stay, for viewers on other nodes."""
@@ -27,7 +28,7 @@ Finished = Literal["idle", "queued", "lost"]
 """What is left when a run has ended: nothing to start, a queued run, or a lease that was lost."""
 
 
-class Store(Catalog, Retention, FileStore):
+class Store(Catalog, Retention, UsageLog, FileStore):
     """Keeps chats. Each call is atomic and durable, has a deadline, and never blocks the loop.
 
     A call that cannot be done raises `Unavailable`. It has then changed nothing, or everything if
@@ -86,11 +87,15 @@ class Store(Catalog, Retention, FileStore):
 
     @abc.abstractmethod
     async def checkpoint(
-        self, leases: Sequence[Lease], entries: Sequence[JournalEntry]
+        self,
+        leases: Sequence[Lease],
+        entries: Sequence[JournalEntry],
+        calls: Sequence[CallReport] = (),
     ) -> Mapping[str, Verdict]:
         """Renew leases and add their runs' entries. An entry that is there already is skipped.
 
         The result names, by id, the runs that have an inbox entry and those whose lease is lost.
+        The `calls` are stored whatever became of their runs' leases, here and in `finish`.
         """
 
     @abc.abstractmethod
@@ -101,6 +106,7 @@ class Store(Catalog, Retention, FileStore):
         entries: Sequence[JournalEntry],
         pauses: bool,
         discards: bool = False,
+        calls: Sequence[CallReport] = (),
     ) -> Finished:
         """Save a run's answer and last entries, erase its private entries, and end it.
 

@@ -9,6 +9,7 @@ from ..protocol.codec import JsonObject
 from ..protocol.errors import kind_of
 from ..protocol.messages import Message
 from ..protocol.reducer import merge_metadata
+from ..protocol.usage import Usage
 from .context import RunState
 from .draft import Draft
 from .endings import RUN_INTERRUPTED, Outcome, closing_chunks, ending_for
@@ -35,6 +36,7 @@ class Conclusion:
         self._error_text: str | None = None
         self._draft = draft
         self._turn = state.turn
+        self._meter = state.meter
         self._grace = state.limits.stop_grace
         self._hooks = hooks
 
@@ -62,6 +64,7 @@ class Conclusion:
             return
         except BaseException as error:
             message, last = self._end_with(await self._fail(error))
+        earlier = Usage.from_wire(draft.notes[notes.PASS].get("earlierUsage"))
         self.result = RunResult(
             outcome=self.outcome,
             message=message,
@@ -70,6 +73,7 @@ class Conclusion:
             is_continuation=turn.is_continuation,
             chat_id=turn.chat_id,
             user=turn.user,
+            usage=draft.usage - earlier + self._meter.estimated,
         )
         await self._hooks.call("on_finish", self.result)
         for chunk in last:

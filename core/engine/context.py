@@ -27,12 +27,14 @@ from ..protocol.errors import UsageError
 from ..protocol.messages import Message, TextPart, new_id
 from ..protocol.raw import RawChunk, freeze, freeze_transient
 from ..protocol.tool_chunks import ToolOutputAvailable
+from ..protocol.usage import Purpose, Usage
 from .boundaries import Boundaries
 from .files import Files
 from .front_end import FrontEnd
 from .identity import checksum
 from .limits import Limits
 from .merging import read_stream
+from .meter import Meter, MeteredCall
 from .once import run_once
 from .questions import Question, find_question, put_question
 from .resources import Resources
@@ -103,6 +105,7 @@ class RunState:
     spawn: Callable[[Callable[[], Awaitable[object]]], None]
     is_durable: bool
     files: Files
+    meter: Meter
     boundaries: Boundaries = attrs.field(factory=Boundaries)
     thread: int = attrs.field(factory=threading.get_ident)
     loop: anyio.lowlevel.EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
@@ -203,6 +206,31 @@ class Context:
         """Tell the user that something was left out, guessed or cut short. Repeats are dropped."""
         self._on_loop(self.source.draft.add_notice, code, text)
 
+    def add_usage(self, usage: Usage, model: str | None = None) -> None:
+        """Count a model call that you made yourself, in the message and in the usage record.
+
+        Unlike a write, it also counts after a stop.
+        """
+        if not isinstance(cast(object, usage), Usage):
+            raise UsageError(f"add_usage() takes a Usage, not {type(usage).__name__}.")
+        if usage.total_tokens:
+            self._call_on_loop(lambda: self.begin_model_call(model or "", 0, int).finish(usage))
+
+    def begin_model_call(
+        self,
+        model: str,
+        input_tokens: int,
+        count_output: Callable[[], int],
+        purpose: Purpose = "answer",
+    ) -> MeteredCall:
+        """On the event loop, count a call from its start. The tokens given here are estimates."""
+        draft = self.source.draft
+
+        def add(served_by: str, usage: Usage) -> None:
+            draft.add_usage(usage, served_by if purpose == "answer" else None)
+
+        return self.run.meter.begin(model, purpose, input_tokens, count_output, add)
+
     def progress(self, output: Json) -> None:
         """In a tool, show a preliminary result. The model sees only the final one."""
         if self.tool_call_id is None:
@@ -300,8 +328,10 @@ class Context:
             self.source.close(failed=failed)
 
     def _on_loop(self, function: Callable[[*Args], None], *args: *Args) -> None:
-        if self.stopped:
-            return
+        if not self.stopped:
+            self._call_on_loop(function, *args)
+
+    def _call_on_loop(self, function: Callable[[*Args], object], *args: *Args) -> None:
         if threading.get_ident() == self.run.thread:
             function(*args)
         else:

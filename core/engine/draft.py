@@ -44,6 +44,7 @@ class Listener:
     on_step_start: Callable[[], None] = _ignore
     """Called before a step begins while no other is open."""
     on_step_finish: Callable[[], None] = _ignore
+    on_usage: Callable[[Usage], None] = _ignore
     on_ending: Callable[[Abort | Error], None] = _ignore
     on_failure: Callable[[BaseException], None] = _ignore
     """Gets what the writer or `describe` raised, which is no fault of the source that wrote."""
@@ -172,8 +173,9 @@ class Draft:
         """The tokens of all the message's model calls so far."""
         return Usage.from_wire(self.facts.get("usage", self._earlier.get("usage")))
 
-    def add_usage(self, usage: Usage, model: str | None) -> None:
-        """Count a model call."""
+    def add_usage(self, usage: Usage, model: str | None = None) -> None:
+        """Add to the message's usage."""
+        self.listener.on_usage(usage)
         self.add_facts(
             {"usage": (self.usage + usage).to_wire()} | ({"model": model} if model else {})
         )

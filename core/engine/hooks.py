@@ -15,6 +15,7 @@ from ..protocol.errors import UsageError
 from ..protocol.messages import Message, Part, ToolPart
 from ..protocol.tool_chunks import ToolApprovalResponse, ToolOutputAvailable
 from ..protocol.tool_states import after
+from ..protocol.usage import Usage
 from .context import User
 from .endings import Outcome
 from .log import report
@@ -32,6 +33,8 @@ class RunResult:
     is_continuation: bool
     chat_id: str
     user: User
+    usage: Usage = attrs.field(factory=Usage)
+    """The tokens of this run alone, with estimates for the calls that it cut."""
 
     def answer(self, **answers: Json) -> list[Message]:
         """Play the client of a paused run, and return the messages that continue it.

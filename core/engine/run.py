@@ -8,9 +8,11 @@ from attrs import evolve
 
 from ..protocol import notes
 from ..protocol.chunks import Abort, Chunk, Error, Start
+from ..protocol.codec import JsonObject
 from ..protocol.errors import PublicError
 from ..protocol.messages import Message, new_id
 from ..protocol.reducer import merge_metadata
+from ..protocol.usage import Usage
 from .checkpoints import Checkpoints
 from .conclusion import Conclusion
 from .context import Context, Handler, Paused, RunState, Turn, call_handler
@@ -21,6 +23,7 @@ from .hooks import HookCaller, Hooks, RunResult
 from .inline_files import InlineFiles
 from .limits import Limits
 from .log import report, run_ids
+from .meter import Account, Meter
 from .recorder import Recorder
 from .recovery import is_durable
 from .resources import Resources
@@ -47,7 +50,9 @@ def first_draft(turn: Turn, hooks: Hooks) -> Message:
     metadata = merge_metadata(base.metadata, {"outcome": "running", **cleared})
     if turn.is_resumed and notes.PASS in base.notes:
         return evolve(base, metadata=metadata)
-    this_pass = {"start": len(base.parts), "isContinuation": turn.is_continuation}
+    this_pass: JsonObject = {"start": len(base.parts), "isContinuation": turn.is_continuation}
+    if "usage" in earlier:
+        this_pass["earlierUsage"] = Usage.from_wire(base.metadata["usage"]).to_wire()
     return evolve(base, metadata=metadata, notes={**base.notes, notes.PASS: this_pass})
 
 
@@ -66,6 +71,7 @@ class Run:
         resources: Resources,
         recorder: Recorder,
         storage: FileStorage | None = None,
+        account: Account | None = None,
     ) -> None:
         self.start = Start(base.id, base.metadata).frozen()
         """The first chunk. The caller writes it, since a viewer may need a replay in its place."""
@@ -77,7 +83,10 @@ class Run:
         )
         files = Files(turn.messages, draft.reducer, storage)
         draft.inline_files = InlineFiles(draft, storage, limits, self._spawn)
-        self._state = RunState(turn, limits, resources, self._spawn, is_durable(handler), files)
+        self._meter = Meter(account)
+        self._state = RunState(
+            turn, limits, resources, self._spawn, is_durable(handler), files, self._meter
+        )
         self._boundaries = self._state.boundaries
         draft.listener = Listener(
             describe=hooks.get("message_metadata"),
@@ -106,6 +115,7 @@ class Run:
         if self._draft.halted:
             return False
         self._conclusion = Conclusion(self._draft, self._state, self._hooks, outcome, error)
+        self._meter.cut_open_calls()
         self._halt()
         return True
 
@@ -122,6 +132,7 @@ class Run:
     def suspend(self) -> bool:
         """Cancel all work and write nothing more, not even an ending. False if it has an ending."""
         if not self._draft.halted:
+            self._meter.cut_open_calls()
             self._draft.recorder = Recorder()
             self._halt()
         return self._conclusion is None

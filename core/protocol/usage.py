@@ -1,10 +1,14 @@
-"""Token counts."""
+"""Token counts, and the record of a model call."""
 
-from typing import Self
+import datetime
+from typing import Literal, Self
 
 import attrs
 
 from .codec import Json, JsonObject
+from .ordered_ids import time_of
+
+Purpose = Literal["answer", "summary", "title", "probe"]
 
 _DETAILS = {
     "cached_tokens": ("cachedInputTokens", "gen_ai.usage.cache_read.input_tokens"),
@@ -12,6 +16,7 @@ _DETAILS = {
     "reasoning_tokens": ("reasoningTokens", "gen_ai.usage.reasoning.output_tokens"),
 }
 """The counts that are left out when they are zero, with their names in metadata and in spans."""
+COUNTS = ("input_tokens", "output_tokens", *_DETAILS)
 
 
 @attrs.frozen
@@ -26,12 +31,16 @@ class Usage:
     """The part of the input that was written to that cache, where this has a price of its own."""
     reasoning_tokens: int = attrs.field(default=0, kw_only=True)
     """The part of the output that was reasoning."""
+    estimated: bool = attrs.field(default=False, kw_only=True)
+    """Whether any count is an estimate, because a call was cut or its provider gave none."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{n: getattr(self, n) + getattr(other, n) for n in COUNTS})
+        counts = {name: getattr(self, name) + getattr(other, name) for name in COUNTS}
+        return Usage(**counts, estimated=self.estimated or other.estimated)
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(**{n: getattr(self, n) - getattr(other, n) for n in COUNTS})
+        counts = {name: getattr(self, name) - getattr(other, name) for name in COUNTS}
+        return Usage(**counts, estimated=self.estimated)
 
     @property
     def total_tokens(self) -> int:
@@ -61,10 +70,28 @@ class Usage:
         match wire:
             case {"inputTokens": int(read), "outputTokens": int(written)}:
                 found = {name: wire.get(key) for name, (key, _) in _DETAILS.items()}
-                return cls(read, written, **{k: n for k, n in found.items() if isinstance(n, int)})
+                details = {name: n for name, n in found.items() if isinstance(n, int)}
+                return cls(read, written, estimated=False, **details)
             case _:
                 return cls()
 
 
-COUNTS = tuple(attrs.fields_dict(Usage))
-"""The names of the counts."""
+@attrs.frozen(kw_only=True)
+class ModelCall(Usage):
+    """One call of a model, as the usage record has it."""
+
+    id: str
+    user: str
+    """The id of the user whose request the run answered."""
+    chat_id: str
+    message_id: str | None
+    """The answer that it served, if it served a stored one."""
+    agent: str
+    """The name under which the runtime serves the run's handler."""
+    model: str
+    purpose: Purpose
+
+    @property
+    def started_at(self) -> datetime.datetime:
+        """When the call began."""
+        return time_of(self.id)

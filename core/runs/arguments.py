@@ -57,3 +57,12 @@ def milliseconds(name: str, time: datetime.datetime | None) -> int | None:
     if time.timestamp() < 0:
         raise UsageError(f"{name} is before 1970.")
     return round(time.timestamp() * 1000)
+
+
+def time_before(older_than: datetime.timedelta) -> datetime.datetime:
+    """Return the time up to which a purge deletes."""
+    check_type("older_than", older_than, datetime.timedelta)
+    if older_than < datetime.timedelta(0):
+        raise UsageError("older_than is negative, which would delete everything.")
+    now = datetime.datetime.now(datetime.UTC)
+    return now - min(older_than, datetime.timedelta(seconds=now.timestamp()))

@@ -7,12 +7,12 @@ from collections.abc import AsyncGenerator, Collection
 import anyio
 
 from ..chats.exports import export_chat
-from ..engine.draft import now
 from ..protocol.codec import JsonObject
-from ..protocol.errors import Unavailable, UsageError
+from ..protocol.errors import Unavailable
+from ..protocol.messages import new_id
 from . import inbox
-from .arguments import check_user_id
-from .service import ChatService, check_type
+from .arguments import check_user_id, time_before
+from .service import ChatService
 
 _CHATS_AT_ONCE = 200
 _STOP_TIMEOUT = 30
@@ -40,7 +40,8 @@ class DataRights(ChatService):
     async def erase_user(self, user_id: str) -> None:
         """Stop a user's runs, and erase their name and all that `export_user` gives.
 
-        Others' turns stay. If it raises `Unavailable`, some chats are left: call it again.
+        Others' turns stay, and so do the token counts, under an id that no user has. If it raises
+        `Unavailable`, some chats are left: call it again.
         """
         check_user_id("user_id", user_id)
         while True:
@@ -48,6 +49,8 @@ class DataRights(ChatService):
             # The files go first, so that the store's last step clears its own files of both.
             await self._node.store.drop_files(user_id)
             await self._node.files.empty_trash()
+            await self._supervisor.flusher.save_calls(user_id)
+            await self._node.store.reassign_calls(user_id, f"erased-{new_id()}")
             erasure = await self._node.store.erase_user(user_id)
             self._announce_all(erasure.changed)
             if not erasure.busy:
@@ -58,10 +61,7 @@ class DataRights(ChatService):
 
         A chat with a live, queued or scheduled run stays.
         """
-        check_type("older_than", older_than, datetime.timedelta)
-        if older_than < datetime.timedelta(0):
-            raise UsageError("older_than is negative, which would delete every chat.")
-        deleted = await self._node.store.purge(now() - round(older_than.total_seconds() * 1000))
+        deleted = await self._node.store.purge(int(time_before(older_than).timestamp() * 1000))
         self._announce_all(set(deleted))
         await self._node.files.empty_trash()
         return len(deleted)

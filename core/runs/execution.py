@@ -67,6 +67,7 @@ class Execution(Recorder):
         self._place = attrs.evolve(job.stored_base, body=b"", notes=b"")
         self._is_regeneration = bool(job.stored_base.version) and not job.turn.is_continuation
         self._finished: Finished | None = None
+        self._account = node.ledger.account(job.turn, job.base.message.id, job.run.agent)
         engine = Run(
             job.handler,
             job.turn,
@@ -77,6 +78,7 @@ class Execution(Recorder):
             resources=node.resources,
             recorder=self,
             storage=RunFiles(node.files, job.turn.chat_id, job.turn.user),
+            account=self._account,
         )
         self._engine: Run | None = engine
         """`None` once the run has left this node."""
@@ -154,7 +156,9 @@ class Execution(Recorder):
         stored = self._place.with_content(await encode_message(message, request_body))
         entries, pauses = self.journal.last_entries(last_chunks), _is_paused(message)
         lease, discards = self.journal.lease, self._is_regeneration and _came_to_nothing(message)
-        self._finished = await self._node.store.finish(lease, stored, entries, pauses, discards)
+        store, calls = self._node.store, self._account.unsaved()
+        self._finished = await store.finish(lease, stored, entries, pauses, discards, calls.reports)
+        calls.confirm()
         self._flusher.remove(self)
         self.saved.set()
 

@@ -1,4 +1,4 @@
-"""Keeps this node's runs in step with the store: journals and leases go out, inboxes come in."""
+"""Keeps this node's runs in step with the store: journals, leases and usage out, inboxes in."""
 
 import math
 from typing import Protocol
@@ -11,6 +11,7 @@ from ..engine.log import as_refusal
 from ..engine.tasks import Signal
 from ..protocol.errors import Refusal
 from .journal import Journal
+from .ledger import Ledger
 from .record import Lease
 
 _FLUSH_INTERVAL = 0.15
@@ -37,8 +38,10 @@ class Journalled(Protocol):
 class Flusher:
     """Writes the journals of all runs, in one transaction at a time."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store = store
+        self._ledger = ledger
+        self._has_new_call = False
         self._runs: dict[Journalled, None] = {}
         self._reserved: dict[str, tuple[Lease, User]] = {}
         self._commits: list[tuple[Journalled, anyio.Event]] = []
@@ -46,6 +49,7 @@ class Flusher:
         self._wants_commit = Signal()
         self._unpublished: list[Journal] = []
         self._has_news = Signal()
+        ledger.on_work = self._notice_call
 
     def add(self, run: Journalled) -> None:
         """Look after a run that has started."""
@@ -81,6 +85,12 @@ class Flusher:
         self._wants_commit.fire()
         await committed.wait()
 
+    async def save_calls(self, user_id: str | None = None) -> None:
+        """Return once the store has this node's counts of a user's model calls, or of all."""
+        if (calls := self._ledger.unsaved(user_id)).reports:
+            await self._store.checkpoint([], [], calls.reports)
+            calls.confirm()
+
     def publish_soon(self, journal: Journal) -> None:
         """Have a journal's new lines sent to the other nodes."""
         self._unpublished.append(journal)
@@ -99,20 +109,22 @@ class Flusher:
         """Flush all journals at each interval, and in between those whose runs wait for it."""
         next_flush = last_renewal = -math.inf
         while True:
-            if not (self._runs or self._reserved):
+            if not (self._runs or self._reserved) and self._ledger.is_idle:
                 self._commits.clear()
                 await self._has_work.next().wait()
                 last_renewal = anyio.current_time()
                 next_flush = last_renewal + _FLUSH_INTERVAL
-            if not self._commits:
+            if not (self._commits or self._has_new_call):
                 with anyio.CancelScope(deadline=next_flush):
                     await self._wants_commit.next().wait()
             began = anyio.current_time()
             try:
                 if began < next_flush:
-                    await self._checkpoint([run for run, _ in self._commits], [], renews=True)
+                    waiting = [run for run, _ in self._commits]
+                    await self._checkpoint(waiting, [], renews=bool(waiting))
                     continue
                 next_flush = began + _FLUSH_INTERVAL
+                self._ledger.refresh()
                 reserved = [lease for lease, _ in self._reserved.values()]
                 renews = began - last_renewal > _RENEW_INTERVAL or bool(self._commits)
                 if await self._checkpoint(list(self._runs), reserved, renews=renews):
@@ -129,10 +141,12 @@ class Flusher:
         commits = len(self._commits)
         batches = {run: run.journal.unconfirmed() for run in runs if run in self._runs}
         entries = [entry for batch in batches.values() for entry in batch]
-        if not entries and not renews:
+        calls, self._has_new_call = self._ledger.unsaved(), False
+        if not (entries or calls.reports or renews):
             return False
         leases = [run.journal.lease for run in batches]
-        verdicts = await self._store.checkpoint(leases + reserved, entries)
+        verdicts = await self._store.checkpoint(leases + reserved, entries, calls.reports)
+        calls.confirm()
         for run, batch in batches.items():
             run.journal.confirm(len(batch))
             if verdict := verdicts.get(run.journal.lease.run_id):
@@ -145,6 +159,12 @@ class Flusher:
                 committed.set()
         del self._commits[:commits]
         return True
+
+    def _notice_call(self, has_begun: bool) -> None:
+        self._has_work.fire()
+        if has_begun:
+            self._has_new_call = True
+            self._wants_commit.fire()
 
     def _fail_all(self, refusal: Refusal) -> None:
         for run in list(self._runs):

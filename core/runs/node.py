@@ -11,6 +11,7 @@ from ..agents.tools import Toolset
 from ..chats.access import (
     Action,
     Authorize,
+    BeforeSend,
     ChatInfo,
     LoadUser,
     ShouldAnswer,
@@ -29,6 +30,7 @@ from ..engine.log import report
 from ..engine.resources import Resources
 from ..protocol.errors import Unavailable, UsageError
 from ..protocol.messages import new_id
+from .ledger import Ledger
 from .quotas import RunQuotas
 
 Args = TypeVarTuple("Args")
@@ -44,6 +46,8 @@ class ChatOptions(Hooks, total=False):
     authorize: Authorize
     """Says who may read, write to, stop or delete a chat. By default its creator may, and the
     members whom the app has added may do all but delete it."""
+    before_send: BeforeSend
+    """Sees each command before anything of it is stored, and may raise a `Refusal`."""
     should_answer: ShouldAnswer
     """Says whether a message that a client sends is answered, or stored as a post."""
     load_user: LoadUser
@@ -87,6 +91,7 @@ class Node:
     quotas: RunQuotas
     tasks: TaskGroup
     resources: Resources
+    ledger: Ledger = attrs.field(factory=Ledger)
     id: str = attrs.field(factory=new_id)
     is_closing: bool = False
     lent_toolsets: dict[tuple[str, str], list[Toolset]] = attrs.Factory(dict)
@@ -96,6 +101,11 @@ class Node:
     def is_closed(self) -> bool:
         """Whether its tasks have been cancelled. `spawn` then does nothing."""
         return self.tasks.cancel_scope.cancel_called
+
+    @property
+    def default_agent(self) -> str:
+        """The agent of a new chat whose request names none."""
+        return DEFAULT_AGENT if DEFAULT_AGENT in self.agents else next(iter(self.agents))
 
     async def require(self, user: User, action: Action, chat: ChatInfo) -> None:
         """Return if the user may do this, and otherwise raise a `Refusal`."""

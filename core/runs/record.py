@@ -15,16 +15,8 @@ from typing import Literal
 
 import attrs
 
-from ..engine.draft import now
-from ..protocol.messages import new_id
-
 RunState = Literal["queued", "blocked", "running", "orphaned", "ended"]
 InboxEntry = Literal["stop", "steer"]
-
-
-def new_run_id() -> str:
-    """Return an id. Ids in the order of time keep live runs on few pages of an index."""
-    return f"{now():011x}{new_id()}"
 
 
 @attrs.frozen(kw_only=True)

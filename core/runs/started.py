@@ -9,6 +9,7 @@ from ..chats.serialization import decode_messages
 from ..engine.context import User
 from ..engine.hooks import RunResult
 from ..protocol.errors import Conflict, Deleted, PublicError
+from ..protocol.usage import Usage
 from .node import Node
 from .registry import ChatRegistry
 
@@ -51,6 +52,7 @@ class StartedRun:
             is_continuation=False,
             chat_id=self.chat_id,
             user=self._user,
+            usage=Usage.from_wire(metadata.get("usage")),
         )
 
     async def _until_ended(self, run_id: str) -> None:

@@ -1,15 +1,14 @@
 """Takes a request to the store: as a run that starts at once, or as one that waits its turn."""
 
-import itertools
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 import anyio
 import attrs
 
-from ..chats.access import ChatInfo, SendInfo, should_answer
+from ..chats.access import ChatInfo, SendInfo
 from ..chats.admission import NewPosts, NewTurn, Plan, Repeat, span_for_admission, without_answer
-from ..chats.attachments import Attachments
+from ..chats.attachments import Attachments, Preview
 from ..chats.changes import prepare_posts, title_of
 from ..chats.chat import Change, Chat
 from ..chats.commands import (
@@ -20,6 +19,7 @@ from ..chats.commands import (
     SendRequest,
     encode_command,
     is_repeat,
+    new_messages,
     repeat_key,
 )
 from ..chats.planning import plan_command
@@ -29,13 +29,15 @@ from ..engine.writer import StreamWriter
 from ..protocol import codec
 from ..protocol.chunks import Chunk
 from ..protocol.errors import BadRequest, Conflict, Refusal, TooMany, Unavailable
+from ..protocol.ordered_ids import new_ordered_id
 from . import inbox
 from .flusher import Flusher
 from .locks import Ticket
 from .node import DEFAULT_AGENT, Node, shutting_down
 from .open_chat import OpenChat
-from .record import InboxEntry, Lease, RunRecord, new_run_id
+from .record import InboxEntry, Lease, RunRecord
 from .replies import no_answer, retell_from
+from .screening import screen
 from .subscription import Subscription
 from .worker import Worker
 
@@ -54,7 +56,7 @@ class Submission:
         user: User,
         writer: StreamWriter | None,
     ) -> None:
-        self.run_id = new_run_id()
+        self.run_id = new_ordered_id()
         """The run that answers the request."""
         self._node = node
         self._worker = worker
@@ -67,6 +69,8 @@ class Submission:
         self._subscribed = ExitStack()
         self._answered = anyio.Event()
         self._refusal: Refusal | None = None
+        self._wants_answer: bool | None = None
+        """What the app's hooks have said, once they have been asked."""
         self._chat = ChatInfo(open_chat.id, user.id)
 
     async def accepted(self) -> None:
@@ -101,7 +105,7 @@ class Submission:
             self._answered.set()
 
     async def _try(self, request: SendRequest, due_at: int) -> bool:
-        """Return False if the chat has changed since it was loaded, and the command is not done."""
+        """Return False if the command is not done yet, as when the chat has changed meanwhile."""
         node, open_chat, user = self._node, self._open_chat, self._user
         if node.is_closing:
             raise shutting_down()
@@ -109,11 +113,18 @@ class Submission:
         chat = await self._worker.load(open_chat, user, "write", span)
         self._chat = chat.info if chat.owner else self._chat
         named_agent = request.agent and _agent_for(node, chat, request.agent)
-        command = await request.command_for(chat, Attachments(node.files, chat.id, user))
+        # Until `before_send` has taken the command, none of its files may be stored.
+        is_preview = self._wants_answer is None and "before_send" in node.options
+        files = (Preview if is_preview else Attachments)(node.files, chat.id, user)
+        command = await request.command_for(chat, files)
         chat, plan = await plan_command(node.store, chat, command, user)
         if self._join_earlier(chat, command, plan):
             return True
-        if isinstance(command, Append | Edit) and not await self._is_for_agent(request, command):
+        if self._wants_answer is None:
+            self._wants_answer = await self._screen(request, command)
+        if isinstance(files, Preview) and files.has_new_files:
+            return False
+        if isinstance(command, Append | Edit) and not self._wants_answer:
             command, plan = attrs.evolve(command, wants_answer=False), without_answer(plan)
         if isinstance(plan, NewPosts) and not (plan.hides or chat.unsaved_switch):
             return await self._post(chat, plan, named_agent)
@@ -151,15 +162,16 @@ class Submission:
             self._reply(retell_from(chat, plan.message_id))
         return True
 
-    async def _is_for_agent(self, request: SendRequest, command: Append | Edit) -> bool:
-        """Whether the app wants an answer to any of the messages that end a client's request."""
-        if (hook := self._node.options.get("should_answer")) is None or self._is_background:
-            return True
-        for message in itertools.takewhile(lambda m: m.role == "user", reversed(command.messages)):
-            send = SendInfo(user=self._user, chat=self._chat, message=message, body=request.body)
-            if await should_answer(hook, send, self._node.limits):
-                return True
-        return False
+    async def _screen(self, request: SendRequest, command: Command) -> bool:
+        send = SendInfo(
+            user=self._user,
+            chat=self._chat,
+            agent=request.agent or self._chat.agent or self._node.default_agent,
+            command=command,
+            messages=new_messages(command),
+            body=request.body,
+        )
+        return await screen(self._node, send, is_background=self._is_background)
 
     async def _post(self, chat: Chat, plan: NewPosts, agent: str | None) -> bool:
         change = attrs.evolve(await prepare_posts(chat, plan, self._user.id), agent=agent)
@@ -279,7 +291,7 @@ def _agent_for(node: Node, chat: Chat, asked: str | None) -> str:
         raise BadRequest(f"agent: there is no such agent. The agents are: {', '.join(agents)}.")
     if kept is None or (kept == DEFAULT_AGENT and kept not in agents):
         # The chat is new, or from before the app gave its agents names.
-        return asked or (DEFAULT_AGENT if DEFAULT_AGENT in agents else next(iter(agents)))
+        return asked or node.default_agent
     if asked not in (None, kept):
         raise Conflict(f"agent: this chat belongs to {kept}. Start a new chat for another agent.")
     if kept not in agents:

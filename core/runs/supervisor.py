@@ -39,7 +39,7 @@ class Supervisor:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.registry = ChatRegistry(node)
-        self.flusher = Flusher(node.store)
+        self.flusher = Flusher(node.store, node.ledger)
         self.worker = Worker(node, self.registry, self.flusher)
         self.is_alive = True
         """Whether all of the loops are running."""
@@ -85,6 +85,7 @@ class Supervisor:
             with anyio.move_on_after(seconds):
                 await worker.busy.until_empty()
         with suppress(Unavailable):
+            await self.flusher.save_calls()
             await self.flusher.release_reserved()
         for open_chat in self.registry.chats:
             open_chat.dismiss_viewers(shutting_down(), mid_answer=Restarted())

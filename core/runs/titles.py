@@ -9,11 +9,13 @@ import attrs
 from ..agents.agent import Agent
 from ..agents.model import Model
 from ..chats.chat import as_object
-from ..delivery.drive import run_handler
 from ..engine.context import Turn
 from ..engine.log import logger
+from ..engine.meter import Account
+from ..engine.recorder import Recorder
 from ..engine.recording import RecordingWriter
-from ..protocol.messages import Message
+from ..engine.run import Run, first_draft
+from ..protocol.messages import Message, new_id
 from .arguments import clean_title
 from .node import Node
 
@@ -29,7 +31,7 @@ _LABEL = re.compile(r"^\W*title\W*:", re.I)
 _WRAPPING = " \"'`*_“”„‘’«»「」"  # noqa: RUF001
 
 
-def title_later(node: Node, turn: Turn) -> Callable[[], None]:
+def title_later(node: Node, turn: Turn, agent: str) -> Callable[[], None]:
     """Return what to call when a run is over. After a chat's first, that starts to name the chat.
 
     It is no sooner because a server with one slot would make the answer wait for the title.
@@ -40,7 +42,8 @@ def title_later(node: Node, turn: Turn) -> Callable[[], None]:
     asked = turn.messages[-1]
     text = asked.text[:_CHARACTERS_SHOWN].strip()
     question = attrs.evolve(Message.user(text), id=asked.id, author=asked.author)
-    return lambda: node.spawn(_generate_title, node, model, turn.chat_id, question)
+    chat_id, account = turn.chat_id, node.ledger.account(turn, None, agent, "title")
+    return lambda: node.spawn(_generate_title, node, model, chat_id, question, account)
 
 
 def _is_answer(message: Message) -> bool:
@@ -48,17 +51,33 @@ def _is_answer(message: Message) -> bool:
     return message.role == "assistant" and "outcome" in as_object(message.metadata)
 
 
-async def _generate_title(node: Node, model: Model, chat_id: str, question: Message) -> None:
+async def _generate_title(
+    node: Node, model: Model, chat_id: str, question: Message, account: Account
+) -> None:
     """Name a chat after a message. If that fails, the chat keeps the title that it has."""
     chat = await node.store.describe(chat_id)
     if chat is None or chat.is_named or question.author is None or not question.text:
         return
     agent = Agent(model, instructions=_INSTRUCTIONS, name="title", max_steps=1)
-    limits = attrs.evolve(node.limits, answer_size=_LARGEST_REPLY)
-    with anyio.move_on_after(limits.title_timeout) as deadline:
-        writer = RecordingWriter()
-        result = await run_handler(agent, writer, question.text, chat_id=chat_id, limits=limits)
-        if result.outcome == "completed" and (title := _title_in(result.message.text, node)):
+    turn = Turn(messages=[Message.user(question.text)], chat_id=chat_id)
+    run = Run(
+        agent,
+        turn,
+        first_draft(turn, {}),
+        RecordingWriter(),
+        hooks={},
+        limits=attrs.evolve(node.limits, answer_size=_LARGEST_REPLY),
+        resources=node.resources,
+        recorder=Recorder(),
+        account=account,
+    )
+    with anyio.move_on_after(node.limits.title_timeout) as deadline:
+        result = await run.execute(new_id())
+        if (
+            result
+            and result.outcome == "completed"
+            and (title := _title_in(result.message.text, node))
+        ):
             await node.store.suggest_title(chat_id, title, question.id, question.author)
     if deadline.cancel_called:
         logger().warning("the title model took too long", chat=chat_id)

@@ -229,7 +229,7 @@ class Worker:
 
     def _execute(self, open_chat: OpenChat, job: Job) -> Execution:
         chat_id, held = open_chat.id, ExitStack()
-        held.callback(title_later(self._node, job.turn))
+        held.callback(title_later(self._node, job.turn, job.run.agent))
 
         def on_done(has_more: bool) -> None:
             del self.executions[chat_id]

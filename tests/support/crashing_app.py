@@ -90,8 +90,8 @@ class CrashingStore(SQLiteStore):
     async def commit(self, change):
         return await self._around(super().commit(change))
 
-    async def checkpoint(self, leases, entries):
-        return await self._around(super().checkpoint(leases, entries))
+    async def checkpoint(self, *arguments):
+        return await self._around(super().checkpoint(*arguments))
 
     async def finish(self, *arguments):
         return await self._around(super().finish(*arguments))

@@ -1,6 +1,6 @@
-"""What a graph tells only to LangChain's callbacks: usage, exceptions and dispatched events."""
+"""What a graph tells only to LangChain's callbacks: endings, exceptions and dispatched events."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from typing import Any
 from uuid import UUID
 
@@ -14,7 +14,6 @@ from ....core.agents.inputs import explain_failure
 from ....core.agents.prompting.tokens import count_overhead
 from ....core.protocol.chunks import FinishReason
 from ....core.protocol.errors import explain_invalid
-from ....core.protocol.usage import Usage
 from .private import answers_by_call, recursion_limit
 from .responses import check_response, reason_of
 
@@ -26,7 +25,6 @@ class RunListener(BaseCallbackHandler):
     raise_error = True
 
     def __init__(self) -> None:
-        self.model: str | None = None
         self.finish_reason: FinishReason = "stop"
         """Why the latest model call ended."""
         self.model_errors: list[BaseException] = []
@@ -40,15 +38,10 @@ class RunListener(BaseCallbackHandler):
         self.subgraph_steps_left: int | None = None
         """What is left of the recursion limit, if a subgraph made the latest model call."""
         self._latest: tuple[list[BaseMessage], list[object]] = [], []
-        self._used = deque[Usage]()
         self._tool_choices: dict[UUID, object] = {}
         self._pieces = defaultdict[UUID, list[ToolCallChunk]](list)
         self._raised: dict[object, BaseException] = {}
         self._structured: dict[int, object] = {}
-
-    def take_usage(self) -> Usage:
-        """Return the tokens used since the last time, also by calls that were not streamed."""
-        return sum((self._used.popleft() for _ in range(len(self._used))), Usage())
 
     def overhead(self) -> int:
         """Return the tokens of the instructions and tools of the latest model call."""
@@ -95,9 +88,6 @@ class RunListener(BaseCallbackHandler):
         tool_choice = self._tool_choices.pop(facts["run_id"], None)
         for first, *_others in filter(None, response.generations):
             if isinstance(message := getattr(first, "message", None), AIMessage):
-                if used := message.usage_metadata:
-                    self._used.append(Usage(used["input_tokens"], used["output_tokens"]))
-                self.model = message.response_metadata.get("model_name", self.model)
                 self.is_empty = not (message.text.strip() or message.tool_calls)
                 self.finish_reason = reason_of(message)
                 check_response(message, pieces, tool_choice)

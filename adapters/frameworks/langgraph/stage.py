@@ -49,6 +49,7 @@ from .running import Outdated, run_graph
 from .saver import RunSaver
 from .shown import ShownMessages, digest_of, no_entries
 from .stream import GraphStream
+from .usage import UsageListener
 
 
 @attrs.define
@@ -144,17 +145,17 @@ class GraphStage(Stage[str]):
             start = {"messages": history, **await options_for(ctx, self._state)}
 
         def progress() -> JsonObject:
-            total = usage + stream.usage
+            total = usage + meter.total
             record = {"checkpoints": saver.dump(), "ledger": shown.entries(), "usage": total}
             return record | {"from_chat": sorted(stream.from_chat)}
 
-        listener = RunListener()
+        listener, meter = RunListener(), UsageListener(ctx)
         mask = ErrorMask(listener.model_errors, prompt.explain)
         stream = GraphStream(ctx, listener, mask, calls, shown)
         open_ids: dict[str, str] = saved.get("open", {})
         stream.closed_early.update(open_ids)
         stream.from_chat.update(saved.get("from_chat", ()), map(digest_of, history))
-        callbacks: list[BaseCallbackHandler] = [listener, stream.gate.starts, stream.results]
+        callbacks: list[BaseCallbackHandler] = [meter, listener, stream.gate.starts, stream.results]
         if "questions" not in saved and (made := _calls_made(ctx)):
             callbacks.append(RepeatGuard(made, open_ids, current.continued))
         options = await options_for(ctx, self._options)
@@ -171,7 +172,7 @@ class GraphStage(Stage[str]):
         try:
             values, interrupts = await run_graph(ctx, graph, start, options, stream, refitter)
         except BaseException as error:
-            stream.count_usage()
+            meter.close(were_sent=not isinstance(error, Outdated))
             stream.forget_unfinished()
             # A state that cannot be stored leaves Continue to start from the chat.
             has_snapshot = False
@@ -208,7 +209,7 @@ class GraphStage(Stage[str]):
             ctx.set_finish_reason("tool-calls")
             ctx.cut_short = "max-steps"
             ctx.remember({"aside": shown.aside()})
-            return AgentResult(shown.answer, shown.answer, usage + stream.usage)
+            return AgentResult(shown.answer, shown.answer, usage + meter.total)
 
         if listener.asked and (prompt.has_window or listener.last_error):
             prompt.overhead = listener.overhead()
@@ -217,7 +218,7 @@ class GraphStage(Stage[str]):
             await prompt.learn_from(listener.last_error)
         else:
             await prompt.confirm(listener.asked)
-        stream.count_usage()
+        meter.close()
         if interrupts is not None:
             pause = progress() | {"questions": ask(calls, interrupts)}
             calls.hold_the_rest()
@@ -236,7 +237,7 @@ class GraphStage(Stage[str]):
         if self._lasting and (state := saver.pack(self._lasting_in(values))) != _last_state(ctx):
             record["state"] = state
         ctx.remember(record)
-        return AgentResult(shown.answer, shown.answer, usage + stream.usage)
+        return AgentResult(shown.answer, shown.answer, usage + meter.total)
 
     def _lasting_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if key in self._lasting}

@@ -13,7 +13,6 @@ from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
 from ....core.protocol.content import Data
 from ....core.protocol.messages import new_id
-from ....core.protocol.usage import Usage
 from ..calls import Calls
 from .callbacks import RunListener
 from .gate import Gate
@@ -69,8 +68,6 @@ class GraphStream:
         self.results = ToolResults()
         self.from_chat: set[str] = set()
         """The digests of the messages that the graph was given, and of the results with files."""
-        self.usage = Usage()
-        """What `count_usage` has added to the message."""
         self.closed_early: set[str] = set()
         """The keys of calls that a stop closed. One whose tool starts after all is shown anew."""
         self.latest: Sequence[object] = ()
@@ -117,7 +114,6 @@ class GraphStream:
         """Take a tool's start or progress. Its result comes as a message, after any middleware."""
         key = self._asked(namespace, event["tool_call_id"]) or event["tool_call_id"]
         if event["event"] == "tool-started":
-            self.count_usage()
             if key in self.closed_early:
                 self.closed_early.remove(key)
                 self.calls.add(key, event["tool_name"], event.get("input", {}))
@@ -142,11 +138,6 @@ class GraphStream:
     def is_between_steps(self) -> bool:
         """Whether no message is half shown, and no call is open."""
         return not (self._streaming or self.calls.pending)
-
-    def count_usage(self) -> None:
-        """Add the model calls that have ended to the message's usage."""
-        self.usage += (usage := self._listener.take_usage())
-        self._ctx.add_usage(usage, self._listener.model)
 
     def forget_unfinished(self) -> None:
         """Count the messages that were still streaming as not shown."""

@@ -23,18 +23,14 @@ from ..calls import Calls
 from ..checks import objection
 from .files import read_result, serializable
 from .privacy import OutputPrivacy
-from .usage import UsageMeter
 
 
 class RunWriter(AbstractCapability[Any]):
     """The capability that one run is given. It keeps the rule for tools, and marks the steps."""
 
-    def __init__(
-        self, ctx: StageContext, calls: Calls, meter: UsageMeter, privacy: OutputPrivacy
-    ) -> None:
+    def __init__(self, ctx: StageContext, calls: Calls, privacy: OutputPrivacy) -> None:
         self._ctx = ctx
         self._calls = calls
-        self._meter = meter
         self._privacy = privacy
         self._output_tools: set[str] = set()
         self._objections: dict[str, str] = {}
@@ -45,6 +41,10 @@ class RunWriter(AbstractCapability[Any]):
     def has_output(self) -> bool:
         """Whether the current step has shown anything."""
         return self._writer.has_output
+
+    def count_output(self) -> int:
+        """Return an estimate of the tokens that the current step has shown."""
+        return self._writer.count_output()
 
     def end_step(self) -> None:
         """Close the open text, and the calls of output tools that pydantic-ai has accepted.
@@ -65,9 +65,7 @@ class RunWriter(AbstractCapability[Any]):
             self._finish_step()
             await self._ctx.next_step()
         with self._ctx.finishing_step(), self._ctx.uninterrupted():
-            result = await handler(node)
-        self._meter.count()
-        return result
+            return await handler(node)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -91,7 +89,6 @@ class RunWriter(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         response: ai.ModelResponse,
     ) -> ai.ModelResponse:
-        self._meter.model = response.model_name
         # pydantic-ai itself goes on with a response that the provider has suspended.
         if response.state != "suspended":
             check_whole(response)

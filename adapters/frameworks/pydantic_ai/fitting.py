@@ -69,7 +69,7 @@ class PromptFitter(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if self._prompt.has_window:
-            self._prompt.overhead = _overhead_of(request_context)
+            self._prompt.overhead = overhead_of(request_context)
             if await self._prompt.is_outgrown():
                 raise _Outdated
         return request_context
@@ -87,11 +87,12 @@ class PromptFitter(AbstractCapability[Any]):
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ai.ModelResponse:
-        self._model_error, self._prompt.overhead = error, _overhead_of(request_context)
+        self._model_error, self._prompt.overhead = error, overhead_of(request_context)
         raise error
 
 
-def _overhead_of(request: ModelRequestContext) -> int:
+def overhead_of(request: ModelRequestContext) -> int:
+    """Return the tokens of a request's instructions and tools."""
     parameters = request.model_request_parameters
     first = request.messages[0].parts if request.messages else ()
     texts = [part.content for part in first if isinstance(part, ai.SystemPromptPart)]

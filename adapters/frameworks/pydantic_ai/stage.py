@@ -100,13 +100,14 @@ class PydanticStage(Stage[Output]):
             resumed["deferred_tool_results"] = _read_answers(calls, requests)
         else:
             settle_cut_calls(ctx)
-        meter = UsageMeter(ctx, options.get("usage") or RunUsage(), usage)
         declared = self._output_type(options)
         privacy = OutputPrivacy(declared)
-        writer = RunWriter(ctx, calls, meter, privacy)
+        writer = RunWriter(ctx, calls, privacy)
         model, window = self._model_name(options), self._context_window
         prompt = HostedPrompt(ctx, model, messages, window, (UserError, NotImplementedError))
         fitter = PromptFitter(prompt, calls, lambda: writer.has_output)
+        app_total = options.get("usage") or RunUsage()
+        meter = UsageMeter(ctx, app_total, usage, prompt, writer.count_output)
         options["usage"] = meter.counter
         # Only an agent with output validators refuses this. It has to list the type itself.
         if not has_output_validators(self._agent):
@@ -117,6 +118,7 @@ class PydanticStage(Stage[Output]):
             # pydantic-ai takes for granted that a history holds the agent's system prompt.
             ReinjectSystemPrompt[Any](id=None),
             *(options.get("capabilities") or ()),
+            meter,
         ]
 
         try:
@@ -130,7 +132,7 @@ class PydanticStage(Stage[Output]):
                 raise
             result = cause
         finally:
-            meter.count()
+            meter.settle()
 
         writer.end_step()
         if isinstance(result, str):

@@ -1,29 +1,104 @@
-"""Counts a run's tokens step by step, so that a crash loses none of a finished step."""
+"""Counts a run's model calls.
 
+The counts come from the run's `RunUsage`, which alone has those of rejected attempts, compactions
+and the agents that a tool passes it to.
+"""
+
+from collections.abc import Callable
 from copy import copy
+from typing import Any
 
-from pydantic_ai import RunUsage
+from pydantic_ai import RunContext, RunUsage
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import ModelRequestContext
 
 from ....core.agents.stage_context import StageContext
+from ....core.engine.meter import MeteredCall
 from ....core.protocol.usage import Usage
+from ...models.pydantic_ai_usage import read_usage
+from ..prompts import HostedPrompt
+from .fitting import overhead_of
 
 
-class UsageMeter:
+class UsageMeter(AbstractCapability[Any]):
     """Give the run `counter`. It is a copy of the app's total, which other runs may add to."""
 
-    def __init__(self, ctx: StageContext, app_total: RunUsage, earlier: Usage) -> None:
+    def __init__(
+        self,
+        ctx: StageContext,
+        app_total: RunUsage,
+        earlier: Usage,
+        prompt: HostedPrompt,
+        count_output: Callable[[], int],
+    ) -> None:
         self.counter = copy(app_total)
         self.total = earlier
         """What the stage has used, in all its passes."""
-        self.model: str | None = None
         self._ctx = ctx
+        self._prompt = prompt
+        self._count_output = count_output
         self._app_total = app_total
         self._counted = copy(app_total)
+        self._call: MeteredCall | None = None
 
-    def count(self) -> None:
-        """Add what was used since the last time to the message and to the app's total."""
+    def get_ordering(self) -> CapabilityOrdering:
+        # Here it is the last to see a request, and the first to see what came of it.
+        return CapabilityOrdering(position="innermost")
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self.settle()
+        estimate = self._prompt.estimate() + overhead_of(request_context)
+        model = request_context.model.model_name
+        self._call = self._ctx.begin_model_call(model, estimate, self._count_output)
+        return request_context
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if call := self._call:
+            call.model = response.model_name or call.model
+            call.finish(used := self._take())
+            self._add(used)
+        return response
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        self.settle()
+        raise error
+
+    async def wrap_node_run(self, ctx: RunContext[Any], *, node: Any, handler: Any) -> Any:
+        try:
+            return await handler(node)
+        except Exception:
+            raise
+        except BaseException:
+            if call := self._call:
+                call.cut(self._take())
+                self._call = None
+            raise
+        finally:
+            self.settle()
+
+    def settle(self) -> None:
+        """End a call that gave no response, or count what tools have spent on other agents."""
+        used = self._take()
+        if call := self._call:
+            call.fail(used)
+            self._add(used)
+        elif used.total_tokens:
+            self._ctx.add_usage(used)
+            self._add(used)
+
+    def _take(self) -> Usage:
         used, self._counted = self.counter - self._counted, copy(self.counter)
         self._app_total.incr(used)
-        self.total += (usage := Usage(used.input_tokens, used.output_tokens))
-        self._ctx.add_usage(usage, self.model)
+        return read_usage(used)
+
+    def _add(self, usage: Usage) -> None:
+        self._call = None
+        self.total += usage
         self._ctx.remember({"usage": self.total})

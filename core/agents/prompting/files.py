@@ -21,7 +21,7 @@ from ...protocol.content import UNKNOWN_TYPE, File
 from ...protocol.data_urls import is_data_url
 from ...protocol.errors import UnreadableFile
 from ...protocol.long_text import slices
-from .tokens import count_tokens
+from .tokens import count_tokens, media_tokens
 
 Cause = Literal["link", "missing", "damaged", "kind", "refused", "large", "room"]
 """Why a model is not given a file."""
@@ -44,8 +44,6 @@ _LONGEST_TEXT = 16 << 20
 _GAP = "\n[... the middle of the file is left out ...]\n"
 _LONGEST_NAME = 200
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,60}/[\w.+-]{1,100}", re.ASCII)
-_IMAGE_TOKENS = 1000
-_BYTES_PER_TOKEN = 1000
 
 
 @attrs.frozen(eq=False)
@@ -88,11 +86,10 @@ class Attachment:
 
     @property
     def tokens(self) -> int:
-        """An estimate. For a PDF or audio it is a low one, since a server refuses what is more."""
+        """An estimate."""
         if self.text is not None:
             return count_tokens(self.text)
-        is_image = self.media_type.startswith("image/")
-        return _IMAGE_TOKENS + (0 if is_image else self.size // _BYTES_PER_TOKEN)
+        return media_tokens(self.media_type, self.size)
 
     async def with_text(self, files: Files) -> Self:
         """Return a copy with a text file's text. Of a huge one, that is its start and end."""

@@ -14,9 +14,8 @@ from .conversation import result_text
 from .cuts import STAND_IN_TOKENS, Cut, Entry, is_large_result
 from .files import CAUSES, END_OF_FILE, Attachment, Cause, heading, name_of, stand_in
 from .speakers import Speakers, quote
-from .tokens import count_json, count_tokens, shorten
+from .tokens import FRAME_TOKENS, count_json, count_tokens, shorten
 
-_FRAME_TOKENS = 5
 _CALL_TOKENS = 20
 _NAMED_FILES = 5
 _MESSAGES_AT_ONCE = 256
@@ -60,7 +59,7 @@ async def give_way(index: int) -> None:
 
 def measure(index: int, message: Message, speakers: Speakers) -> Entry:
     """Return the tokens of a message, with a note's worth for each of its files."""
-    fixed = _FRAME_TOKENS + STAND_IN_TOKENS * len(files_in(message))
+    fixed = FRAME_TOKENS + STAND_IN_TOKENS * len(files_in(message))
     if speakers.is_labelled(message):
         fixed += count_tokens(speakers.label(message))
     texts, results = list[int](), list[int]()

@@ -11,6 +11,7 @@ from ...protocol.errors import ModelError, UsageError
 from ...protocol.messages import Message, TextPart, ToolPart
 from ...protocol.records import ProviderMetadata
 from ..backoff import Backoff
+from ..metering import OutputCounter, call_model
 from ..model import Model, ModelRequest, ModelSettings
 from ..stage_context import StageContext
 from .conversation import result_text
@@ -149,8 +150,15 @@ class Summarizer:
             output_schema=None,
             resources=self._ctx.resources,
         )
-        response = await self._writer.generate(request, output := _TextOutput())
-        self._ctx.add_usage(response.usage)
+        output = _TextOutput()
+        response = await call_model(
+            self._ctx,
+            self._writer,
+            request,
+            output,
+            count_output=output.counter.count,
+            purpose="summary",
+        )
         text = codec.join_text(output.pieces).strip()
         if not text or response.finish_reason == "content-filter":
             raise ModelError(f"The model gave no summary (finish reason {response.finish_reason}).")
@@ -183,11 +191,14 @@ class _TextOutput:
 
     def __init__(self) -> None:
         self.pieces: list[str] = []
+        self.counter = OutputCounter()
 
     def text(self, delta: str, metadata: ProviderMetadata | None = None) -> None:
         self.pieces.append(delta)
+        self.counter.add(delta)
 
-    def reasoning(self, delta: str, metadata: ProviderMetadata | None = None) -> None: ...
+    def reasoning(self, delta: str, metadata: ProviderMetadata | None = None) -> None:
+        self.counter.add(delta)
 
     def end_part(self) -> None: ...
 

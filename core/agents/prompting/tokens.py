@@ -13,6 +13,11 @@ from ...protocol.codec import Json
 _UNIT = 20
 _SAMPLES, _SAMPLE_LENGTH = 32, 128
 _TOKENS_PER_TOOL = 10
+_IMAGE_TOKENS = 1000
+_BYTES_PER_TOKEN = 1000
+
+FRAME_TOKENS = 5
+"""What a message costs besides its content."""
 
 
 def _weight(byte: int) -> float:
@@ -45,6 +50,11 @@ def count_json(value: Json) -> int:
 def count_overhead(instructions: str | None, schemas: Iterable[Json]) -> int:
     """Return an estimate for the part of a request that cannot be cut."""
     return count_tokens(instructions or "") + sum(count_json(s) + _TOKENS_PER_TOOL for s in schemas)
+
+
+def media_tokens(media_type: str, size: int) -> int:
+    """Return an estimate. For a PDF or audio it is low, since a server refuses what is more."""
+    return _IMAGE_TOKENS + (0 if media_type.startswith("image/") else size // _BYTES_PER_TOKEN)
 
 
 def shorten(text: str, tokens: int) -> str:

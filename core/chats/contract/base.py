@@ -7,7 +7,8 @@ import attrs
 import pytest
 
 from ...protocol.messages import Message, TextPart
-from ...runs.record import Lease, RunRecord, new_run_id
+from ...protocol.ordered_ids import new_ordered_id
+from ...runs.record import Lease, RunRecord
 from ..chat import Change, Chat, StoredMessage
 from ..store import Store
 
@@ -49,7 +50,7 @@ def record(run_id: str, chat_id: str = "c", **fields: Any) -> RunRecord:
 
 def change(version: int = 0, chat_id: str = "c", owner: str = "ann", **fields: Any) -> Change:
     """Return a change whose run ends at once."""
-    run = record(new_run_id(), chat_id, user_id=owner, state="ended")
+    run = record(new_ordered_id(), chat_id, user_id=owner, state="ended")
     return attrs.evolve(Change.of_run(Chat(id=chat_id, version=version), run), **fields)
 
 

@@ -147,7 +147,8 @@ async def check_cut(whole, points, *, committed_only):
     effects = Counter()
     message = await to_the_end(shop(effects), dying_at(points), committed_only=committed_only)
     assert outline(message) == outline(whole), points
-    assert message.metadata["usage"]["outputTokens"] == whole.metadata["usage"]["outputTokens"]
+    # A call that had ended when its step was dropped was paid for all the same.
+    assert message.metadata["usage"]["outputTokens"] >= whole.metadata["usage"]["outputTokens"]
     assert message.metadata["finishReason"] == "stop"
     lost = str(message).count("may have taken effect") + effects["in flight"]
     runs = [effects[name] for name in ("order", "log", "reserve", "ship", "pay")]
@@ -191,7 +192,7 @@ async def test_agents_side_by_side_each_go_on_from_their_own_step():
         message = await to_the_end(team(effects := Counter()), dying_at({point}))
         assert sorted(message.text.split("\n\n")) == sorted(whole.text.split("\n\n"))
         assert len(message.tool_calls) == 3 and set(effects.values()) <= {1}
-        assert message.metadata["usage"]["outputTokens"] == whole.metadata["usage"]["outputTokens"]
+        assert message.metadata["usage"]["outputTokens"] >= whole.metadata["usage"]["outputTokens"]
 
 
 async def test_a_call_is_committed_before_it_starts_and_its_result_before_it_shows():
