@@ -9,8 +9,9 @@ from ..core.protocol.errors import UsageError
 def load_model(spec: str | None = None, *, context_window: int | None = None) -> Model:
     """Return the model for `PROVIDER:NAME`, by default from `--model` or `MANYWIRE_MODEL`.
 
-    `openai:NAME` is Chat Completions, and reads `OPENAI_API_KEY` and `OPENAI_BASE_URL`. Any other
-    provider goes through pydantic-ai's model layer. `context_window` is in tokens, by default from
+    `openai:NAME` reads `OPENAI_API_KEY` and `OPENAI_BASE_URL`, and picks the API that the server
+    wants. `openai-chat:NAME` and `openai-responses:NAME` force one. Any other provider goes through
+    pydantic-ai's model layer. `context_window` is in tokens, by default from
     `--context-window` or `MANYWIRE_CONTEXT_WINDOW`.
     """
     spec = (spec or os.environ.get("MANYWIRE_MODEL", "")).strip()
@@ -25,10 +26,16 @@ def load_model(spec: str | None = None, *, context_window: int | None = None) ->
         if not text.isdecimal():
             raise UsageError(f"MANYWIRE_CONTEXT_WINDOW is a number of tokens, not {text!r}.")
         context_window = int(text)
-    if provider == "openai":
-        from ..adapters.models.chat_completions import ChatCompletionsModel
+    from ..adapters.models.chat_completions import ChatCompletionsModel
+    from ..adapters.models.responses import OpenAIModel, ResponsesModel
 
-        return ChatCompletionsModel(name, context_window=context_window)
+    built_in = {
+        "openai": OpenAIModel,
+        "openai-chat": ChatCompletionsModel,
+        "openai-responses": ResponsesModel,
+    }
+    if provider in built_in:
+        return built_in[provider](name, context_window=context_window)
     from ..adapters.models.pydantic_ai import PydanticAIModel
 
     return PydanticAIModel(f"{provider}:{name}", context_window=context_window)

@@ -5,7 +5,6 @@ So the builder is told afterwards what was added, and the framework is started o
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from ...core.agents.metering import estimate_messages
 from ...core.agents.prompting.builder import PromptBuilder
@@ -21,6 +20,7 @@ from ...core.protocol.errors import ModelError
 from ...core.protocol.messages import Message
 from ..models.content import takes_inline_media
 from ..models.failures import Rejection
+from ..models.sdk_errors import rejection_in
 
 
 class HostedPrompt:
@@ -96,7 +96,7 @@ class HostedPrompt:
             await self.learn_from(error)
         elif isinstance(failure, PromptRejected) and await self._retry(failure):
             return
-        raise failure if is_from_sdk(error) else error from None
+        raise failure if rejection_in(error) else error from None
 
     async def learn_from(self, error: BaseException) -> None:
         """Have the next turn try another prompt, after an error that ends this one."""
@@ -115,9 +115,9 @@ class HostedPrompt:
             secrets="",
         )
 
-    def _as_rejection(self, error: Any) -> Rejection:
-        if is_from_sdk(error):
-            return Rejection(error.status_code, error.body)
+    def _as_rejection(self, error: BaseException) -> Rejection:
+        if rejection := rejection_in(error):
+            return rejection
         status = 400 if isinstance(error, self._unwritable) else 200
         return Rejection(status, [type(error).__name__, str(error)])
 
@@ -126,8 +126,3 @@ class HostedPrompt:
 
     def _added(self) -> list[Message]:
         return self._ctx.own_steps()[self._steps_given :]
-
-
-def is_from_sdk(error: BaseException) -> bool:
-    """Return whether this is a provider's answer. SDKs share no base class, only two fields."""
-    return isinstance(getattr(error, "status_code", None), int) and hasattr(error, "body")

@@ -1,13 +1,15 @@
 """The model for the many servers that copy OpenAI's Chat Completions API."""
 
+import re
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import attrs
 
 from ...core.agents.model import ModelOutput, ModelRequest
-from .chat_request import Quirks, request_body, takes_file
+from .chat_request import Quirks, request_body
 from .chat_stream import AnswerReader
+from .content import takes_media
 from .endpoint import CHAT_ROUTE, Endpoint
 from .http_model import Api, HTTPModel
 
@@ -17,8 +19,8 @@ __all__ = ["ChatCompletionsModel"]
 class ChatCompletionsModel(HTTPModel):
     """A model that is always called through Chat Completions. `HTTPModel` has the arguments."""
 
-    def _first_api(self, send_reasoning: bool | None) -> Api:
-        return ChatApi.at(self._endpoint, self.name, send_reasoning)
+    def _first_apis(self, send_reasoning: bool | None) -> list[Api]:
+        return [ChatApi.at(self._endpoint, self.name, send_reasoning)]
 
 
 @attrs.frozen
@@ -26,6 +28,12 @@ class ChatApi:
     """Chat Completions, as an `Api`."""
 
     ROUTE: ClassVar[str] = CHAT_ROUTE
+    TAKES_STOP: ClassVar[bool] = True
+    WRONG_API: ClassVar[re.Pattern[str]] = re.compile(
+        r"v1/responses|\b(use|only|requires?)\b[^.]{0,40}(/responses|responses (api|endpoint))"
+        r"|not (supported in|accessible via) the \S*chat/completions|chatCompletion operation",
+        re.I,
+    )
     model: str
     quirks: Quirks
 
@@ -40,8 +48,11 @@ class ChatApi:
         )
         return cls(model, quirks)
 
+    def suits(self, request: ModelRequest) -> bool:
+        return True
+
     def takes_file(self, media_type: str, is_link: bool) -> bool:
-        return takes_file(media_type, is_link, self.quirks)
+        return takes_media(media_type, is_link, self.quirks.image_links)
 
     def body(self, request: ModelRequest) -> Iterator[bytes]:
         return request_body(self.model, request, self.quirks)

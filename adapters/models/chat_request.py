@@ -1,8 +1,7 @@
 """Writes a Chat Completions request in the form that a server takes."""
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Self
 
 import attrs
@@ -15,11 +14,20 @@ from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.long_text import LongText, encode_in_pieces
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from .chat_calls import SIGNATURES
-from .content import PDF, Item, Link, Media, TextFile, content_of
+from .content import (
+    AUDIO_FORMATS,
+    PDF,
+    Item,
+    Link,
+    Media,
+    TextFile,
+    content_of,
+    message_content,
+    takes_media,
+)
 from .metadata import CHAT_COMPLETIONS, instructions_for, kept
 from .turns import BAD_ORDER, alternating
 
-_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _REASONING = ("reasoning_content", "reasoning")
 
 
@@ -96,7 +104,7 @@ def _messages(request: ModelRequest, quirks: Quirks) -> Iterator[JsonObject]:
     for message in alternating(messages) if quirks.alternating_roles else messages:
         if message.role != "assistant":
             items = [_item(item, quirks) for item in content_of(message)]
-            yield {"role": message.role, "content": _content(items)}
+            yield {"role": message.role, "content": message_content(items, "text")}
             continue
         wire: JsonObject = {"role": "assistant", "content": message.text}
         if calls := message.tool_calls:
@@ -106,34 +114,9 @@ def _messages(request: ModelRequest, quirks: Quirks) -> Iterator[JsonObject]:
             yield {"role": "tool", "tool_call_id": call.tool_call_id, "content": result_text(call)}
 
 
-def _content(items: list[str | TextFile | JsonObject]) -> Json:
-    """Return plain text wherever that will do, since text-only servers refuse a list."""
-    texts = [item for item in items if not isinstance(item, dict)]
-    if len(texts) == len(items):
-        return _joined(texts)
-    return [i if isinstance(i, dict) else {"type": "text", "text": _joined([i])} for i in items]
-
-
-def _joined(texts: list[str | TextFile]) -> str | LongText:
-    if len(texts) == 1 and isinstance(texts[0], str):
-        return texts[0]
-    pieces: list[Iterable[str]] = []
-    for text in texts:
-        pieces += ["\n\n"], [text] if isinstance(text, str) else text
-    return LongText(itertools.chain.from_iterable(pieces[1:]))
-
-
-def takes_file(media_type: str, is_link: bool, quirks: Quirks) -> bool:
-    """Return whether a request can hold such a file."""
-    is_image = media_type.startswith("image/")
-    if is_link:
-        return is_image and quirks.image_links and media_type != "image/svg+xml"
-    return is_image or media_type.startswith("text/") or media_type in (PDF, *_AUDIO)
-
-
 def _item(item: Item, quirks: Quirks) -> str | TextFile | JsonObject:
     if isinstance(item, Link):
-        if takes_file(item.file.media_type.lower(), True, quirks):
+        if takes_media(item.file.media_type.lower(), True, quirks.image_links):
             return {"type": "image_url", "image_url": {"url": item.file.url}}
         return str(item)
     if not isinstance(item, Media):
@@ -144,7 +127,7 @@ def _item(item: Item, quirks: Quirks) -> str | TextFile | JsonObject:
     if item.media_type == PDF:
         document = {"filename": file.filename or "file.pdf", "file_data": file.url}
         return {"type": "file", "file": document}
-    if audio_format := _AUDIO.get(item.media_type):
+    if audio_format := AUDIO_FORMATS.get(item.media_type):
         audio = {"data": LongText(item.base64()), "format": audio_format}
         return {"type": "input_audio", "input_audio": audio}
     return stand_in(file, "kind")

@@ -1,7 +1,12 @@
 """Carries one model call over aiohttp, which is slow to import: load this late."""
 
+import os
+import ssl
+import sys
 import urllib.request
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import anyio
@@ -21,22 +26,39 @@ _WAIT_AFTER_DONE = 0.25
 
 
 class Connections:
-    """A pool of connections to one endpoint, with no cap on their number."""
+    """A pool of connections to one server, with no cap on their number.
+
+    Making one reads certificates from the disk, so do that in a thread.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = URL(url)
         self._proxy = _proxy_for(self._url)
+        is_secure = "https" in (self._url.scheme, self._proxy and self._proxy.scheme)
+        self._tls = _tls_context() if is_secure else True
 
-    def open(self) -> aiohttp.ClientSession:
-        """Make the session, for the caller to close."""
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+    @asynccontextmanager
+    async def open(self) -> AsyncGenerator[None]:
+        """Keep connections for the length of a block."""
+        async with (
+            self._session(keeps_connections=True) as self._kept,
+            self._session(keeps_connections=False) as self._fresh,
+        ):
+            yield
+
+    def _session(self, *, keeps_connections: bool) -> aiohttp.ClientSession:
+        tracing = aiohttp.TraceConfig()
+        tracing.on_connection_reuseconn.append(_note_reuse)
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, ssl=self._tls, force_close=not keeps_connections
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),
             # Not trust_env, which looks the proxy up in a thread for each request.
             proxy=self._proxy,
             read_bufsize=1 << 16,
+            trace_configs=[tracing],
         )
-        return self._session
 
     async def call(
         self,
@@ -57,23 +79,36 @@ class Connections:
         size, block = 0, b""
         async for block in _blocks(encode()):
             size += len(block)
+        connection = {"is_reused": False}
+
+        async def post(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+            return await session.post(
+                url,
+                data=block if len(block) == size else _blocks(encode()),
+                headers={**headers, "content-length": str(size)},
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=connect_timeout),
+                trace_request_ctx=connection,
+            )
+
         deadline = OutputDeadline(read_timeout)
         try:
             with deadline.scope:
-                async with self._session.post(
-                    url,
-                    data=block if len(block) == size else _blocks(encode()),
-                    headers={**headers, "content-length": str(size)},
-                    allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(connect=connect_timeout),
-                ) as response:
+                try:
+                    response = await post(self._kept)
+                except aiohttp.ClientConnectionError:
+                    # A server may close a kept connection at any time, and the others with it.
+                    if not connection["is_reused"]:
+                        raise
+                    response = await post(self._fresh)
+                async with response:
                     await _check(response, server)
                     await _read(response.content, reader, deadline)
         except (aiohttp.ClientError, OSError) as error:
             failure = self._explain(error, server)
         else:
             what = "ended its stream before the answer was complete"
-            failure = ModelError(f"{server} {what}.", retryable=True)
+            failure = ModelError(f"{server} {what}.", kind="unavailable", retryable=True)
             if deadline.scope.cancelled_caught:
                 failure = deadline.error(server)
         if not reader.is_whole:
@@ -84,7 +119,8 @@ class Connections:
         if isinstance(error, aiohttp.ClientSSLError):
             return ModelError(
                 f"{server} failed the TLS handshake. Check whether the base URL should be http://, "
-                "or set SSL_CERT_FILE to the certificate of a private authority."
+                "or set SSL_CERT_FILE to the certificate of a private authority.",
+                kind="unavailable",
             )
         if isinstance(error, aiohttp.ClientConnectorDNSError):
             cause = "the host name is unknown"
@@ -96,12 +132,29 @@ class Connections:
             cause = f"the proxy answered {error.status}"
         else:
             what = f"broke off before the answer was complete ({type(error).__name__})"
-            return ModelError(f"{server} {what}.", retryable=True)
+            return ModelError(f"{server} {what}.", kind="unavailable", retryable=True)
         advice = "Check that it is running, and check the base URL (OPENAI_BASE_URL)."
         if self._proxy:
             variable = f"{self._url.scheme.upper()}_PROXY"
             advice += f" The proxy is {self._proxy.origin()}: see {variable} and NO_PROXY."
-        return ModelError(f"{server} cannot be reached: {cause}. {advice}", retryable=True)
+        return ModelError(
+            f"{server} cannot be reached: {cause}. {advice}", kind="unavailable", retryable=True
+        )
+
+
+async def _note_reuse(_session: object, context: SimpleNamespace, _params: object) -> None:
+    context.trace_request_ctx["is_reused"] = True
+
+
+def _tls_context() -> ssl.SSLContext:
+    """Return a context that trusts SSL_CERT_FILE if it is set, or else the system's store."""
+    # On Linux, truststore reads OpenSSL's file again for each connection, which blocks for 15 ms.
+    prefers_file = sys.platform == "linux" or "SSL_CERT_FILE" in os.environ
+    if prefers_file and ssl.get_default_verify_paths().cafile:
+        return ssl.create_default_context()
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _proxy_for(url: URL) -> URL | None:
@@ -120,7 +173,10 @@ async def _check(response: aiohttp.ClientResponse, server: str) -> None:
             body += block
         raise Rejection(response.status, bytes(body), response.headers)
     if response.headers.get("Content-Type", "").startswith("text/html"):
-        raise ModelError(f"{server} sent a web page. Check the base URL, which often ends in /v1.")
+        raise ModelError(
+            f"{server} sent a web page. Check the base URL, which often ends in /v1.",
+            kind="not-found",
+        )
 
 
 async def _blocks(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:

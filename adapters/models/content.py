@@ -2,16 +2,19 @@
 
 import binascii
 import codecs
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import attrs
 
 from ...core.agents.prompting.files import END_OF_FILE, heading, is_link, stand_in
+from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.content import File
-from ...core.protocol.long_text import slices
+from ...core.protocol.long_text import LongText, slices
 from ...core.protocol.messages import Message, TextPart
 
 PDF = "application/pdf"
+AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _BASE64_MARK = ";base64,"
 _LONGEST_HEADER = 256
 
@@ -68,6 +71,31 @@ def content_of(message: Message) -> list[Item]:
         for part in message.parts
         if isinstance(part, TextPart | File)
     ]
+
+
+def message_content(items: list[str | TextFile | JsonObject], text_type: str) -> Json:
+    """Return plain text wherever that will do, since text-only servers refuse a list."""
+    texts = [item for item in items if not isinstance(item, dict)]
+    if len(texts) == len(items):
+        return _joined(texts)
+    return [i if isinstance(i, dict) else {"type": text_type, "text": _joined([i])} for i in items]
+
+
+def _joined(texts: list[str | TextFile]) -> str | LongText:
+    if len(texts) == 1 and isinstance(texts[0], str):
+        return texts[0]
+    pieces: list[Iterable[str]] = []
+    for text in texts:
+        pieces += ["\n\n"], [text] if isinstance(text, str) else text
+    return LongText(itertools.chain.from_iterable(pieces[1:]))
+
+
+def takes_media(media_type: str, is_link: bool, image_links: bool) -> bool:
+    """Return whether a request to one of OpenAI's APIs can hold such a file."""
+    is_image = media_type.startswith("image/")
+    if is_link:
+        return is_image and image_links and media_type != "image/svg+xml"
+    return is_image or media_type.startswith("text/") or media_type in (PDF, *AUDIO_FORMATS)
 
 
 def takes_inline_media(media_type: str, is_link: bool) -> bool:

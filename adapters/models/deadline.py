@@ -27,5 +27,6 @@ class OutputDeadline:
         return ModelError(
             f"{server} sent nothing for {self._seconds:g} s, or nothing but keep-alives and empty "
             "events. If it is that slow, raise read_timeout.",
+            kind="unavailable",
             retryable=True,
         )

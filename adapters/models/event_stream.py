@@ -53,6 +53,23 @@ class EventReader(abc.ABC):
         """
         self._has_news = False
         try:
+            self._read(lines)
+        except (AttributeError, TypeError, KeyError) as error:
+            raise ModelError(
+                f"The model server sent an event that is not in the {self.API} format."
+            ) from error
+        return self._has_news
+
+    def end_of_body(self) -> None:
+        """Take a last event that no blank line followed, or a body that is one JSON document."""
+        try:
+            codec.loads(self._unparsed)
+        except JSONError:
+            return
+        self.feed([b""])
+
+    def _read(self, lines: list[bytes]) -> None:
+        try:
             for line in lines:
                 if (start := line[:7]) == b"data: {" and not self._unparsed:
                     try:
@@ -65,21 +82,8 @@ class EventReader(abc.ABC):
                     self._is_error = line in (b"event: error", b"event: error\r")
                 elif line or self._unparsed:
                     self._other_line(line.removeprefix(codecs.BOM_UTF8).strip())
-        except (AttributeError, TypeError, KeyError) as error:
-            raise ModelError(
-                f"The model server sent an event that is not in the {self.API} format."
-            ) from error
         finally:
             self._flush()
-        return self._has_news
-
-    def end_of_body(self) -> None:
-        """Take a last event that no blank line followed, or a body that is one JSON document."""
-        try:
-            codec.loads(self._unparsed)
-        except JSONError:
-            return
-        self.feed([b""])
 
     def _other_line(self, line: bytes) -> None:
         field, _, value = line.partition(b":")

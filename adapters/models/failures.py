@@ -5,11 +5,9 @@ conversation taken out.
 """
 
 import itertools
-import math
 import re
-import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import cast
+from typing import Self, cast
 
 import anyio.lowlevel
 
@@ -24,20 +22,20 @@ from ...core.agents.prompting.rejections import (
 )
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.errors import JSONError, ModelError
+from ...core.protocol.errors import ErrorKind, JSONError, ModelError
 from ...core.protocol.long_text import slices
 from ...core.protocol.messages import Message, ReasoningPart, ToolPart
+from ...core.protocol.usage import Usage
 from .content import Link, Media, content_of
+from .failure_kinds import BAD_KEY, NO_TOOLS, failure_kind
 from .overflows import is_overflow, stated_tokens, stated_window
 from .turns import BAD_ORDER
+from .waits import stated_wait
 
-_READ, _QUOTED = 2000, 400
+_READ, _QUOTED, _MOST_REMARKS = 2000, 400, 32
 _SEARCHED_AT_ONCE = 1 << 14
 _WORD = re.compile(r"\w+")
 _ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")
-_NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|credit balance", re.I)
-_NO_TOOLS = re.compile(r"not support tools|tool-call-parser|--jinja", re.I)
-_BAD_KEY = re.compile(r"api.key.(is.)?(not.valid|invalid)|(invalid|valid).api.key", re.I)
 _ABOUT_FILES = re.compile(
     r"image|audio|pdf|multi.?modal|mmproj|\bvision|(content|media|mime).type|\bfile|\bdocument\b",
     re.I,
@@ -52,16 +50,32 @@ _TOO_MANY_FILES = re.compile(
     r"too (many images|much media)|(at most|up to|maximum of|more than) \d+ (image|document)", re.I
 )
 _TOO_MANY_BYTES = re.compile(r"(payload|request|body|entity) (size exceeds|(is )?too large)", re.I)
-_TRANSIENT = re.compile(r"overload|rate.limit|server.error|api_error|unavailable|time.?out", re.I)
+_TELLING_FIELDS = (
+    *("error", "message", "detail", "msg", "loc", "param", "code", "type"),
+    *("status", "details", "reason", "violations", "quotaId"),  # Gemini
+    "innererror",  # Azure
+    *("metadata", "raw", "error_type"),  # OpenRouter, which passes on its provider's error
+)
+_NAMED_FIELDS = ("n_ctx", "n_prompt_tokens", "retryDelay")
+"""The fields of llama.cpp and Gemini whose values mean nothing without their names."""
+_UNHEARD = 599
 
 
 class Rejection(Exception):
     """An error as a server sent it. `status` is 200 for one inside a stream that names none.
 
     `complaint` may hold users' text and keys, so only `explain` turns it into a message.
+    `usage` is what the server billed for the call, if it said.
     """
 
-    def __init__(self, status: int, body: Json, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        body: Json,
+        headers: Mapping[str, str] | None = None,
+        *,
+        usage: Usage | None = None,
+    ) -> None:
         super().__init__(status)
         if isinstance(body, bytes):
             try:
@@ -69,22 +83,31 @@ class Rejection(Exception):
             except JSONError:
                 body = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace"))
         self.status = _status_in(body) or status if status < 300 else status
-        self.complaint = " ".join(" ".join(_remarks(body))[:_READ].split())
-        self.retry_after = _retry_after({k.lower(): v for k, v in (headers or {}).items()})
+        # Each remark is cut by itself, so that a long message does not hide the code after it.
+        remarks = (remark[:_READ] for remark in itertools.islice(_remarks(body), _MOST_REMARKS))
+        self.complaint = " ".join(" ".join(remarks).split())
+        self.usage = usage
+        self._headers = {name.lower(): value for name, value in (headers or {}).items()}
+
+    @classmethod
+    def unheard(cls, cause: str) -> Self:
+        """Return the error of a call whose server could not be reached, or broke off."""
+        return cls(_UNHEARD, cause)
+
+    @property
+    def kind(self) -> ErrorKind:
+        """The kind of the failure, as clients are told it."""
+        if self.status == 400 and _TOO_MANY_BYTES.search(self.complaint):
+            return "too-long"
+        kind = failure_kind(self.status, self.complaint)
+        # These come with a status that would say otherwise.
+        is_about_request = BAD_ORDER.search(self.complaint) or _NO_IMAGES.search(self.complaint)
+        return "other" if is_about_request and kind in ("unavailable", "not-found") else kind
 
     @property
     def blames_request(self) -> bool:
         """Whether another request might pass. llama.cpp and Ollama use 500 for that too."""
-        return self.status in (200, 400, 413, 415, 422, 500)
-
-    @property
-    def _blames_length(self) -> bool:
-        return self.status not in (401, 402, 403) and is_overflow(self.complaint)
-
-    @property
-    def _blames_bytes(self) -> bool:
-        says_so = self.status == 400 and _TOO_MANY_BYTES.search(self.complaint) is not None
-        return says_so or self.status == 413
+        return self.status in (200, 400, 404, 413, 415, 422, 500)
 
     async def explain(
         self,
@@ -96,47 +119,60 @@ class Rejection(Exception):
         secrets: str,
     ) -> ModelError:
         """Return the error to raise. No word of `messages` or of `secrets` is in it."""
-        status, complaint = self.status, self.complaint
-        retryable, name = False, f"the model name {model!r}" if model else "the model name"
-        if status == 401 or _BAD_KEY.search(complaint):
-            advice, complaint = key_advice, ""
-        elif status == 402 or _NO_CREDIT.search(complaint):
-            advice = "The account has no credit left. Check its billing."
-        elif status == 403:
-            advice = f"Access is denied. {key_advice}"
-        elif status in (404, 405):
-            advice = f"Check {name} and the base URL, which often ends in /v1."
-        elif 300 <= status < 400:
-            advice = "That is a redirect. Set the base URL to the address that it leads to."
-        elif self._blames_bytes or self._blames_length:
-            advice = "The request is too long for the model."
-        elif _NO_TOOLS.search(complaint):
-            advice = "Turn on tool calling in the server, or pick a model that has it."
-        elif BAD_ORDER.search(complaint):
-            advice = "It refuses the order of this chat's messages. Edit one, or start a new chat."
-        elif self._is_transient():
-            advice, retryable = "It may work later.", True
-        else:
-            advice = f"Check {name} and the settings."
+        status, complaint, kind = self.status, self.complaint, self.kind
+        if status == _UNHEARD:
+            what = f"cannot be reached, or broke off ({complaint})"
+            text = f"{server} {what}. Check the network and the base URL."
+            return ModelError(text, kind=kind, retryable=True)
         what = "reported an error" if status == 200 else f"answered {status}"
-        said = await _censor(complaint, itertools.chain([secrets], _private_text(messages)))
-        text = f"{server} {what}. {advice}" + (f" It said: {said}" if said else "")
-        if self._blames_length:
-            return PromptTooLong(
-                text, window=stated_window(self.complaint), tokens=stated_tokens(self.complaint)
-            )
-        kind = self._error_type()
-        retryable = retryable and not issubclass(kind, FileRejected)
-        return kind(text, retryable=retryable, retry_after=self.retry_after)
+        text = f"{server} {what}. {self._advice(model, key_advice)}"
+        # A server that refuses a key may quote parts of it.
+        if status != 401 and not BAD_KEY.search(complaint):
+            said = await _censor(complaint, itertools.chain([secrets], _private_text(messages)))
+            text += f" It said: {said}" if said else ""
+        if kind == "too-long" and is_overflow(complaint):
+            window, tokens = stated_window(complaint), stated_tokens(complaint)
+            error = PromptTooLong(text, window=window, tokens=tokens)
+        else:
+            wait = stated_wait(self._headers, complaint, is_rate_limit=kind == "rate-limit")
+            error = self._error_type()(text, kind=kind, retry_after=wait)
+            error.retryable = self._may_pass(kind) and not isinstance(error, FileRejected)
+        error.usage = self.usage
+        return error
+
+    def _may_pass(self, kind: ErrorKind) -> bool:
+        """Return whether the same request may pass later."""
+        verdict = self._headers.get("x-should-retry", "").strip().lower()
+        if verdict in ("true", "false"):
+            return verdict == "true" and kind != "quota"
+        return kind in ("rate-limit", "unavailable")
+
+    def _advice(self, model: str | None, key_advice: str) -> str:
+        name = f"the model name {model!r}" if model else "the model name"
+        if 300 <= self.status < 400:
+            return "That is a redirect. Set the base URL to the address that it leads to."
+        if NO_TOOLS.search(self.complaint):
+            return "Turn on tool calling in the server, or pick a model that has it."
+        if BAD_ORDER.search(self.complaint):
+            return "It refuses the order of this chat's messages. Edit one, or start a new chat."
+        return {
+            "auth": f"Access is denied. {key_advice}",
+            "quota": "The account has no credit or quota left. Check its billing.",
+            "not-found": f"Check {name} and the base URL, which often ends in /v1.",
+            "too-long": "The request is too long for the model.",
+            "refused": "It refuses the content of the chat.",
+            "other": f"Check {name} and the settings.",
+        }.get(self.kind, "It may work later.")
 
     def _error_type(self) -> type[ModelError]:
         """Return the type that tells the prompt builder what might make the request pass."""
-        status, complaint = self.status, self.complaint
-        if self._blames_bytes:
+        status, complaint, kind = self.status, self.complaint, self.kind
+        if kind == "too-long":
             return RequestTooLarge
-        is_invalid, names_files = status in (400, 415, 422), _ABOUT_FILES.search(complaint)
+        names_files = _ABOUT_FILES.search(complaint)
+        is_invalid = status in (400, 415, 422)
         may_be_invalid = status in (200, 404, 500) and names_files
-        if not (is_invalid or may_be_invalid) or _BAD_KEY.search(complaint):
+        if not (is_invalid or may_be_invalid) or kind in ("auth", "quota"):
             return ModelError
         if _NO_IMAGES.search(complaint):
             return ImagesRejected
@@ -144,51 +180,32 @@ class Rejection(Exception):
             return TooManyFiles
         return FileRejected if is_invalid and names_files else PromptRejected
 
-    def _is_transient(self) -> bool:
-        if self.status == 200:
-            return bool(_TRANSIENT.search(self.complaint))
-        return self.status in (408, 409, 425, 429) or (self.status >= 500 and self.status != 501)
-
 
 def _remarks(body: Json, depth: int = 0) -> Iterator[str]:
     """Yield the telling fields of an error, wherever this server nests them."""
     if isinstance(body, str):
         yield body
-    elif isinstance(body, list) and depth < 6:
+    elif isinstance(body, list) and depth < 10:
         for item in cast(list[Json], body):
             yield from _remarks(item, depth + 1)
-    elif isinstance(body, dict) and depth < 6:
-        for key in ("error", "message", "detail", "msg", "loc", "param", "code", "type"):
-            yield from _remarks(cast(JsonObject, body).get(key), depth + 1)
-        # llama.cpp gives its counts as fields.
-        for key in ("n_ctx", "n_prompt_tokens"):
-            if isinstance(count := cast(JsonObject, body).get(key), int):
-                yield f"{key} {count}"
-        # OpenRouter passes on its provider's error here.
-        if isinstance(metadata := cast(JsonObject, body).get("metadata"), dict):
-            yield from _remarks(cast(JsonObject, metadata).get("raw"), depth + 1)
+    elif isinstance(body, dict) and depth < 10:
+        fields = cast(JsonObject, body)
+        for key in _TELLING_FIELDS:
+            yield from _remarks(fields.get(key), depth + 1)
+        for key in _NAMED_FIELDS:
+            if isinstance(value := fields.get(key), int | str):
+                yield f"{key} {value}"
 
 
 def _status_in(body: Json) -> int | None:
+    """Return the status that an error within a stream names."""
     match body:
         case {"error": {"code": code}} | {"code": code} if re.fullmatch(r"[45]\d\d", str(code)):
             return int(code)
+        case [*_, last]:
+            return _status_in(last)
         case _:
             return None
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz
-
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        value = headers.get(name, "")
-        try:
-            seconds = float(value) * unit
-        except ValueError:
-            seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else math.nan
-        if math.isfinite(seconds):
-            return max(seconds, 0)
-    return None
 
 
 def _private_text(messages: Iterable[Message]) -> Iterator[str]:

@@ -9,7 +9,8 @@ _NAMES: dict[FinishReason, str] = {
     "stop": "stop eos eos_token end end_turn stop_sequence complete completed",
     "tool-calls": "tool_calls tool_call tool_use function_call",
     "length": """length max_tokens max_output_tokens max_completion_tokens model_length token_limit
-        time_limit model_context_window_exceeded context_length_exceeded continuation""",
+        time_limit model_context_window_exceeded context_length_exceeded continuation
+        max_messages reasoning_deadline_exceeded""",
     "content-filter": """content_filter content_filtered sensitive safety recitation refusal spii
         blocklist prohibited_content guardrail_intervened image_safety image_recitation
         image_prohibited_content error_toxic""",

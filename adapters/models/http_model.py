@@ -1,21 +1,35 @@
 """What the built-in models share: one call, sent again in the form that the server asks for."""
 
 import abc
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import ClassVar, Protocol, Self
 
+import attrs
+
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.agents.prompting.memory import check_window
+from ...core.protocol.errors import ModelError
 from .endpoint import Endpoint
 from .event_stream import EventReader
 from .failures import Rejection
+from .refused_settings import STOP, RefusedSettings, refused_setting, without
+from .stop_sequences import stopping_at
 
 
 class Api(Protocol):
     """One API, in the form that one server takes. It is a frozen value."""
 
     ROUTE: ClassVar[str]
+    TAKES_STOP: ClassVar[bool]
+    """Whether a request can have stop sequences."""
+    WRONG_API: ClassVar[re.Pattern[str]]
+    """What a server says when it wants this call made through the other API."""
+
+    def suits(self, request: ModelRequest) -> bool:
+        """Return whether this API has a place for all of a request."""
+        ...
 
     def takes_file(self, media_type: str, is_link: bool) -> bool:
         """Return whether a request can hold such a file."""
@@ -36,6 +50,27 @@ class Api(Protocol):
     def for_all_chats(self) -> Self:
         """Return a copy without the corrections that only one chat's history needed."""
         ...
+
+
+@attrs.frozen
+class _Attempt:
+    """One way to send a request. `other` is the API that the server may still ask for."""
+
+    api: Api
+    other: Api | None
+    refused: frozenset[str]
+    """The names of the settings that are left out."""
+
+    def adapt(self, request: ModelRequest) -> ModelRequest:
+        return attrs.evolve(request, settings=without(request.settings, self.refused))
+
+    def corrected(self, complaint: str, request: ModelRequest) -> "_Attempt":
+        request = self.adapt(request)
+        if self.other and self.api.WRONG_API.search(complaint):
+            return _Attempt(self.other, None, frozenset())
+        if name := refused_setting(complaint, request.settings):
+            return attrs.evolve(self, refused=self.refused | {name})
+        return attrs.evolve(self, api=self.api.corrected(complaint, request))
 
 
 class HTTPModel(Model):
@@ -69,32 +104,61 @@ class HTTPModel(Model):
         check_window(context_window)
         self.name, self.context_window = name, context_window
         self._endpoint = Endpoint(base_url, api_key, headers or {}, connect_timeout, read_timeout)
-        self._api = self._first_api(send_reasoning)
+        self._apis = self._first_apis(send_reasoning)
+        self._refused = RefusedSettings(name)
 
     @abc.abstractmethod
-    def _first_api(self, send_reasoning: bool | None) -> Api:
-        """Return the API as it is used until the server corrects it."""
+    def _first_apis(self, send_reasoning: bool | None) -> list[Api]:
+        """Return the one or two APIs that may be used, with the preferred one first."""
 
     def takes_file(self, media_type: str, is_link: bool) -> bool:
-        return self._api.takes_file(media_type, is_link)
+        return self._apis[0].takes_file(media_type, is_link)
 
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
-        api, tried = self._api, set[Api]()
+        api, *others = sorted(self._apis, key=lambda api: not api.suits(request))
+        attempt = _Attempt(api, next(iter(others), None), self._refused.among(request.settings))
+        tried = set[_Attempt]()
         while True:
-            reader = api.reader(request, output)
+            is_stop_sent = attempt.api.TAKES_STOP and STOP not in attempt.refused
+            sequences = None if is_stop_sent else request.settings.stop_sequences
+            call = partial(self._call, attempt, request, is_corrected=bool(tried))
             try:
-                await self._endpoint.post(
-                    api.ROUTE, partial(api.body, request), reader, request.resources
-                )
+                return await stopping_at(sequences, call, output)
             except Rejection as rejection:
-                if rejection.blames_request and not reader.has_output:
-                    tried.add(api)
-                    if (better := api.corrected(rejection.complaint, request)) not in tried:
-                        api = better
-                        continue
-                raise await self._endpoint.explain(
-                    rejection, api.ROUTE, self.name, request
-                ) from None
-            if tried:
-                self._api = api.for_all_chats()
-            return reader.finish()
+                tried.add(attempt)
+                better = attempt.corrected(rejection.complaint, request)
+                if better in tried or not rejection.blames_request:
+                    raise await self._explain(rejection, attempt, request) from None
+                attempt = better
+
+    async def _call(
+        self, attempt: _Attempt, request: ModelRequest, output: ModelOutput, *, is_corrected: bool
+    ) -> ModelResponse:
+        """Make one attempt. It raises `Rejection` only if nothing has been written."""
+        api, adapted = attempt.api, attempt.adapt(request)
+        reader = api.reader(adapted, output)
+        try:
+            body = partial(api.body, adapted)
+            await self._endpoint.post(api.ROUTE, body, reader, request.resources)
+        except Rejection as rejection:
+            if not reader.has_output:
+                raise
+            raise await self._explain(rejection, attempt, request) from None
+        finally:
+            # Output shows that the server took the request, even if the answer was then stopped.
+            if is_corrected and (reader.has_output or reader.is_whole):
+                self._remember(attempt, request)
+        return reader.finish()
+
+    def _remember(self, attempt: _Attempt, request: ModelRequest) -> None:
+        self._refused.remember(request.settings, attempt.refused)
+        api = attempt.api.for_all_chats()
+        if attempt.other is None:
+            self._apis = [api]
+        else:
+            self._apis = [api if known.ROUTE == api.ROUTE else known for known in self._apis]
+
+    async def _explain(
+        self, rejection: Rejection, attempt: _Attempt, request: ModelRequest
+    ) -> ModelError:
+        return await self._endpoint.explain(rejection, attempt.api.ROUTE, self.name, request)

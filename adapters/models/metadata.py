@@ -1,4 +1,4 @@
-"""What both model adapters add to a request, and keep with a part for later ones."""
+"""What the model adapters add to a request, and keep with a part for later ones."""
 
 from ...core.agents.model import ModelRequest
 from ...core.protocol import codec
@@ -6,6 +6,7 @@ from ...core.protocol.codec import JsonObject
 from ...core.protocol.records import ProviderMetadata
 
 CHAT_COMPLETIONS = "chatCompletions"
+RESPONSES = "responses"
 PYDANTIC_AI = "pydanticAi"
 
 

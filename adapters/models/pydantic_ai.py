@@ -17,6 +17,8 @@ from .metadata import instructions_for
 from .pydantic_ai_cuts import candidates, check_whole, finish_reason_of, require_finish_reason
 from .pydantic_ai_messages import PartWriter, to_model_messages
 from .pydantic_ai_usage import read_usage
+from .refused_settings import STOP, RefusedSettings, refused_setting, without
+from .sdk_errors import rejection_in
 from .turns import BAD_ORDER, alternating
 
 with needs_extra("pydantic-ai"):
@@ -31,6 +33,12 @@ __all__ = ["PydanticAIModel"]
 
 _EVENTS_AT_ONCE = 64
 _MOST_PARTS = 10_000
+_FAILURES = (
+    exceptions.AgentRunError,
+    exceptions.FallbackExceptionGroup,
+    exceptions.UserError,
+    NotImplementedError,
+)
 
 
 class PydanticAIModel(Model):
@@ -62,6 +70,7 @@ class PydanticAIModel(Model):
         self.name = self._model.model_name
         self.provider = self._model.system
         self._alternating_roles = False
+        self._refused = RefusedSettings(self.name)
         self._read_timeout = read_timeout
 
     def takes_file(self, media_type: str, is_link: bool) -> bool:
@@ -72,21 +81,28 @@ class PydanticAIModel(Model):
         if self._spec:
             model = await request.resources.get((__name__, self._spec), lambda: self._model)
         server = f"The provider {self.provider}"
+        settings = request.settings
+        refused = self._refused.among(settings)
         while True:
             writer = PartWriter(output)
+            request = attrs.evolve(request, settings=without(settings, refused))
             if is_ordered := self._alternating_roles:
                 request = attrs.evolve(request, messages=alternating(request.messages))
             deadline = OutputDeadline(self._read_timeout)
             try:
                 with deadline.scope:
-                    return await _stream(model, request, writer, deadline)
+                    response = await _stream(model, request, writer, deadline)
+                    self._refused.remember(settings, refused)
+                    return response
                 raise deadline.error(server)
-            except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
-                rejection = _rejection(error, self.provider)
-            except exceptions.FallbackExceptionGroup as errors:
-                rejection = _rejection(errors.exceptions[-1], self.provider)
+            except _FAILURES as error:
+                rejection = _rejection(error)
             if not (is_ordered or writer.has_output) and BAD_ORDER.search(rejection.complaint):
                 self._alternating_roles = True
+                continue
+            name = refused_setting(rejection.complaint, request.settings)
+            if name and name != STOP and rejection.blames_request and not writer.has_output:
+                refused |= {name}
                 continue
             key = getattr(getattr(model, "client", None), "api_key", "")
             raise await rejection.explain(
@@ -171,20 +187,10 @@ def _parameters(model: models.Model, request: ModelRequest) -> models.ModelReque
     return parameters
 
 
-def _rejection(error: Exception, provider: str) -> Rejection:
-    """Return what the provider refused. If it could not be heard at all, raise that."""
-    if isinstance(error, exceptions.ModelHTTPError):
-        return Rejection(error.status_code, error.body, error.headers)
-    if isinstance(error, exceptions.ModelConnectionError | exceptions.ModelRequestTimeout):
-        raise ModelError(
-            f"The provider {provider} cannot be reached, or broke off ({type(error).__name__}). "
-            "Check the network and the base URL.",
-            retryable=True,
-        ) from None
+def _rejection(error: Exception) -> Rejection:
+    if rejection := rejection_in(error):
+        return rejection
     if isinstance(error, exceptions.UserError | NotImplementedError):
         # pydantic-ai refused on the provider's behalf, as for a kind of file that it cannot send.
         return Rejection(400, str(error))
-    body = getattr(error, "body", None) if isinstance(error, exceptions.ModelAPIError) else None
-    # An error within a stream may have no body, and then only its text has the window's size.
-    is_too_long = isinstance(error, exceptions.ModelContextWindowExceededError)
-    return Rejection(200, [type(error).__name__, body or (str(error) if is_too_long else None)])
+    return Rejection(200, type(error).__name__)

@@ -42,6 +42,7 @@ def check_whole(response: ModelResponse) -> None:
         raise ModelError(
             f"The provider {response.provider_name} ended its stream before the answer was "
             "complete.",
+            kind="unavailable",
             retryable=True,
         )
 

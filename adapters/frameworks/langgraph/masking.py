@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from ....core.engine.log import report
-from ..prompts import is_from_sdk
+from ...models.sdk_errors import is_from_sdk
 from .callbacks import texts_of
 
 

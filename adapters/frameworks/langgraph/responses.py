@@ -29,7 +29,9 @@ def check_response(message: AIMessage, pieces: Sequence[ToolCallChunk], tool_cho
     facts = message.response_metadata
     # LangChain takes a stream of OpenAI's that just stops for a whole answer.
     if facts.get("model_provider") == "openai" and not facts.keys() & {"finish_reason", "status"}:
-        raise ModelError("The model ended its stream before the answer was complete.")
+        raise ModelError(
+            "The model ended its stream before the answer was complete.", kind="unavailable"
+        )
     reason = reason_of(message)
     streamed, allowed = _inputs(pieces), _allowed(tool_choice)
     for call in message.tool_calls:

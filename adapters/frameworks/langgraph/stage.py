@@ -35,9 +35,10 @@ from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import ModelError, UsageError
 from ....core.protocol.messages import Message, ToolPart, new_id
 from ....core.protocol.usage import Usage
+from ...models.sdk_errors import is_from_sdk
 from ..calls import Calls
 from ..options import PerRun, options_for
-from ..prompts import HostedPrompt, is_from_sdk
+from ..prompts import HostedPrompt
 from .callbacks import RunListener
 from .history import as_kept, to_langchain
 from .interrupts import Declined, ask, read_answers

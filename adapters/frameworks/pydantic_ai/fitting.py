@@ -17,8 +17,9 @@ from ....core.agents.prompting.tokens import count_overhead
 from ....core.engine.tasks import first_cause
 from ....core.protocol.codec import JsonObject
 from ...models.pydantic_ai_messages import to_model_messages
+from ...models.sdk_errors import is_from_sdk
 from ..calls import Calls
-from ..prompts import HostedPrompt, is_from_sdk
+from ..prompts import HostedPrompt
 
 Output = TypeVar("Output")
 
