@@ -1,10 +1,11 @@
 """A process that serves a runtime on standard input and output."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 
-from ..transports.ipc.pipes import claim_stdio
+from ..core.runs.orchestrator import Orchestrator
+from ..transports.ipc.pipes import Pipes, claim_stdio
 from ..transports.ipc.sidecar import serve_pipes
 from . import process
 from .runtime import Runtime
@@ -26,7 +27,14 @@ def sidecar_main(app_id: str, load: Callable[[], Runtime]) -> None:
 
 
 def run_sidecar(runtime: Runtime) -> None:
-    """Serve until the host closes standard input or sends SIGTERM, and then exit promptly."""
+    """Serve frames until the host closes standard input or sends SIGTERM."""
+    run_on_stdio(runtime, serve_pipes)
+
+
+def run_on_stdio(
+    runtime: Runtime, serve: Callable[[Orchestrator, Pipes, anyio.Event], Awaitable[None]]
+) -> None:
+    """Run `serve` on the guarded pipes, and exit promptly at the end of input or at SIGTERM."""
     pipes = claim_stdio()
     pipes.on_end = lambda: process.exit_within(_EXIT_DEADLINE)
 
@@ -35,6 +43,6 @@ def run_sidecar(runtime: Runtime) -> None:
         process.on_termination(lambda: (pipes.on_end(), stop.set()))
         async with runtime:
             process.settle()
-            await serve_pipes(runtime.chats, pipes, stop)
+            await serve(runtime.chats, pipes, stop)
 
     process.run(main)

@@ -11,7 +11,7 @@ from ..core.protocol.errors import BadRequest, TooLarge, explain_invalid
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^\P{Cc}*$")]
 MessageCount = Annotated[int, Field(ge=1, lt=2**31)]
-_SEND_LESS = (
+SEND_LESS = (
     "The server keeps the history, so send only the last two messages: "
     "in prepareSendMessagesRequest, pass messages.slice(-2)."
 )
@@ -41,7 +41,7 @@ class JoinRequest(ChatRequest):
 
 def too_large(limits: Limits, limit: str = "request_size") -> TooLarge:
     """Return the refusal for a request or frame that is past this limit."""
-    return TooLarge(f"The request is past {limits.describe(limit)}. {_SEND_LESS}")
+    return TooLarge(f"The request is past {limits.describe(limit)}. {SEND_LESS}")
 
 
 def read_fields(kind: type[Fields], value: Json) -> Fields:

@@ -18,7 +18,7 @@ from ..storage import app_store_path, data_folder, named_store_path
 
 @attrs.frozen(kw_only=True)
 class AppOptions:
-    """What `serve` and `sidecar` have in common."""
+    """What the commands that run an app have in common."""
 
     app: str | None = None
     store: str | None = None

@@ -96,6 +96,19 @@ def sidecar(**options: Any) -> None:
 
 
 @main.command()
+@click.argument("app", metavar="[MODULE:NAME]", required=False)
+@_app_options
+def acp(**options: Any) -> None:
+    """Serve a handler or Runtime to an editor, in the Agent Client Protocol. Default: the demo."""
+    from ...transports.ipc.pipes import claim_stdio
+
+    claim_stdio()  # Before the app is imported, since it may print.
+    from ..acp import run_acp
+
+    run_acp(load_runtime(AppOptions(**options)))
+
+
+@main.command()
 @click.argument("app", metavar="[MODULE:NAME | URL]", required=False)
 @_option("--chat", "ID", "Reopen this chat.")
 @_option("--token", "TOKEN", "The server's bearer token, unless the URL carries one.")

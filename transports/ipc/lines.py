@@ -1,4 +1,4 @@
-"""Cuts bytes into lines, in bounded memory."""
+"""Cuts bytes into lines in bounded memory, and joins lines for writing."""
 
 from collections.abc import Iterator
 
@@ -23,3 +23,10 @@ class Lines:
                     if line.strip() or len(line) > self._limit:
                         yield line
             self._skipping &= not is_whole
+
+
+def join_lines(lines: list[bytes]) -> bytes:
+    """Join lines of JSON, each of which ends with its line feed."""
+    # JSON allows these two in a string, but some line readers end a line at them.
+    joined = b"".join(lines).replace(b"\xe2\x80\xa8", b"\\u2028")
+    return joined.replace(b"\xe2\x80\xa9", b"\\u2029")

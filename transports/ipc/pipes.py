@@ -1,4 +1,4 @@
-"""The process's own standard input and output, kept for frames alone.
+"""The process's own standard input and output, kept for one protocol's lines alone.
 
 Blocking reads and writes in threads are the one way that works for pipes, files and consoles on
 every system.
