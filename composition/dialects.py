@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 HTTP_DIALECTS = {
     "ai-sdk": "ai_sdk.routes:DIALECT",
+    "ag-ui": "ag_ui.routes:AG_UI",
+    "copilotkit": "ag_ui.routes:COPILOTKIT",
 }
 """Where each `HTTPDialect` is, under `manywire.transports.dialects`."""
 

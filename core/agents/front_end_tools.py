@@ -17,7 +17,11 @@ def declared_tools(ctx: Context) -> list[Tool]:
 def beside(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[Tool]:
     """Return the agent's tools, and then the front end's whose names are free."""
     taken, tools = {ASK_USER, *(tool.name for tool in own)}, list(own)
+    # The front end runs the agent's client tools, so it may well declare them too.
+    awaited = {tool.name for tool in own if tool.execute is None}
     for tool in brought:
+        if tool.name in awaited and tool.execute is None:
+            continue
         if tool.name in taken:
             text = f"The front end's tool {tool.name} was left out, because its name is taken."
             ctx.add_notice("tool-left-out", text)

@@ -36,6 +36,8 @@ class NewTurn:
     hides: int = 0
     added: Sequence[Message] = ()
     notices: Sequence[JsonObject] = ()
+    answered: Message | None = None
+    """The last answer, with the results that came with the new messages."""
 
 
 @attrs.frozen(kw_only=True)
@@ -131,7 +133,15 @@ def _append(chat: Chat, append: Append, user: User) -> Repeat | NewTurn | OnHidd
     previous = chat.found.get(append.previous_id or "")
     if previous and previous.hidden:
         return OnHiddenPath(previous.position)
-    return _new_turn(chat, user, len(chat.messages), new)
+    turn = _new_turn(chat, user, len(chat.messages), new)
+    return attrs.evolve(turn, answered=_with_results(chat, append, user))
+
+
+def _with_results(chat: Chat, append: Append, user: User) -> Message | None:
+    last = next((message for message in reversed(chat.messages) if not message.is_post), None)
+    if not (append.replies and last and last.id == append.previous_id):
+        return None
+    return apply_replies(last.decode(), append.replies, user.id, is_live=True)[0]
 
 
 def _unseen(chat: Chat, messages: Sequence[Message]) -> list[Message]:

@@ -18,6 +18,7 @@ from ..protocol.tool_chunks import (
     ToolOutputAvailable,
     ToolOutputError,
 )
+from .chat import as_object
 from .commands import ApprovalReply, ToolReply
 
 _EXPIRED = "The user went on before this call was made."
@@ -61,7 +62,8 @@ def apply_replies(
 
 def expire(message: Message) -> Message:
     """Close the calls that a message still waits for, as its chat moves on."""
-    if not (calls := [call for call in message.tool_calls if not call.is_settled]):
+    calls = [call for call in message.tool_calls if not call.is_settled]
+    if not calls and as_object(message.metadata).get("outcome") != "paused":
         return message
     reducer = Reducer(message)
     for call in calls:

@@ -58,7 +58,7 @@ async def prepare_start(
         messages[index], revised = stored_base, [stored_base]
         switch, added = None, []
     else:
-        revised, keep = await _end_answers(chat), len(messages) - plan.hides
+        revised, keep = await _end_answers(chat, plan.answered), len(messages) - plan.hides
         ended = {message.position: message for message in revised}
         messages, switch = [ended.get(m.position, m) for m in messages], _switch(chat, plan)
         history = [*await decode_messages(messages[:keep]), *plan.added]
@@ -138,12 +138,13 @@ def _switch(chat: Chat, plan: NewTurn | NewPosts) -> PathSwitch | None:
     return PathSwitch(chat.messages[-plan.hides].position) if plan.hides else chat.unsaved_switch
 
 
-async def _end_answers(chat: Chat) -> list[StoredMessage]:
+async def _end_answers(chat: Chat, answered: Message | None = None) -> list[StoredMessage]:
     """Return the answers that could still go on, shown or hidden, as they are once they cannot."""
     last = next((message for message in reversed(chat.messages) if not message.is_post), None)
     answers = [*chat.unfinished, *([last] if last and last.role == "assistant" else ())]
     revised: list[StoredMessage] = []
     for stored, message in zip(answers, await decode_messages(answers), strict=True):
-        if (ended := seal(expire(message))) is not message or stored.request_body:
+        latest = answered if answered and stored is last else message
+        if (ended := seal(expire(latest))) is not message or stored.request_body:
             revised.append(stored.with_content(await encode_message(ended)))
     return revised

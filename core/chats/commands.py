@@ -29,6 +29,8 @@ class Append:
     previous_id: str | None = None
     """The id of the message that the sender shows before these. If it is hidden, it is shown."""
     wants_answer: bool = True
+    replies: Sequence["ToolReply"] = attrs.field(default=(), kw_only=True)
+    """Results for calls that the last answer waits for. They are kept, though it does not go on."""
 
 
 @attrs.frozen
@@ -151,20 +153,26 @@ class SendRequest:
 async def with_links(command: Command, attachments: Attachments) -> Command:
     """Store a command's inline files, and return it with their links."""
     match command:
-        case Append(messages=messages) | Edit(messages=messages):
+        case Append(messages=messages, replies=results):
+            messages = await attachments.take_all(messages)
+            results = [await _with_links(result, attachments) for result in results]
+            return attrs.evolve(command, messages=messages, replies=results)
+        case Edit(messages=messages):
             return attrs.evolve(command, messages=await attachments.take_all(messages))
         case Post(message):
             return Post(await attachments.take(message))
         case Answer(message_id, replies):
             taken = [
-                attrs.evolve(reply, output=await attachments.take_from(reply.output))
-                if isinstance(reply, ToolReply)
-                else reply
+                await _with_links(reply, attachments) if isinstance(reply, ToolReply) else reply
                 for reply in replies
             ]
             return Answer(message_id, taken)
         case _:
             return command
+
+
+async def _with_links(result: ToolReply, attachments: Attachments) -> ToolReply:
+    return attrs.evolve(result, output=await attachments.take_from(result.output))
 
 
 async def read_messages(wires: Sequence[JsonObject], first: int = 0) -> list[Message]:

@@ -94,7 +94,9 @@ class Node:
     ledger: Ledger = attrs.field(factory=Ledger)
     id: str = attrs.field(factory=new_id)
     is_closing: bool = False
-    lent_toolsets: dict[tuple[str, str], list[Toolset]] = attrs.Factory(dict)
+    lent_toolsets: dict[tuple[str, str], list[Toolset]] = attrs.field(
+        factory=dict[tuple[str, str], list[Toolset]]
+    )
     """By the ids of the chat and the user whose runs get them."""
 
     @property

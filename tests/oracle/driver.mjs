@@ -1,8 +1,9 @@
-// Runs the real AI SDK clients for the Python tests: one JSON request a line, one answer a line.
+// Runs the real AI SDK clients for the Python tests.
 import { spawn } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { createInterface } from "node:readline";
 import { setImmediate } from "node:timers/promises";
+import { serve } from "./serve.mjs";
 
 const PACKAGES = { "5.0.299": "ai5", "6.0.0": "ai60", "6.0.347": "ai6", "7.1.21": "ai7" };
 const MOST_REQUESTS = 12; // A resubmit loop shows as this many requests, not as a hang.
@@ -141,13 +142,4 @@ const operations = {
   },
 };
 
-const requests = createInterface({ input: process.stdin, crlfDelay: Infinity });
-requests.on("close", () => process.exit());
-requests.on("line", async (line) => {
-  const request = JSON.parse(line);
-  try {
-    console.log(JSON.stringify({ result: await operations[request.operation](request) }));
-  } catch (error) {
-    console.log(JSON.stringify({ failure: String(error?.stack ?? error) }));
-  }
-});
+serve(operations);

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import attrs
 
 from ....core.engine.endings import ON_HOLD
-from ....core.engine.questions import ASK_USER
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.file_parts import held_files, without_urls
 from ....core.protocol.messages import ToolPart
@@ -20,6 +19,7 @@ from ....core.protocol.tool_chunks import (
     ToolOutputError,
 )
 from ....core.protocol.tool_states import after
+from ..questions import question_in
 from .content import block_for, text_block
 
 CallEvent = CallChunk | ToolApprovalRequest | ToolApprovalResponse | ToolOutputDenied
@@ -118,16 +118,6 @@ class ToolCalls:
     def _update(self, call: ToolPart, **fields: Json) -> JsonObject:
         call_id = self.shown_id(call.tool_call_id)
         return {"sessionUpdate": "tool_call_update", "toolCallId": call_id, **fields}
-
-
-def question_in(call: ToolPart) -> tuple[str, JsonObject] | None:
-    """Return the text and the JSON Schema of a call that asks the user something."""
-    match call.tool_name == ASK_USER and call.input:
-        case {"question": str(text), "responseSchema": schema} if schema.__class__ is dict:
-            server = call.input.get("server")  # The user has to know if an MCP server is asking.
-            return f"{server} asks: {text}" if server else text, schema
-        case _:
-            return None
 
 
 def _title(call: ToolPart) -> str:

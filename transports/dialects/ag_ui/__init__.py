@@ -1,0 +1,1 @@
+"""AG-UI, and the routes by which CopilotKit speaks it."""

@@ -1,0 +1,130 @@
+"""Validates a request with `ag-ui-protocol`, and turns the messages that matter into ours.
+
+That package is slow to import, so this module is loaded by the first request, in a thread.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import attrs
+from ag_ui import core as ag_ui
+from pydantic import Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from ....core.chats.commands import WhenBusy
+from ....core.engine.front_end import FrontEnd, FrontEndTool
+from ....core.engine.limits import Limits
+from ....core.protocol.codec import Json, JsonObject
+from ....core.protocol.content import UNKNOWN_TYPE
+from ....core.protocol.errors import BadRequest, TooLarge, explain_invalid
+from ...requests import Id, Incoming, read_fields
+
+_MESSAGE = TypeAdapter[ag_ui.Message](ag_ui.Message)
+_UNLABELLED = {"image": "image/*", "audio": "audio/*", "video": "video/*"}
+
+
+class _Outline(TypedDict):
+    """The client resends the whole chat, so of most messages only this much is checked."""
+
+    id: Id
+    role: Literal["user", "assistant", "tool", "reasoning", "activity", "system", "developer"]
+
+
+class _Request(Incoming):
+    thread_id: Id
+    run_id: Id
+    messages: Annotated[list[_Outline], Field(fail_fast=True)]
+    forwarded_props: dict[str, Any] | None = None
+
+
+class Options(Incoming):
+    """The keys of `forwardedProps` that are the server's."""
+
+    agent: Id | None = None
+    when_busy: WhenBusy | None = None
+    trigger: Literal["continue"] | None = None
+
+
+_Request.model_rebuild()
+Options.model_rebuild()
+
+
+@attrs.frozen(kw_only=True)
+class RunInput:
+    """A request. Its `messages` are checked in full only as they are read."""
+
+    thread_id: str
+    run_id: str
+    messages: Sequence[JsonObject]
+    resume: dict[str, ag_ui.ResumeEntry]
+    """By the interrupt's id."""
+    body: JsonObject
+    front_end: FrontEnd
+    options: Options
+
+    def message(self, index: int) -> ag_ui.Message:
+        """Validate one message."""
+        try:
+            return _MESSAGE.validate_python(self.messages[index])
+        except ValidationError as error:
+            raise BadRequest(f"messages[{index}].{explain_invalid(error)}") from None
+
+    def parts(self, index: int) -> list[JsonObject]:
+        """Return the content of a message as UI parts."""
+        content: Json = self.message(index).content
+        if content is None or isinstance(content, str):
+            return [] if content is None else [{"type": "text", "text": content}]
+        return [_ui_part(part, f"messages[{index}].content[{n}]") for n, part in enumerate(content)]
+
+
+def read_input(value: JsonObject, limits: Limits, *, takes_agent: bool) -> RunInput:
+    """Validate a request. Unless the runtime `takes_agent`, that key is the app's own."""
+    for key in ("messages", "tools", "context", "resume"):
+        limit = "request_messages" if key == "messages" else "request_parts"
+        if (items := value.get(key)).__class__ is list and len(items) > getattr(limits, limit):
+            raise TooLarge(f"{key}: the list is past {limits.describe(limit)}.")
+    outline = read_fields(_Request, value)
+    try:
+        fields = ag_ui.RunAgentInput.model_validate(value | {"messages": []})
+    except ValidationError as error:
+        raise BadRequest(explain_invalid(error)) from None
+    body = dict(outline.forwarded_props or {})
+    ours = ["whenBusy", *(["agent"] if takes_agent else [])]
+    ours += ["trigger"] if body.get("trigger") == "continue" else []
+    options = read_fields(Options, {key: body.pop(key, None) for key in ours})
+    body |= {key: value[key] for key in ("state", "context") if value.get(key) is not None}
+    return RunInput(
+        thread_id=outline.thread_id,
+        run_id=outline.run_id,
+        messages=value["messages"],
+        resume={entry.interrupt_id: entry for entry in fields.resume or ()},
+        body=body,
+        front_end=FrontEnd(
+            tools=[_tool(index, tool) for index, tool in enumerate(fields.tools or ())],
+            instructions=_describe(fields.context or ()),
+        ),
+        options=options,
+    )
+
+
+def _tool(index: int, tool: ag_ui.Tool) -> FrontEndTool:
+    if tool.parameters is not None and tool.parameters.__class__ is not dict:
+        raise BadRequest(f"tools[{index}].parameters: expected a JSON Schema")
+    return FrontEndTool(tool.name, tool.description, tool.parameters)
+
+
+def _describe(context: Sequence[ag_ui.Context]) -> str:
+    items = [f"{item.description}:\n{item.value}" for item in context]
+    return "\n\n".join(["The user's app gives this context.", *items]) if items else ""
+
+
+def _ui_part(part: Json, where: str) -> JsonObject:
+    if part.type == "text":
+        return {"type": "text", "text": part.text}
+    if (source := part.source).type == "file":
+        raise BadRequest(f"{where}.source: a provider's file id is not taken. Send data or a URL.")
+    label = source.mime_type or _UNLABELLED.get(part.type, UNKNOWN_TYPE)
+    url = source.value if source.type == "url" else f"data:{UNKNOWN_TYPE};base64,{source.value}"
+    name = part.metadata.get("filename") if part.metadata.__class__ is dict else None
+    file = {"type": "file", "url": url, "mediaType": label}
+    return file | ({"filename": name} if isinstance(name, str) else {})
