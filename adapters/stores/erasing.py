@@ -19,6 +19,8 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from .write_lock import WriteLock
+
 _SMALL = 16 * 1024 * 1024
 """Up to this size, a rebuild takes about as long as a few commits."""
 _LARGEST = 256 * 1024 * 1024
@@ -107,7 +109,11 @@ class Eraser:
 
     @contextmanager
     def _connect(self) -> Generator[sqlite3.Connection]:
-        with closing(sqlite3.connect(self._path, timeout=_LOCK_TIMEOUT)) as db:
+        with (
+            closing(WriteLock(self._path, _LOCK_TIMEOUT)) as lock,
+            lock,
+            closing(sqlite3.connect(self._path, timeout=_LOCK_TIMEOUT)) as db,
+        ):
             db.execute("PRAGMA secure_delete = ON")
             yield db
 

@@ -5,7 +5,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    nullcontext,
+)
 from pathlib import Path
 
 import anyio
@@ -20,6 +26,7 @@ from .reserve import Reserve
 from .schema import migrate
 from .session import Dialect, Session
 from .sql import Lanes, SqlStore
+from .write_lock import WriteLock, create_private
 
 _DIALECT = Dialect(
     name="sqlite",
@@ -33,6 +40,8 @@ _DIALECT = Dialect(
     parameter="?",
     tables="SELECT name FROM sqlite_master",
 )
+_OLDEST_VERSION = (3, 30, 0)
+"""The first with `FILTER` on aggregate functions."""
 _BUSY_TIMEOUT = 5
 _JOBS_A_COMMIT = 256
 # A quota or a limit on file size shows as a failed write.
@@ -69,15 +78,14 @@ class SQLiteStore(SqlStore):
             raise UsageError(f"There is no store at {self.path}.")
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # SQLite gives its other files this one's mode. An existing file is not opened here,
-            # since closing it would drop this process's locks on it.
-            with suppress(FileExistsError):
-                self.path.touch(mode=0o600, exist_ok=False)
+            create_private(self.path)  # SQLite gives its other files this one's mode.
             if self._reserve.is_disk_full():
                 self._reserve.release()
             writer = _open_connection(self.path, stack)
-            _migrate(writer, create)
-            _use_wal(writer)
+            lock = stack.enter_context(closing(WriteLock(self.path, _BUSY_TIMEOUT)))
+            with lock:
+                _migrate(writer, create)
+                _use_wal(writer)
             stack.enter_context(hold_lock(self._locks, self.node))
             reads = _lane(_open_connection(self.path, stack), "BEGIN")
         except (OSError, sqlite3.Error) as error:
@@ -86,7 +94,7 @@ class SQLiteStore(SqlStore):
         stack.callback(self._eraser.close)
         if create:
             self._reserve.refill()
-        writes = _lane(writer, "BEGIN IMMEDIATE")
+        writes = _lane(writer, "BEGIN IMMEDIATE", lock)
         return Lanes(reads=reads, writes=writes, checkpoints=writes)
 
     def is_alive(self, node: str, idle_ms: int) -> bool:
@@ -137,6 +145,11 @@ class SQLiteStore(SqlStore):
 
 
 def _open_connection(path: Path | str, stack: ExitStack) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        raise UsageError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and manywire needs 3.30 or later. "
+            "Use a Python with a newer one, or a PostgreSQL store."
+        )
     connection = sqlite3.connect(
         path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
     )
@@ -167,15 +180,18 @@ def _use_wal(connection: sqlite3.Connection) -> None:
             time.sleep(0.02)
 
 
-def _lane(connection: sqlite3.Connection, begin: str) -> Lane:
-    return Lane([functools.partial(_run_batch, connection, begin)], _JOBS_A_COMMIT)
+def _lane(connection: sqlite3.Connection, begin: str, lock: WriteLock | None = None) -> Lane:
+    run = functools.partial(_run_batch, connection, begin, lock or nullcontext())
+    return Lane([run], _JOBS_A_COMMIT)
 
 
-def _run_batch(connection: sqlite3.Connection, begin: str, jobs: list[Job]) -> None:
+def _run_batch(
+    connection: sqlite3.Connection, begin: str, lock: AbstractContextManager[None], jobs: list[Job]
+) -> None:
     """Run jobs in one transaction, since it is the commit that takes time."""
     session, began = PackingSession(connection, _DIALECT), False
     try:
-        with connection:
+        with lock, connection:
             connection.execute(begin)
             began = True
             for job in jobs:
@@ -191,6 +207,6 @@ def _run_batch(connection: sqlite3.Connection, begin: str, jobs: list[Job]) -> N
     # One job's failure must not be the others'.
     for job in jobs:
         try:
-            _run_batch(connection, begin, [job])
+            _run_batch(connection, begin, lock, [job])
         except Exception as error:
             job.error = error

@@ -1,9 +1,10 @@
 import asyncio
 import os
 import random
+import re
 import sqlite3
 import stat
-from contextlib import closing
+from contextlib import closing, suppress
 
 import attrs
 import pytest
@@ -51,6 +52,40 @@ async def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(tmp_path)
     assert path.read_text() == "Some notes.\n" * 20
 
 
+async def test_a_sqlite_that_is_too_old_is_refused_at_the_start(db, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+    with pytest.raises(UsageError, match=r"needs 3\.30 or later"):
+        async with SQLiteStore(db).open():
+            pass
+
+
+async def test_no_commit_or_checkpoint_overlaps_another_connections(db, monkeypatch):
+    """A commit may checkpoint, and old SQLite can lose pages if another connection writes then."""
+    connect, unguarded, seen = sqlite3.connect, [], set()
+
+    def traced(path, **options):
+        def check(statement):
+            nonlocal is_writing
+            if statement.startswith("BEGIN"):
+                is_writing = statement == "BEGIN IMMEDIATE"
+            if (is_writing and statement == "COMMIT") or re.match("VACUUM|PRAGMA wal_c", statement):
+                seen.add(statement)
+                with closing(connect(f"{db}-lock", timeout=0)) as other, suppress(sqlite3.Error):
+                    other.execute("BEGIN IMMEDIATE")
+                    unguarded.append(statement)
+
+        connection, is_writing = connect(path, **options), False
+        if path == db:
+            connection.set_trace_callback(check)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    async with (store := SQLiteStore(db)).open():
+        await store.commit(question("c", "hello"))
+        await store.delete("c")
+    assert (seen, unguarded) == ({"COMMIT", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"}, [])
+
+
 async def test_only_its_user_can_reach_the_files(tmp_path):
     mask = os.umask(0)
     try:
@@ -60,7 +95,7 @@ async def test_only_its_user_can_reach_the_files(tmp_path):
             modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in paths}
     finally:
         os.umask(mask)
-    files = dict.fromkeys(["chats.db", "chats.db-wal", "chats.db-shm", "chats.db-reserve"], 0o600)
+    files = {f"chats.db{end}": 0o600 for end in ("", "-wal", "-shm", "-reserve", "-lock")}
     assert modes == files | {"new": 0o700, "chats.db-nodes": 0o700}
 
 
