@@ -8,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 from ...core.protocol.errors import Forbidden
 from ..extensions import find_send_now, find_socket
 from ..gate import Gate, asgi_credentials
-from .connection import CLOSE_TIMEOUT, Piece, Socket, serve_connection
+from .connection import CLOSE_TIMEOUT, Piece, Socket, choose_subprotocol, serve_connection
 
 
 class WebSocketEndpoint:
@@ -28,7 +28,8 @@ class WebSocketEndpoint:
             # Before the handshake is accepted, this is sent as a 403.
             await send({"type": "websocket.close"})
             return
-        await send({"type": "websocket.accept"})
+        subprotocol = choose_subprotocol(scope.get("subprotocols", ()))
+        await send({"type": "websocket.accept", "subprotocol": subprotocol})
         send_now = find_send_now(scope, send)
 
         async def receive_piece() -> Piece | None:

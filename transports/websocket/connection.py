@@ -1,6 +1,6 @@
 """One WebSocket, whichever server accepted it."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 import anyio
@@ -36,6 +36,11 @@ class Socket:
     send_now: SendNow | None
     send_slices: SendSlices | None
     on_authenticated: Callable[[], object]
+
+
+def choose_subprotocol(offered: Sequence[str]) -> str | None:
+    """Return the client's first choice. A browser that gets none of its offers drops the socket."""
+    return offered[0] if offered else None
 
 
 def largest_message(limits: Limits) -> int:

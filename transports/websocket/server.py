@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from typing import Any, cast
 
@@ -17,7 +17,14 @@ from ...core.protocol.errors import Forbidden
 from ..gate import Gate, read_headers
 from ..preload import preload
 from ..quotas.unauthenticated import UnauthenticatedConnections
-from .connection import CLOSE_TIMEOUT, Piece, Socket, largest_message, serve_connection
+from .connection import (
+    CLOSE_TIMEOUT,
+    Piece,
+    Socket,
+    choose_subprotocol,
+    largest_message,
+    serve_connection,
+)
 from .feeder import FrameFeeder
 
 
@@ -48,12 +55,18 @@ def serve_rooms(
         "ping_timeout": limits.send_timeout,
         "compression": None,
     }
+    if "subprotocols" not in options:
+        defaults["select_subprotocol"] = _select_subprotocol
     own = options.pop("create_connection", ServerConnection)
     kind = type("Connection", (_BoundedConnection, own), {})
     create: Any = functools.partial(kind, UnauthenticatedConnections(limits))
     return serve(
         handle, host, port, process_request=check, create_connection=create, **defaults | options
     )
+
+
+def _select_subprotocol(_: ServerConnection, offered: Sequence[str]) -> str | None:
+    return choose_subprotocol(offered)
 
 
 class _BoundedConnection(ServerConnection):
