@@ -1,9 +1,22 @@
 """Type hints in the form that pydantic reads."""
 
+import inspect
 import sys
+from collections.abc import Callable
 from types import UnionType
 from typing import Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 from typing import is_typeddict as is_standard_typeddict
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Return a function's parameters, also if a hint names something that is not defined yet."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+    else:
+        signature = inspect.signature(function)
+    return list(signature.parameters.values())
 
 
 def for_pydantic(hint: Any, within: tuple[Any, ...] = ()) -> Any:

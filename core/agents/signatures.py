@@ -15,7 +15,7 @@ from ..engine.context import Context
 from ..protocol import codec
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ToolError, UsageError, explain_invalid
-from .hints import for_pydantic
+from .hints import for_pydantic, parameters_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -32,7 +32,7 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], description: str | None) -> None:
         bound = getattr(function, "keywords", ())
-        parameters = inspect.signature(function).parameters.values()
+        parameters = parameters_of(function)
         self._parameters = [parameter for parameter in parameters if parameter.name not in bound]
         self._original = _original(function)
         self._description = description
