@@ -5,7 +5,13 @@ import { createInterface } from "node:readline";
 import { setImmediate } from "node:timers/promises";
 import { serve } from "./serve.mjs";
 
-const PACKAGES = { "5.0.299": "ai5", "6.0.0": "ai60", "6.0.347": "ai6", "7.1.21": "ai7" };
+const PACKAGES = {
+  "5.0.92": "ai50",
+  "5.0.299": "ai5",
+  "6.0.0": "ai60",
+  "6.0.347": "ai6",
+  "7.1.21": "ai7",
+};
 const MOST_REQUESTS = 12; // A resubmit loop shows as this many requests, not as a hang.
 const chats = [];
 
