@@ -67,9 +67,13 @@ class Calls:
         """Return the name and input of each call that is neither running nor waiting."""
         return {key: (call.name, _input_of(call)) for key, (_, call) in self._streaming.items()}
 
+    def part(self, key: str) -> ToolPart:
+        """Return an open call as it stands in the message."""
+        return self._ctx.call(self.pending[key])
+
     def name_of(self, key: str) -> str | None:
         """Return the tool of a call that is open."""
-        return self._part(key).tool_name if key in self.pending else None
+        return self.part(key).tool_name if key in self.pending else None
 
     def find(self, key: str, name: str, arguments: Json) -> str | None:
         """Return the key of the call that a tool is run for. A node may run one without its id."""
@@ -131,12 +135,16 @@ class Calls:
         """Have the client decide on a call, or else run it. It is shown these `arguments`."""
         is_shown = self._end_input(key, arguments, provider_executed=None)
         if not is_shown and not self._ctx.offer_to_client(self.pending[key], arguments):
-            name = self._part(key).tool_name
+            name = self.part(key).tool_name
             self.give_up(key, ON_HOLD)
             self.add(key, name, arguments)
             self._end_input(key, arguments, provider_executed=None)
         if approval:
             self._ctx.write(ToolApprovalRequest(self.pending[key], new_id()))
+
+    def allow_value(self, key: str) -> None:
+        """Let the client answer a call's approval with an output."""
+        self._ctx.allow_value(self.pending[key])
 
     def hold_the_rest(self) -> None:
         """Before a pause, show an error on each call that does not wait for the client.
@@ -144,19 +152,19 @@ class Calls:
         While one is open, the client would not send its answers. A result replaces the error.
         """
         for key in self.pending:
-            if key in self._streaming or not self._part(key).is_waiting:
+            if key in self._streaming or not self.part(key).is_waiting:
                 self._show_error(key, ON_HOLD)
 
     def has_waiting(self) -> bool:
         """Return whether the client still owes an answer to one of the calls."""
-        return any(self._part(key).is_waiting for key in self.pending)
+        return any(self.part(key).is_waiting for key in self.pending)
 
     def answer(self, key: str) -> ToolPart:
         """After a pause, return a call with the client's answer. An approved one stays open."""
-        call = self._part(key)
+        call = self.part(key)
         if is_denied(call):
             self._ctx.write(ToolOutputDenied(call.tool_call_id))
-            call = self._part(key)
+            call = self.part(key)
         if call.is_settled:
             del self.pending[key]
             self.has_new_files |= bool(held_files([call.output]))
@@ -181,9 +189,6 @@ class Calls:
 
     def _show_running(self, key: str) -> None:
         self._end_input(key, UNSET, provider_executed=True)
-
-    def _part(self, key: str) -> ToolPart:
-        return self._ctx.call(self.pending[key])
 
     def _end_input(self, key: str, arguments: Json, *, provider_executed: bool | None) -> bool:
         if key not in self._streaming:

@@ -134,6 +134,10 @@ class StageContext(Context):
         """Let the approver change a call's input. Read it back from `call` and validate it."""
         self.source.draft.note(notes.editable(call_id), True)
 
+    def allow_value(self, call_id: str) -> None:
+        """Let a client answer a call's approval with an output. Read it back from `call`."""
+        self.source.draft.note(notes.takes_value(call_id), True)
+
     def set_seen(self, call_id: str, seen: Json) -> None:
         """Have later prompts show this in place of the call's output."""
         self.source.draft.note(notes.seen(call_id), codec.plain(seen))

@@ -46,6 +46,10 @@ def apply_replies(
             reducer.notes[notes.decided_by(call.tool_call_id)] = user_id
         elif call is None or not call.is_waiting:
             continue
+        elif call.approval and _gives_value(reply, paused):
+            reducer.notes[notes.decided_by(call.tool_call_id)] = user_id
+            reducer.apply(Decision(call.approval.id, True).frozen())
+            call = evolve(call, state="approval-responded")
         elif user_id != paused.author:
             reducer.notes[notes.answered_by(call.tool_call_id)] = user_id
         try:
@@ -78,6 +82,11 @@ def _call_decided_by(reply: ApprovalReply, call: ToolPart | None) -> ToolPart:
     if call.state != "approval-requested" and call.approval.approved != reply.approved:
         raise _already_decided(call)
     return call
+
+
+def _gives_value(reply: ToolReply, paused: Message) -> bool:
+    """Whether this is an output for an approval that may be answered with one."""
+    return reply.error_text is None and notes.takes_value(reply.tool_call_id) in paused.notes
 
 
 def _already_decided(call: ToolPart) -> Conflict:

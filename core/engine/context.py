@@ -387,7 +387,11 @@ class Context:
 
 
 async def call_handler(handler: Handler, ctx: Context) -> None:
-    """Await a handler, or say why it is not one."""
+    """Await a handler, or say why it is not one.
+
+    Nobody reads its result here. A stage that would then show nothing has an `as_handler` to call.
+    """
+    handler = getattr(handler, "as_handler", handler)
     if not inspect.isawaitable(work := handler(ctx)):
         raise UsageError(
             f"A handler is an async function that writes to its context, but this one gave "

@@ -57,6 +57,12 @@ class RunResult:
         if call.approval is None:
             return after(call, ToolOutputAvailable(call.tool_call_id, answer).frozen())
         approval_id = call.approval.id
+        if (
+            answer.__class__ is not bool
+            and notes.takes_value(call.tool_call_id) in self.message.notes
+        ):
+            call = after(call, ToolApprovalResponse(approval_id, True).frozen())
+            return after(call, ToolOutputAvailable(call.tool_call_id, answer).frozen())
         if answer.__class__ is dict:
             if not self.message.notes.get(notes.editable(call.tool_call_id)):
                 raise UsageError(f"The input of {call.tool_name} is not editable.")

@@ -30,7 +30,7 @@ AnyHandler = TypeVar("AnyHandler", bound=Callable[..., Awaitable[object]])
 
 _OF_ONE_PASS = (
     *(notes.streaming, notes.unresumable),
-    *(notes.started, notes.unshown, notes.on_hold, notes.editable),
+    *(notes.started, notes.unshown, notes.on_hold, notes.editable, notes.takes_value),
 )
 """The kinds of note about work that was under way."""
 _FOR_GOING_ON = (

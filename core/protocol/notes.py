@@ -58,6 +58,11 @@ def editable(tool_call_id: str) -> str:
     return f"editable:{tool_call_id}"
 
 
+def takes_value(tool_call_id: str) -> str:
+    """True if a client may answer this call's approval with an output, which approves it."""
+    return f"takes:{tool_call_id}"
+
+
 def started(tool_call_id: str) -> str:
     """True from before a call's tool starts until its result is shown."""
     return f"started:{tool_call_id}"

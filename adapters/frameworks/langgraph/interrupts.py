@@ -2,6 +2,7 @@
 
 LangChain's human-in-the-loop middleware asks about tool calls, so those calls carry the approvals.
 Any other interrupt becomes a call of its own, named `interrupt`, with the question as its input.
+One with no schema may want a decision or a value, so it is an approval that also takes an output.
 
 An agent inside a tool shows its calls only when it asks about them. Their keys hold its namespace,
 since its model may pick the same ids as the one outside.
@@ -82,14 +83,35 @@ def read_answers(
             case _ if call.state in ("output-denied", "output-error"):
                 # A node may never look at what `interrupt()` returns, so it must not go on.
                 raise Declined
+            case "value" if call.approval and call.output is False:
+                raise Declined
             case "value":
-                values[question["id"]] = True if call.approval else call.output
+                values[question["id"]] = call.output if call.is_settled else True
             case "breakpoint":
                 pass
     for question, (call, *_) in answered:
         if is_interrupt(call):
             calls.confirm(question["keys"][0], True)
     return values
+
+
+def bare_approval(calls: Calls, questions: Sequence[Question]) -> ToolPart | None:
+    """Return the call of a pause's only interrupt, if it was approved and given no value."""
+    if [question["kind"] for question in questions] != ["value"]:
+        return None
+    call = calls.part(questions[0]["keys"][0])
+    return None if call.is_settled else call
+
+
+def wanted_a_value(error: BaseException) -> bool:
+    """Whether this is what `interrupt()["key"]` or `interrupt().get("key")` raises on `True`."""
+    return isinstance(error, TypeError | AttributeError) and "'bool' object" in str(error)
+
+
+def ask_for_value(calls: Calls, question: Question, approved: ToolPart) -> Question:
+    """Put an interrupt to the client again, as a client tool that takes any value."""
+    key = _ask_apart(calls, {"value": approved.input["value"], "responseSchema": {}})
+    return Question(id=question["id"], kind="value", keys=[key])
 
 
 def _ask(calls: Calls, raised: Raised) -> Question:
@@ -110,7 +132,10 @@ def _ask(calls: Calls, raised: Raised) -> Question:
             kind = "boolean" if schema and schema.get("type") == "boolean" else "value"
             if schema is not None and kind == "value":
                 shown["responseSchema"] = schema
-            return Question(id=interrupt.id, kind=kind, keys=[_ask_apart(calls, shown)])
+            key = _ask_apart(calls, shown)
+            if schema is None:
+                calls.allow_value(key)
+            return Question(id=interrupt.id, kind=kind, keys=[key])
 
 
 def _approve_actions(calls: Calls, raised: Raised) -> list[str]:

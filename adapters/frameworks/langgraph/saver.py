@@ -168,14 +168,16 @@ class RunSaver(BaseCheckpointSaver[str]):
                 if is_input(write.task_id) and write.channel == "messages":
                     del writes[position]
 
-    def restore(self, dumped: str) -> None:
-        """Load what `dump` returned."""
+    def restore(self, dumped: str, thread_id: str) -> None:
+        """Load what `dump` returned as this thread's. `run_handler` may give each run a new id."""
         checkpoints, writes = read_dump(self.unpack(dumped), self.serde)
-        self._checkpoints.update(checkpoints)
+        for key, saved in checkpoints.items():
+            self._checkpoints[key._replace(thread=thread_id)] = saved
         outermost = (saved for key, saved in checkpoints.items() if not key.namespace)
         self._steps += [self.serde.loads_typed(saved.metadata)["step"] for saved in outermost]
         for key, write in writes:
-            self._writes.setdefault(key, {})[write.task_id, write.position] = write
+            stored = self._writes.setdefault(key._replace(thread=thread_id), {})
+            stored[write.task_id, write.position] = write
 
     def start_from(self, thread_id: str, values: Mapping[str, Any]) -> None:
         """Make these the values that the graph's input is added to."""

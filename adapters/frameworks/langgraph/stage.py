@@ -41,7 +41,15 @@ from ..options import PerRun, options_for
 from ..prompts import HostedPrompt
 from .callbacks import RunListener
 from .history import as_kept, to_langchain
-from .interrupts import Declined, ask, read_answers
+from .interrupts import (
+    Declined,
+    Question,
+    ask,
+    ask_for_value,
+    bare_approval,
+    read_answers,
+    wanted_a_value,
+)
 from .masking import ErrorMask
 from .private import recursion_limit
 from .refitting import Refitter, replacing_messages
@@ -125,8 +133,9 @@ class GraphStage(Stage[str]):
         built = await prompt.build(with_own_steps=is_retry or not saved)
         # The new messages must not pass for those that they replace.
         history = to_langchain(built, f":{new_id()[:8]}" if is_retry else "")
+        approved = None if self._resume else bare_approval(calls, saved.get("questions", ()))
         if saved:
-            saver.restore(saved["checkpoints"])
+            saver.restore(saved["checkpoints"], ctx.chat_id)
             shown = ShownMessages(ctx, saved["ledger"])
             try:
                 answers = read_answers(calls, saved.get("questions", ()), self._resume)
@@ -169,12 +178,18 @@ class GraphStage(Stage[str]):
             options["config"]["recursion_limit"] = current.steps_left
         can_resume = not _has_breakpoints(graph, options)
         refitter = Refitter(ctx, prompt, stream, listener, "messages" in graph.channels, can_resume)
-        given, first_step = saver.count, saver.step
+        given, first_step, open_calls = saver.count, saver.step, dict(calls.pending)
         try:
             values, interrupts = await run_graph(ctx, graph, start, options, stream, refitter)
         except BaseException as error:
             meter.close(were_sent=not isinstance(error, Outdated))
             stream.forget_unfinished()
+            cause = first_cause(error)
+            has_advanced = saver.count > given or calls.pending != open_calls
+            if approved and wanted_a_value(cause) and not has_advanced:
+                # The graph goes back to its pause, so only the interrupted node runs again.
+                question = ask_for_value(calls, saved["questions"][0], approved)
+                return _pause(ctx, stream, saved | {"usage": usage + stream.usage}, [question])
             # A state that cannot be stored leaves Continue to start from the chat.
             has_snapshot = False
             with suppress(UsageError):
@@ -184,7 +199,6 @@ class GraphStage(Stage[str]):
                         progress() | left_open | {"has_new_files": calls.has_new_files}
                     )
                     has_snapshot = True
-            cause = first_cause(error)
             if isinstance(cause, ModelError) and (cut := CUT_SHORT_BY.get(listener.finish_reason)):
                 ctx.add_notice(cut, CUT_SHORT[cut])
             if cause in listener.model_errors or is_from_sdk(cause):
@@ -221,12 +235,7 @@ class GraphStage(Stage[str]):
             await prompt.confirm(listener.asked)
         meter.close()
         if interrupts is not None:
-            pause = progress() | {"questions": ask(calls, interrupts)}
-            calls.hold_the_rest()
-            stream.close()
-            ctx.set_finish_reason("tool-calls")
-            ctx.remember({"pause": pause | calls.record()})
-            return None
+            return _pause(ctx, stream, progress(), ask(calls, interrupts))
         calls.close()
         stream.close()
         reason = listener.finish_reason
@@ -242,6 +251,16 @@ class GraphStage(Stage[str]):
 
     def _lasting_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if key in self._lasting}
+
+
+def _pause(
+    ctx: StageContext, stream: GraphStream, progress: JsonObject, questions: list[Question]
+) -> None:
+    """End the run with these questions open, and remember what it goes on from."""
+    stream.calls.hold_the_rest()
+    stream.close()
+    ctx.set_finish_reason("tool-calls")
+    ctx.remember({"pause": progress | {"questions": questions} | stream.calls.record()})
 
 
 def _has_breakpoints(graph: Any, options: JsonObject) -> bool:

@@ -32,6 +32,8 @@ class RunWriter(AbstractCapability[Any]):
         self._ctx = ctx
         self._calls = calls
         self._privacy = privacy
+        self.has_tool_output = False
+        """Whether an output tool has given the run's output."""
         self._output_tools: set[str] = set()
         self._objections: dict[str, str] = {}
         self._accepted_outputs: list[ai.ToolReturnPart] = []
@@ -203,6 +205,7 @@ class RunWriter(AbstractCapability[Any]):
         key, is_output = result.tool_call_id, result.tool_name in self._output_tools
         if result.outcome == "success" and is_output:
             self._accepted_outputs.append(result)
+            self.has_tool_output = True
         elif is_output and self._privacy.hides_calls:
             # The complaint may quote the input.
             await self._calls.fail(key, "The output was not accepted.")

@@ -33,8 +33,13 @@ class OutputPrivacy:
         """Return what to show in place of the text that was held back, if there was any."""
         if not self.hides_text or self.validated is None:
             return ""
-        shown = _public(self.validated)
-        return shown if isinstance(shown, str) else codec.dumps(shown).decode()
+        return public_text(self.validated)
+
+
+def public_text(output: object) -> str:
+    """Return an output as text or JSON, without its secret and excluded fields."""
+    shown = _public(output)
+    return shown if isinstance(shown, str) else codec.dumps(shown).decode()
 
 
 def _public(output: object) -> Json:

@@ -5,6 +5,7 @@ beside the message, so the run goes on from exactly what it had, whatever the cl
 After a crash or Continue it goes on from the steps in the message, as a later turn would.
 """
 
+import copy
 from typing import Any, TypeVar, cast
 
 import attrs
@@ -33,7 +34,7 @@ from .endings import cut_short_by
 from .events import RunWriter
 from .fitting import PromptFitter
 from .output import dump_output, load_output
-from .privacy import OutputPrivacy
+from .privacy import OutputPrivacy, public_text
 from .private import has_output_validators
 from .usage import UsageMeter
 
@@ -68,6 +69,13 @@ class PydanticStage(Stage[Output]):
         self._agent = agent
         self._options = options
         self._context_window = context_window
+        self._shows_output = False
+
+    async def as_handler(self, ctx: Context) -> None:
+        """Run with no caller to read the result, and so write an output tool's value as text."""
+        stage = copy.copy(self)
+        stage._shows_output = True
+        await stage(ctx)
 
     async def __call__(self, ctx: Context, prompt: str | None = None) -> AgentResult[Output]:
         result = await super().__call__(ctx, prompt)
@@ -155,6 +163,8 @@ class PydanticStage(Stage[Output]):
         calls.close()
         if text := privacy.as_text():
             ctx.write_text(text)
+        elif self._shows_output and writer.has_tool_output and result.output is not None:
+            ctx.write_text(public_text(result.output))
         reason = finish_reason_of(result.response)
         ctx.set_finish_reason("stop" if reason == "tool-calls" else reason)
         text = text if privacy.hides_text else result.response.text or ""
