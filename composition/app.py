@@ -47,7 +47,10 @@ def build_app(
     app = Router(table, lifespan=lifespan)
     if not gate.origins:
         return app
-    return CORSMiddleware(app, sorted(gate.origins), ["*"], ["*"], allow_credentials=True)
+    origins, exposed = sorted(gate.origins), ["retry-after", "x-should-retry"]
+    return CORSMiddleware(
+        app, origins, ["*"], ["*"], allow_credentials=True, expose_headers=exposed
+    )
 
 
 def _file_route(gate: Gate, url: str, path: Path) -> Route:

@@ -13,6 +13,7 @@ HTTP_DIALECTS = {
     "ai-sdk": "ai_sdk.routes:DIALECT",
     "ag-ui": "ag_ui.routes:AG_UI",
     "copilotkit": "ag_ui.routes:COPILOTKIT",
+    "chat-completions": "chat_completions.routes:DIALECT",
 }
 """Where each `HTTPDialect` is, under `manywire.transports.dialects`."""
 

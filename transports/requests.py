@@ -39,9 +39,17 @@ class JoinRequest(ChatRequest):
     limit: MessageCount | None = None
 
 
+class RequestTooLarge(TooLarge):
+    """Its text tells an AI SDK client how to send less. `reason` is for any other client."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason} {SEND_LESS}")
+        self.reason = reason
+
+
 def too_large(limits: Limits, limit: str = "request_size") -> TooLarge:
     """Return the refusal for a request or frame that is past this limit."""
-    return TooLarge(f"The request is past {limits.describe(limit)}. {SEND_LESS}")
+    return RequestTooLarge(f"The request is past {limits.describe(limit)}.")
 
 
 def read_fields(kind: type[Fields], value: Json) -> Fields:

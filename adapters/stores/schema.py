@@ -110,6 +110,7 @@ MIGRATIONS: list[list[Step]] = [
             SELECT run_id, 0, fence, line_count, lines FROM {p}old_journal""",
         "DROP TABLE {p}old_journal",
         "DROP TABLE {p}old_runs",
+        "CREATE TABLE {p}secret (id INTEGER PRIMARY KEY, value {blob} NOT NULL)",
         *file_rows.TABLES,
         move_files_out,
         plant_trees,

@@ -8,6 +8,7 @@ locks runs alone does so in the order of their ids, and a sweep waits for nobody
 """
 
 import abc
+import secrets
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from typing import TypeVar
@@ -24,7 +25,7 @@ from ...core.runs.record import InboxEntry, JournalEntry, Lease, RunRecord
 from . import chat_rows, message_rows, run_rows, sql_usage, user_rows
 from .indexing import Indexer
 from .lane import Lane
-from .session import Session, select_in
+from .session import Session, insert, select_in
 from .sql_catalog import SqlCatalog
 from .sql_files import SqlFiles
 from .sql_retention import SqlRetention
@@ -89,6 +90,13 @@ class SqlStore(SqlCatalog, SqlRetention, SqlUsage, SqlFiles, Store):
 
     async def check(self) -> None:
         await self.write(lambda db: db.count("UPDATE {p}schema SET version = version"))
+
+    async def secret(self) -> bytes:
+        def work(db: Session) -> bytes:
+            insert(db, "{p}secret (id, value)", [(1, secrets.token_bytes(32))])
+            return bytes(db.rows("SELECT value FROM {p}secret")[0][0])
+
+        return await self.write(work)
 
     async def load(self, chat_id: str, span: Span | None = None) -> Chat:
         return await self.read(lambda db: chat_rows.load(db, chat_id, self.is_alive, span))

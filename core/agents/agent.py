@@ -14,6 +14,7 @@ from ..engine.tasks import MaybeAwaitable, resolve
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message
+from .front_end_plans import adapt_plan, with_sampling
 from .front_end_tools import beside, declared_tools
 from .functions import as_tool
 from .loop import Loop
@@ -29,6 +30,7 @@ from .subagents import delegate
 from .tools import Tool, Toolset, by_name
 
 Output = TypeVar("Output")
+PrepareStep = Callable[[Context, StepPlan], MaybeAwaitable[object]]
 
 
 class Agent(Stage[Output]):
@@ -57,7 +59,7 @@ class Agent(Stage[Output]):
         settings: ModelSettings | None = None,
         max_steps: int = 20,
         stop_when: StopCondition | Sequence[StopCondition] = (),
-        prepare_step: Callable[[Context, StepPlan], MaybeAwaitable[object]] | None = None,
+        prepare_step: PrepareStep | None = None,
         retries: int = 2,
         context_window: int | None = None,
         compaction: Summarize | None = None,
@@ -122,7 +124,7 @@ class Agent(Stage[Output]):
         brought = [*(tool for item in lent for tool in listed[item]), *declared_tools(ctx)]
         added = [await item.instructions(ctx) for item in (*self._toolsets, *lent)]
         added.append(ctx.front_end.instructions)
-        schema = self._output.schema if self._output else None
+        schema = self._output.schema if self._output else ctx.front_end.output_schema
         loop = Loop(
             ctx=ctx,
             prompt=list(messages),
@@ -158,19 +160,27 @@ class Agent(Stage[Output]):
             instructions="\n\n".join(filter(None, [instructions, *added_instructions])) or None,
             tools=beside(ctx, own, brought),
             messages=list(prompt),
-            settings=self._settings,
+            settings=self._settings
+            if self._output
+            else with_sampling(self._settings, ctx.front_end),
         )
-        if self._prepare_step is None:
-            return plan
-        returned = await resolve(self._prepare_step(ctx, plan))
-        if returned is not plan and isinstance(returned, dict | StepPlan):
-            raise UsageError("prepare_step changes the plan that it is given. It returns nothing.")
-        # A tool that prepare_step has added is the agent's own too.
-        kept = [tool for tool in brought if tool in plan.tools]
-        plan.tools = beside(ctx, [as_tool(tool) for tool in plan.tools if tool not in kept], kept)
-        if plan.messages != prompt:
-            plan.messages = as_prompt(plan.messages)
+        if self._prepare_step:
+            await _prepare(self._prepare_step, ctx, plan, brought)
+        adapt_plan(plan, ctx.front_end)
         return plan
+
+
+async def _prepare(hook: PrepareStep, ctx: Context, plan: StepPlan, brought: list[Tool]) -> None:
+    """Let `prepare_step` change a plan, and check what it has made of it."""
+    prompt = list(plan.messages)
+    returned = await resolve(hook(ctx, plan))
+    if returned is not plan and isinstance(returned, dict | StepPlan):
+        raise UsageError("prepare_step changes the plan that it is given. It returns nothing.")
+    # A tool that prepare_step has added is the agent's own too.
+    kept = [tool for tool in brought if tool in plan.tools]
+    plan.tools = beside(ctx, [as_tool(tool) for tool in plan.tools if tool not in kept], kept)
+    if plan.messages != prompt:
+        plan.messages = as_prompt(plan.messages)
 
 
 async def _list_tools(ctx: Context, toolsets: list[Toolset]) -> dict[Toolset, Sequence[Tool]]:

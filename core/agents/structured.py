@@ -23,6 +23,12 @@ class InvalidOutput(ModelError):
         self.fault = fault
 
 
+def without_fence(text: str) -> str:
+    """Return what a text has in a code fence, or all of it if it has none."""
+    fenced = _FENCED.search(text)
+    return fenced[1] if fenced else text
+
+
 class OutputType:
     """Asks for a type and reads it back. Providers want an object, so any other is wrapped."""
 
@@ -49,9 +55,8 @@ class OutputType:
         from pydantic import ValidationError
 
         adapter, wrapped = self._adapter
-        fenced = _FENCED.search(text)
         try:
-            value = adapter.validate_json((fenced[1] if fenced else text).encode(errors="replace"))
+            value = adapter.validate_json(without_fence(text).encode(errors="replace"))
         except ValidationError as error:
             raise InvalidOutput(explain_invalid(error)) from None
         return value.result if wrapped else value

@@ -53,6 +53,10 @@ class Store(Catalog, Retention, UsageLog, FileStore):
         """Return if the store can be written to, and otherwise raise `Unavailable`."""
 
     @abc.abstractmethod
+    async def secret(self) -> bytes:
+        """Return the store's 32 random bytes, which are made once and are the same on each node."""
+
+    @abc.abstractmethod
     async def load(self, chat_id: str, span: Span | None = None) -> Chat:
         """Read a chat. Without a `span`, no message is read."""
 

@@ -12,6 +12,13 @@ from ..protocol.errors import BadRequest
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """The names that every provider takes."""
 
+UNVERIFIED = "client--"
+"""Goes before a tool's name in a call that is known only from a client's own history.
+
+Such a call then cannot pass for one of the server's. An agent that offers the front end's tool of
+that name shows its model the bare name.
+"""
+
 _BODY_KEY = "manywire:frontEnd"
 
 
@@ -35,6 +42,14 @@ class FrontEnd:
     tools: Sequence[FrontEndTool] = attrs.field(default=(), converter=tuple[FrontEndTool, ...])
     instructions: str = ""
     """Follows the agent's own instructions."""
+    allowed_tools: Sequence[str] | None = None
+    """The names of those `tools` that an `Agent` offers. By default it offers all."""
+    requires_call: bool = False
+    """Whether an `Agent` has to call one of them. It is then offered no other."""
+    sampling: JsonObject = attrs.field(factory=JsonObject)
+    """Fields of `ModelSettings`, for an `Agent` that answers in text and has not set them."""
+    output_schema: JsonObject | None = None
+    """The JSON Schema that the model of such an agent is given."""
     toolsets: Sequence[Any] = ()
     """`Toolset`s that run in this process. They are never stored: see `chats.lend_toolsets`."""
 
@@ -59,8 +74,9 @@ def pack_body(body: Mapping[str, Json], front_end: FrontEnd | None) -> JsonObjec
     """
     packed = {key: value for key, value in body.items() if key != _BODY_KEY}
     if front_end is not None:
-        tools = [attrs.asdict(tool, recurse=False) for tool in front_end.tools]
-        packed[_BODY_KEY] = {"tools": tools, "instructions": front_end.instructions}
+        packed[_BODY_KEY] = stored = attrs.asdict(front_end, recurse=False)
+        stored["tools"] = [attrs.asdict(tool, recurse=False) for tool in front_end.tools]
+        del stored["toolsets"]
     return packed
 
 
@@ -70,4 +86,4 @@ def unpack_body(packed: Mapping[str, Json]) -> tuple[JsonObject, FrontEnd]:
     if (stored := body.pop(_BODY_KEY, None)) is None:
         return body, FrontEnd()
     tools = [FrontEndTool(**fields) for fields in stored["tools"]]
-    return body, FrontEnd(tools=tools, instructions=stored["instructions"])
+    return body, FrontEnd(**stored | {"tools": tools})

@@ -46,6 +46,7 @@ class Limits:
     resume_attempts: int = 3
     mcp_instructions_characters: int = 16_000
     mcp_waiting_calls: int = 1024
+    declined_pauses: int = 100
 
     heartbeat: float = 15
     send_timeout: float = 30

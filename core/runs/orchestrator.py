@@ -27,6 +27,7 @@ from .listing import Listing
 from .node import DEFAULT_AGENT, shutting_down
 from .open_chat import OpenChat
 from .replies import retell
+from .running import Running
 from .service import check_chat_id, check_type
 from .spending import Spending
 from .started import StartedRun
@@ -36,7 +37,7 @@ from .submit import Submission
 _RESUMABLE_AFTER_END = 10
 
 
-class Orchestrator(History, Listing, Importing, DataRights, Spending, FileAccess):
+class Orchestrator(History, Listing, Importing, DataRights, Spending, FileAccess, Running):
     """This is `runtime.chats`. A method that takes a `user` checks access, or raises a `Refusal`.
 
     On one node, the requests for a chat take effect in the order of the calls.

@@ -12,12 +12,10 @@ from ..chats.chat import as_object
 from ..engine.context import Turn
 from ..engine.log import logger
 from ..engine.meter import Account
-from ..engine.recorder import Recorder
-from ..engine.recording import RecordingWriter
-from ..engine.run import Run, first_draft
-from ..protocol.messages import Message, new_id
+from ..protocol.messages import Message
 from .arguments import clean_title
 from .node import Node
+from .unstored import UnstoredRun
 
 _INSTRUCTIONS = (
     "You name conversations. Reply with a title of at most six words for the conversation that "
@@ -60,24 +58,12 @@ async def _generate_title(
         return
     agent = Agent(model, instructions=_INSTRUCTIONS, name="title", max_steps=1)
     turn = Turn(messages=[Message.user(question.text)], chat_id=chat_id)
-    run = Run(
-        agent,
-        turn,
-        first_draft(turn, {}),
-        RecordingWriter(),
-        hooks={},
-        limits=attrs.evolve(node.limits, answer_size=_LARGEST_REPLY),
-        resources=node.resources,
-        recorder=Recorder(),
-        account=account,
-    )
-    with anyio.move_on_after(node.limits.title_timeout) as deadline:
-        result = await run.execute(new_id())
-        if (
-            result
-            and result.outcome == "completed"
-            and (title := _title_in(result.message.text, node))
-        ):
+    limits = attrs.evolve(node.limits, answer_size=_LARGEST_REPLY)
+    run = UnstoredRun(node, agent, turn, None, hooks={}, limits=limits, account=account)
+    node.spawn(run.execute)
+    with anyio.move_on_after(limits.title_timeout) as deadline:
+        result = await run.result()
+        if result.outcome == "completed" and (title := _title_in(result.message.text, node)):
             await node.store.suggest_title(chat_id, title, question.id, question.author)
     if deadline.cancel_called:
         logger().warning("the title model took too long", chat=chat_id)

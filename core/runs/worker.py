@@ -28,6 +28,7 @@ from .open_chat import OpenChat
 from .record import RunRecord
 from .registry import ChatRegistry
 from .titles import title_later
+from .unstored import UnstoredRun
 from .without_run import carry_out_without_run, end_with_reply, post_unanswered
 
 WORK_TOPIC = "work"
@@ -42,6 +43,7 @@ class Worker:
     def __init__(self, node: Node, registry: ChatRegistry, flusher: Flusher) -> None:
         self.executions: dict[str, Execution] = {}
         """By the chat's id. One stays here until its answer is saved."""
+        self._unstored: set[UnstoredRun] = set()
         self.busy = Latch()
         """Counts the executions, and the work that may lead to one."""
         self._node = node
@@ -65,7 +67,7 @@ class Worker:
 
     async def until_executing(self) -> None:
         """Return once this node has a run."""
-        if not self.executions:
+        if not self.executions and not self._unstored:
             await self._started.next().wait()
 
     async def poll(self) -> None:
@@ -81,6 +83,16 @@ class Worker:
         self._shutdown = self._shutdown or how
         for execution in list(self.executions.values()):
             self._see_out(execution, is_grace_over=is_grace_over)
+        for run in self._unstored if is_grace_over else ():
+            run.stop("interrupted")
+
+    def start_unstored(self, run: UnstoredRun) -> None:
+        """Start a run that has no chat. A shutdown gives it the grace, and then interrupts it."""
+        self._unstored.add(run)
+        run.held.callback(self._unstored.remove, run)
+        run.held.enter_context(self.busy)
+        self._started.fire()
+        self._node.spawn(run.execute)
 
     async def load(
         self, open_chat: OpenChat, user: User, action: Action, span: Span | None = None

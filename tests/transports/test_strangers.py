@@ -5,17 +5,20 @@ route or frame is tried without being named here, and fails until `fields_for` s
 """
 
 import json
+import re
 
 import pytest
 
-from manywire.core import User
+from manywire.composition import Runtime
+from manywire.composition.dialects import HTTP_DIALECTS, load_dialects
+from manywire.core import Limits, UsageError, User
 from manywire.transports.dialects.ai_sdk.routes import DIALECT
 from manywire.transports.frames.request import REQUEST_TYPES
 from manywire.transports.sse.routes import routes
 from support.puppets import begun, joined
-from support.servers import live
+from support.servers import live, serve_asgi, token_is_user
 from support.tables import by_route
-from support.wire import user
+from support.wire import http_client, user
 
 pytestmark = pytest.mark.anyio
 
@@ -134,3 +137,47 @@ async def test_outside_the_table_there_are_only_links_and_probes(puppet):
         for path, status in (GUESSED_LINK, 404), (link, 200), ("/healthz", 200), ("/readyz", 200):
             async with ann.session.get(ann.url + path) as response:
                 assert (response.status, SECRET in await response.text()) == (status, path == link)
+
+
+EVERY_ROUTE = [
+    (route.method, dialect.prefix + re.sub(r"\{\w+\}", "default", route.path))
+    for dialect in load_dialects(HTTP_DIALECTS).values()
+    for route in dialect.routes
+]
+
+
+@pytest.mark.parametrize(("method", "path"), EVERY_ROUTE)
+async def test_every_dialects_routes_are_behind_the_gate_and_the_quotas(puppet, method, path):
+    page, ann = "http://localhost:3000", {"Authorization": "Bearer ann"}
+    runtime = Runtime(puppet, store="memory", limits=Limits(user_request_rate=1))
+    app = runtime.asgi(auth=token_is_user, origins=[page], hosts=[], dialects=HTTP_DIALECTS)
+    async with serve_asgi(app) as url, http_client(url, None) as client:
+
+        async def send(headers, method=method):
+            async with client.session.request(method, url + path, headers=headers) as response:
+                return response
+
+        assert (await send({})).status == 401
+        assert (await send(ann | FOREIGN_PAGE)).status == 403
+        assert (await send(ann | {"Host": "other.example"})).status == 403
+        preflight = await send({"Origin": page, "Access-Control-Request-Method": method}, "OPTIONS")
+        assert preflight.headers["Access-Control-Allow-Origin"] == page
+        first, second = await send(ann | {"Origin": page}), await send(ann)
+        assert first.headers["Access-Control-Allow-Origin"] == page
+        assert first.status not in (401, 429) and second.status == 429
+
+
+@pytest.mark.parametrize(
+    ("options", "statuses"), [({}, [200, 404]), ({"dialects": ["chat_completions"]}, [404, 200])]
+)
+async def test_an_app_has_only_the_dialects_that_it_lists(puppet, options, statuses):
+    app = Runtime(puppet, store="memory").asgi(auth=token_is_user, **options)
+    async with serve_asgi(app) as url, http_client(url, "ann") as ann:
+        for path, status in zip(["/api/chat", "/v1/models"], statuses, strict=True):
+            async with ann.session.get(url + path, headers=ann.headers) as response:
+                assert response.status == status
+
+
+def test_an_unknown_dialect_is_refused_with_the_list(puppet):
+    with pytest.raises(UsageError, match=r"'openai'.*ai-sdk.*chat-completions"):
+        Runtime(puppet).asgi(auth=token_is_user, dialects=["openai"])

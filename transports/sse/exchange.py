@@ -9,10 +9,10 @@ from starlette.responses import Response
 
 from ...core.engine.context import User
 from ...core.engine.limits import Limits
-from ...core.protocol.errors import BadRequest
+from ...core.protocol.errors import BadRequest, TooLarge
 from ..gate import Gate
 from ..quotas import Upload
-from ..requests import Fields, read_fields
+from ..requests import Fields, RequestTooLarge, read_fields
 from .response import BufferedResponse
 
 
@@ -55,6 +55,8 @@ class Exchange:
             await _read_body(self.request, upload, self.chats.limits)
             await self._account.take_turn()
             yield upload
+        except RequestTooLarge as refusal:
+            raise (refusal if may_trim else TooLarge(refusal.reason)) from None
         finally:
             upload.release()
 

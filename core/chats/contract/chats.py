@@ -22,6 +22,10 @@ class ChatContract(Contract):
         assert await store.journal("r") is None
         assert await store.take_over(record("r")) is None
 
+    async def test_the_secret_is_made_once(self, store: Store) -> None:
+        assert len(secret := await store.secret()) == 32
+        assert await store.secret() == secret
+
     async def test_messages_come_back_unchanged_and_in_order(self, store: Store) -> None:
         odd = "'\"\\%s?{p}; 雪🙂"
         texts = ["", odd, "\0\ud800\n", "x" * 2_000_000, *map(str, range(1200)), "é" * 20_000]

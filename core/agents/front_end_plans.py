@@ -1,0 +1,56 @@
+"""Applies what a front end asks of a step: its tool choice, its settings and its own history."""
+
+import attrs
+
+from ..engine.front_end import UNVERIFIED, FrontEnd
+from ..protocol.errors import BadRequest
+from ..protocol.messages import Message, ToolPart
+from .model import ModelSettings
+from .steps import StepPlan
+
+
+def adapt_plan(plan: StepPlan, front_end: FrontEnd) -> None:
+    """Change a finished plan. Where the agent has made a choice of its own, that one holds."""
+    declared = {tool.name for tool in front_end.tools}
+    theirs = {
+        tool.name
+        for tool in plan.tools
+        if tool.name in declared and tool.execute is None and not tool.needs_approval
+    }
+    if theirs:
+        names = {UNVERIFIED + name: name for name in theirs}
+        plan.messages = [_renamed(message, names) for message in plan.messages]
+    if front_end.allowed_tools is not None:
+        withheld = theirs.difference(front_end.allowed_tools)
+        plan.tools = [tool for tool in plan.tools if tool.name not in withheld]
+    if front_end.requires_call and plan.settings.tool_choice in (None, "auto"):
+        _require_call(plan, theirs)
+
+
+def with_sampling(own: ModelSettings, front_end: FrontEnd) -> ModelSettings:
+    """Return the agent's settings, with the front end's where it has none. The lower limit wins."""
+    asked = front_end.sampling
+    limits = filter(None, (own.max_output_tokens, asked.get("max_output_tokens")))
+    unset = {name: value for name, value in asked.items() if getattr(own, name) is None}
+    return attrs.evolve(own, **unset | {"max_output_tokens": min(limits, default=None)})
+
+
+def _require_call(plan: StepPlan, theirs: set[str]) -> None:
+    """Offer only the front end's tools, so that no client can force a call of the server's."""
+    plan.tools = [tool for tool in plan.tools if tool.name in theirs]
+    if not plan.tools:
+        raise BadRequest("tool_choice: the agent has a tool of this name, or does not offer it.")
+    choice = plan.tools[0].name if len(plan.tools) == 1 else "required"
+    plan.settings = attrs.evolve(plan.settings, tool_choice=choice)
+
+
+def _renamed(message: Message, names: dict[str, str]) -> Message:
+    if not any(call.tool_name in names for call in message.tool_calls):
+        return message
+    parts = [
+        attrs.evolve(part, tool_name=names.get(part.tool_name, part.tool_name))
+        if isinstance(part, ToolPart)
+        else part
+        for part in message.parts
+    ]
+    return attrs.evolve(message, parts=parts)
