@@ -11,7 +11,7 @@ from ..core.protocol.errors import BadRequest, TooLarge, explain_invalid
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^\P{Cc}*$")]
 MessageCount = Annotated[int, Field(ge=1, lt=2**31)]
-SEND_LESS = (
+_SEND_LESS = (
     "The server keeps the history, so send only the last two messages: "
     "in prepareSendMessagesRequest, pass messages.slice(-2)."
 )
@@ -43,7 +43,7 @@ class RequestTooLarge(TooLarge):
     """Its text tells an AI SDK client how to send less. `reason` is for any other client."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(f"{reason} {SEND_LESS}")
+        super().__init__(f"{reason} {_SEND_LESS}")
         self.reason = reason
 
 

@@ -3,7 +3,7 @@
 from acp import RequestError
 
 from ....core.protocol.errors import Refusal
-from ...requests import SEND_LESS
+from ...requests import RequestTooLarge
 
 _INVALID_PARAMS = -32602
 _INTERNAL = -32603
@@ -19,7 +19,7 @@ _BY_STATUS = {
 
 def refused(refusal: Refusal) -> RequestError:
     """Return the error for a refusal. Its `data` has the code and status that HTTP would give."""
-    text = str(refusal).removesuffix(SEND_LESS).strip()  # That advice is for `useChat`.
+    text = refusal.reason if isinstance(refusal, RequestTooLarge) else str(refusal)
     facts = {"code": refusal.code, "status": refusal.status}
     return RequestError(_BY_STATUS.get(refusal.status, _INTERNAL), text, facts)
 
