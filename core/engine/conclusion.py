@@ -64,7 +64,7 @@ class Conclusion:
             return
         except BaseException as error:
             message, last = self._end_with(await self._fail(error))
-        earlier = Usage.from_wire(draft.notes[notes.PASS].get("earlierUsage"))
+        earlier = Usage.from_wire(draft.notes.get(notes.PASS, {}).get("earlierUsage"))
         self.result = RunResult(
             outcome=self.outcome,
             message=message,
