@@ -1,13 +1,15 @@
 """The process's own standard input and output, kept for one protocol's lines alone.
 
 Blocking reads and writes in threads are the one way that works for pipes, files and consoles on
-every system.
+every system. Waking a thread costs more than a token does, so a short write that cannot block is
+made directly.
 """
 
 import functools
 import io
 import os
 import queue
+import select
 import sys
 import threading
 from collections.abc import Callable
@@ -56,6 +58,8 @@ class Pipes:
 
     async def write(self, data: bytes) -> None:
         """Return once this, and all before it, is with the host."""
+        if self._is_idle and self._write_directly(data):
+            return
         self._unwritten.put(data)
         await anyio.to_thread.run_sync(
             self._unwritten.join, abandon_on_cancel=True, limiter=self._limiter
@@ -65,9 +69,30 @@ class Pipes:
 
     def write_now(self, data: bytes) -> bool:
         """Start a write without waiting for it, unless an earlier one is unfinished or failed."""
-        if self._unwritten.unfinished_tasks or self._failure:
+        if not self._is_idle:
             return False
-        self._unwritten.put(data)
+        if not self._write_directly(data):
+            self._unwritten.put(data)
+        return True
+
+    @property
+    def _is_idle(self) -> bool:
+        return not (self._unwritten.unfinished_tasks or self._failure)
+
+    def _write_directly(self, data: bytes) -> bool:
+        """Write if that cannot block. A pipe that has room takes `PIPE_BUF` bytes at once."""
+        if sys.platform == "win32" or len(data) > select.PIPE_BUF:
+            return False
+        poller = select.poll()
+        poller.register(self._outgoing, select.POLLOUT)
+        if poller.poll(0) != [(self._outgoing, select.POLLOUT)]:
+            return False
+        try:
+            rest = data[os.write(self._outgoing, data) :]
+        except OSError:
+            return False  # The thread meets the same failure, and records it.
+        if rest:
+            self._unwritten.put(rest)
         return True
 
     def _read_all(self, pieces: queue.Queue[bytes]) -> None:
