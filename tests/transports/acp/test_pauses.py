@@ -144,6 +144,29 @@ async def test_cancel_stops_the_run_and_spares_the_next_prompt(when):
     assert b'"stopped"' in history[1] and editor.text.endswith("Hello.")
 
 
+async def test_a_cancel_at_any_moment_ends_the_turn_before_its_response(agent, ran):
+    allowed = {"outcome": {"outcome": "selected", "optionId": "allow_always"}}
+    reasons = set()
+    async with editor_of(agent) as editor:
+        prompt = editor.start_prompt(session := await editor.new(), "wipe")
+        editor.send(id=(await editor.next_request())["id"], result=allowed)
+        await editor.result(prompt)
+        for turns_of_the_loop in (0, *(int(1.25**power) for power in range(5, 45))):
+            editor.updates.clear()
+            ran.clear()
+            prompt = editor.start_prompt(session, "wipe wipe")
+            for _ in range(turns_of_the_loop):
+                await anyio.lowlevel.checkpoint()
+            editor.cancel(session)
+            reasons.add((await editor.result(prompt))["stopReason"])
+            shown, done = len(editor.updates), len(ran)
+            assert not (await editor.chats.describe(session, LOCAL_USER))["live"]
+            await editor.call("session/list")
+            assert (len(editor.updates), len(ran)) == (shown, done)
+            assert {call["status"] for call in editor.calls} <= {"completed", "failed"}
+    assert "cancelled" in reasons
+
+
 async def test_cancelling_the_request_stops_the_run():
     async with editor_of(Agent(ScriptedModel([["So", anyio.sleep_forever]]))) as editor:
         prompt = editor.start_prompt(session := await editor.new(), "Go")

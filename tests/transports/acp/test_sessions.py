@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from manywire.adapters.models import Call, ScriptedModel
-from manywire.core import Agent, Limits, TextDelta, TextStart, tool
+from manywire.core import Agent, Limits, TextDelta, TextStart, TooMany, tool
 from manywire.core.engine.context import LOCAL_USER
 from support import mcp_server
 from support.acp import Failure, editor_of, last_message, text_of
@@ -110,6 +110,18 @@ async def test_access_holds():
             assert (await fails(editor, f"session/{method}", **params)).data["code"] == "forbidden"
     async with editor_of(saying("Hi."), authorize=lambda *_: False) as editor:
         assert (await fails(editor, "session/new", cwd="/", mcpServers=[])).data["status"] == 403
+
+
+async def test_usage_is_recorded_and_the_app_may_refuse_a_prompt():
+    async def once(send):
+        if [call async for call in editor.chats.usage(user=send.user.id)]:
+            raise TooMany("You are out of credit.")
+
+    async with editor_of(saying("Hi."), before_send=once) as editor:
+        await editor.prompt(session := await editor.new(), "Go")
+        with pytest.raises(Failure, match="out of credit") as failure:
+            await editor.prompt(session, "Again")
+    assert failure.value.data == {"code": "too-many", "status": 429}
 
 
 def calling(request):

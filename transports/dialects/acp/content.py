@@ -9,11 +9,12 @@ from urllib.parse import quote
 from acp import schema
 
 from ....core.chats.file_service import LONGEST_NAME
+from ....core.engine.log import report
 from ....core.engine.media_types import is_text
 from ....core.protocol import codec
 from ....core.protocol.codec import JsonObject
 from ....core.protocol.content import UNKNOWN_TYPE, File, SourceDocument, SourceUrl
-from ....core.protocol.errors import BadRequest, Refusal
+from ....core.protocol.errors import BadRequest
 from ....core.protocol.file_parts import LINK_PATH
 from ....core.protocol.messages import Message, Part, TextPart, new_id
 from ....core.runs.orchestrator import Orchestrator
@@ -120,7 +121,8 @@ async def _fill(chats: Orchestrator, line: bytes) -> bytes:
                     continue
                 async with aclosing(chats.read_file(file)) as pieces:
                     data = b"".join([piece async for piece in pieces])
-            except Refusal:
+            except Exception as error:
+                report("a file could not be sent", error)
                 continue
             room -= file.size
             filled = _inline_block(data, file.media_type, block["name"])

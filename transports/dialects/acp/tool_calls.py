@@ -38,6 +38,7 @@ class ToolCalls:
         self._message_id = message_id
         self._owners = owners
         self._open: dict[str, ToolPart] = {}
+        self._settled: set[str] = set()
         self._askers: dict[str, frozenset[str]] = {}
         self._from_earlier_steps = frozenset[str]()
         self._by_approval: dict[str, str] = {}
@@ -72,7 +73,7 @@ class ToolCalls:
         else:
             call_id = chunk.tool_call_id
         if (before := self._open.get(call_id)) is None:
-            if name := getattr(chunk, "tool_name", None):
+            if (name := getattr(chunk, "tool_name", None)) and call_id not in self._settled:
                 yield from self._begin(after(ToolPart(call_id, name, "input-streaming"), chunk))
             return
         if isinstance(chunk, ToolApprovalRequest):
@@ -113,6 +114,7 @@ class ToolCalls:
         self._open[call.tool_call_id] = call
         if call.is_settled:
             del self._open[call.tool_call_id], self._askers[call.tool_call_id]
+            self._settled.add(call.tool_call_id)
         return call
 
     def _update(self, call: ToolPart, **fields: Json) -> JsonObject:
