@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import jsonschema
@@ -22,6 +22,9 @@ from support.servers import MANYWIRE, ROOT, command
 
 MODULES = ROOT / "tests/oracle/node_modules"
 SCHEMA = json.loads((MODULES / "@agentclientprotocol/sdk/schema/v1/schema.json").read_text())
+SIDES = {
+    kind["x-method"]: kind["x-side"] for kind in SCHEMA["$defs"].values() if "x-method" in kind
+}
 FORMS = {"elicitation": {"form": {}}}
 NOTICES = {"session": {"notices": {}}}
 
@@ -208,26 +211,42 @@ async def acp_command(*arguments, **options):
         yield editor
 
 
+class AcpxRun:
+    """Reads the agent's lines from what acpx prints, which has both directions."""
+
+    def __init__(self, process):
+        self.process = process
+        self._methods, self._asked = {}, set()
+
+    async def next(self):
+        while text := await self.process.stdout.readline():
+            line = json.loads(text)
+            if SIDES.get(line.get("method")) == "agent":
+                self._methods[line.get("id")] = line["method"]
+            elif "method" not in line and line["id"] in self._asked:
+                self._asked.remove(line["id"])
+            else:
+                check(line, self._methods)
+                if "method" in line and "id" in line:
+                    self._asked.add(line["id"])
+                return line
+        raise EOFError(self.process.log())
+
+    async def rest(self):
+        lines = []
+        with suppress(EOFError):
+            while True:
+                lines.append(await self.next())
+        await self.process.wait()
+        return lines
+
+
+@asynccontextmanager
 async def acpx(agent, *arguments):
-    """Run the real acpx on `manywire acp AGENT`, and return the agent's lines."""
+    """Run the real acpx on `manywire acp AGENT`, with a home folder of its own."""
     with tempfile.TemporaryDirectory() as home:
         cli = (NODE, MODULES / "acpx/dist/cli.js", "--agent", f"'{MANYWIRE}' acp {agent}")
         env = {"HOME": home, "PYTHONPATH": str(ROOT / "tests")}
         async with command(*cli, "--format", "json", *arguments, cwd=home, env=env) as process:
             process.stdin.close()
-            lines = [json.loads(line) for line in (await process.stdout.read()).splitlines()]
-            await process.wait()
-    # acpx prints both directions. Only it sends the agent's methods, and answers the agent's.
-    sides = {kind.get("x-method"): kind.get("x-side") for kind in SCHEMA["$defs"].values()}
-    methods, asked, from_agent = {}, set(), []
-    for line in lines:
-        if "method" in line and sides[line["method"]] == "agent":
-            methods[line.get("id")] = line["method"]
-        elif "method" not in line and line["id"] in asked:
-            asked.remove(line["id"])
-        else:
-            check(line, methods)
-            from_agent.append(line)
-            if "method" in line and "id" in line:
-                asked.add(line["id"])
-    return from_agent
+            yield AcpxRun(process)
