@@ -10,11 +10,13 @@ def _any_of(*wordings: str) -> re.Pattern[str]:
     return re.compile("|".join(wordings), re.I)
 
 
+NO_KEY = _any_of(r"could not resolve authentication", r"_api_key\b.{0,40}environment variable")
+"""What an SDK says when it has no key."""
 BAD_KEY = _any_of(
     r"api.key.(is.)?(not.valid|invalid|expired)",  # Gemini, with status 400
     r"(invalid|valid|incorrect|missing).(x.)?api.key",  # xAI, with status 400, OpenAI and Groq
     r"authentication_error|unauthenticated|missing (or invalid )?authorization header",
-    r"could not resolve authentication|_api_key. environment variable",  # SDKs that have no key
+    NO_KEY.pattern,
 )
 _NO_CREDIT = _any_of(
     r"insufficient.(quota|balance|credits|funds)|credit.balance|exceeded_current_quota",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .failure_kinds import NO_KEY
 from .failures import Rejection
 
 _STATUS_OF_CLASS = {
@@ -29,16 +30,20 @@ _NOT_HEARD = frozenset(
     }
 )
 """The errors of a call whose server could not be reached, or broke off."""
-_OF_PROVIDERS = frozenset({"ModelAPIError", "APIError", "OpenAIError", *_WORDS_OF_CLASS})
+_LIBRARIES = ("openai", "anthropic", "groq", "pydantic_ai", "langchain_core")
+_OF_PROVIDERS = ("ModelError", "ModelAPIError", "APIError", "OpenAIError", *_WORDS_OF_CLASS)
+_OF_SET_UP = ("UserError", "TypeError")
+"""What pydantic-ai and Anthropic's SDK raise for a missing key, among other mistakes."""
 
 
 def is_from_sdk(error: BaseException) -> bool:
     """Return whether an error is plainly a provider's, wherever in a program it was raised."""
-    has_answer = isinstance(getattr(error, "status_code", None), int) and hasattr(error, "body")
-    libraries = ("openai", "anthropic", "groq", "pydantic_ai", "langchain_core")
-    return has_answer or any(
-        kind.__module__.partition(".")[0] in libraries
-        and kind.__name__ in (*_OF_PROVIDERS, "ModelError")
+    if isinstance(getattr(error, "status_code", None), int) and hasattr(error, "body"):
+        return True
+    if type(error).__name__ in _OF_SET_UP and NO_KEY.search(str(error)):
+        return True
+    return any(
+        kind.__name__ in _OF_PROVIDERS and kind.__module__.partition(".")[0] in _LIBRARIES
         for kind in type(error).__mro__
     )
 

@@ -10,6 +10,8 @@ from aiohttp import web
 DONE = b"data: [DONE]\n\n"
 CUT = object()
 """In a reply, drops the connection."""
+HANG_UP = object()
+"""As a reply, drops the connection before any header."""
 
 
 def delta(finish=None, **fields):
@@ -61,6 +63,9 @@ class MockServer:
         self.peers.add(request.transport.get_extra_info("peername"))
         self.bodies.append(body := json.loads(await request.content.read()))
         reply = self._replies[0](body) if callable(self._replies[0]) else self._replies.pop(0)
+        if reply is HANG_UP:
+            request.transport.close()
+            return web.Response()
         if isinstance(reply, Status):
             if isinstance(reply.body, str):
                 return web.Response(status=reply.code, text=reply.body, headers=reply.headers)
@@ -98,15 +103,15 @@ class MockServer:
 
 
 @asynccontextmanager
-async def mock_openai(*replies, bytewise=False):
+async def mock_openai(*replies, bytewise=False, tls=None):
     """Serve replies on any path. Gives a `MockServer` with `.origin`, and `.url` ending in /v1."""
     mock = MockServer(replies, bytewise)
     server = web.Server(mock.handle, handler_cancellation=True, access_log=None)
     runner = web.ServerRunner(server, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=512).start()
-        mock.origin = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=512, ssl_context=tls).start()
+        mock.origin = f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
         mock.url = f"{mock.origin}/v1"
         yield mock
     finally:

@@ -20,6 +20,7 @@ from ...models.pydantic_ai_messages import to_model_messages
 from ...models.sdk_errors import is_from_sdk
 from ..calls import Calls
 from ..prompts import HostedPrompt
+from .endings import cut_short_by
 
 Output = TypeVar("Output")
 
@@ -50,7 +51,7 @@ class PromptFitter(AbstractCapability[Any]):
                 resumed, cause = {}, first_cause(error)
                 self._calls.has_new_files = False
                 is_models, self._model_error = error is self._model_error, None
-                if is_models or is_from_sdk(cause):
+                if (is_models or is_from_sdk(cause)) and not cut_short_by(cause):
                     await self._prompt.recover(cause, may_retry=not self._has_output())
                 elif not isinstance(cause, _Outdated):
                     raise

@@ -23,7 +23,7 @@ from ....core.engine.context import Context
 from ....core.engine.notices import CUT_SHORT, CutShort
 from ....core.engine.tasks import first_cause
 from ....core.protocol.codec import Json, JsonObject
-from ....core.protocol.errors import UsageError
+from ....core.protocol.errors import ModelError, UsageError
 from ....core.protocol.messages import Message
 from ....core.protocol.usage import Usage
 from ...models.pydantic_ai_cuts import finish_reason_of
@@ -137,6 +137,8 @@ class PydanticStage(Stage[Output]):
             if str not in (declared if declared.__class__ in (list, tuple) else [declared]):
                 # The handler expects a value that the model has not given.
                 ctx.add_notice(cause, CUT_SHORT[cause])
+                if cause == "content-filter":
+                    raise ModelError(CUT_SHORT[cause], kind="refused") from None
                 raise
             result = cause
         finally:

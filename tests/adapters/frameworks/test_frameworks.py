@@ -174,7 +174,9 @@ async def test_input_that_is_not_json_runs_nothing(build, oracle):
 async def test_a_failed_model_call_is_masked(build):
     async with scene(build, refusal(500, "key sk-1")) as it, live(it.handler()) as server:
         ending = (await server.ask("c", "Hi"))[-1]
-    assert re.fullmatch(r"An error occurred \(reference \w+\)\.", ending["errorText"])
+    assert re.fullmatch(
+        r"The model is not available\. [\w ]+\(reference \w+\)\.", ending["errorText"]
+    )
 
 
 async def test_stop_reaches_the_model_and_the_tools(build):

@@ -72,7 +72,7 @@ async def test_openai_is_not_called_without_a_key(monkeypatch):
 def test_nothing_heavy_is_imported_before_the_first_call():
     program = (
         "import sys; from manywire.composition import load_model; load_model('openai:m');"
-        "print({'aiohttp', 'pydantic_ai', 'urllib.request'} & set(sys.modules))"
+        "print({'aiohttp', 'pydantic_ai', 'truststore', 'urllib.request'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 

@@ -12,6 +12,7 @@ from manywire.composition import load_model
 from manywire.core import Agent, ModelSettings, UsageError
 from support.mock_openai import CUT, Status, delta, mock_openai
 from support.model_runs import ask, file, with_files
+from support.provider_errors import ERRORS
 from support.servers import live
 from support.wire import text_of
 
@@ -169,6 +170,16 @@ async def test_errors_say_what_to_change_and_quote_nothing_private(reply, advice
     assert not failure.retryable
     assert "hunter2" not in str(failure)
     assert "Zq81" not in str(failure)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in ERRORS if "anthropic" in ERRORS[kind]])
+@pytest.mark.parametrize("is_in_stream", [False, True])
+async def test_a_failure_has_its_kind(kind, is_in_stream, claude):
+    reply = ERRORS[kind]["anthropic"]
+    if is_in_stream:
+        reply = [*message(text("Hi"))[:-2], event("error", error=reply.body["error"])]
+    async with mock_openai(lambda _: reply) as mock:
+        assert (await ask(claude(mock.origin))).error.kind == kind
 
 
 async def test_an_unreachable_provider(claude, port):
