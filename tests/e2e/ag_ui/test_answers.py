@@ -61,7 +61,7 @@ async def test_data_files_sources_notices_and_state(clients, client, assert_as_s
     async def handler(ctx):
         ctx.write(Data("plan", {"done": 0}, id="p"))
         ctx.write_transient(Data("status", None))
-        ctx.write(Data("agent-state", {"count": ctx.body["state"]["count"] + 1}, id="s"))
+        ctx.write(Data("shared-state", {"count": ctx.body["state"]["count"] + 1}, id="s"))
         ctx.write(SourceUrl("s", "https://example.com", "Example"))
         ctx.write(File(PNG, "image/png", "dot.png"))
         ctx.write(Data("plan", {"done": 1}, id="p"))

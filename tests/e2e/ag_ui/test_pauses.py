@@ -114,7 +114,6 @@ async def test_questions_and_a_sub_agents_approval(clients, client, shop, assert
             {"type": "integer"},
         )
         await thread.resume(3)
-        print(*thread.events, (await ann.history("c"))[1], sep="\n")
         assert thread.of_type("SUBAGENT_FINISHED")[0]["outcome"] == {"type": "suspended"}
         await assert_as_stored(thread, ann)
         await thread.resume(YES)

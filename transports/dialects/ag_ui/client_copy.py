@@ -11,7 +11,7 @@ from ....core.protocol import codec
 from ....core.protocol.codec import JsonObject
 from ....core.protocol.errors import JSONError
 from .events import encode_snapshot, event
-from .messages import Entry, Subagent
+from .messages import Entry, Subagent, stored_id
 
 
 class ClientCopy:
@@ -84,11 +84,8 @@ class ClientCopy:
         """
         reasoning = [key for key, role in self._roles.items() if role == "reasoning"]
         is_stuck = reasoning and "reasoning" not in roles.values()
-        # The client leaves its activities out of requests, so those that it has are not known.
-        is_held = [key in self._roles for key, role in roles.items() if role != "activity"]
-        has_gaps = is_held != sorted(is_held, reverse=True)
         clearing: list[Payload] = []
-        if is_stuck or has_gaps or self.is_out_of_order:
+        if is_stuck or self.is_out_of_order or not self._is_start_of(roles):
             blanks = [codec.dumps({"id": key, "role": "assistant"}) for key in reasoning]
             clearing = [*([encode_snapshot(blanks)] if blanks else []), encode_snapshot([])]
         self._roles, self._answer_id = dict(roles), None
@@ -101,6 +98,18 @@ class ClientCopy:
         if answer_id != self._answer_id:
             self._answer_id, self._shown, self._by_part, self._last_place = answer_id, {}, {}, ()
 
+    def _is_start_of(self, roles: Mapping[str, str]) -> bool:
+        """Whether the messages that the client keeps of these are the first, in the same order."""
+        # Requests have no activities, so those of earlier answers are taken to be there.
+        is_held = [
+            key in self._roles
+            for key, role in roles.items()
+            if role != "activity" or stored_id(key) == self._answer_id
+        ]
+        kept = [item for item in self._roles.items() if item[0] in roles]
+        wanted = [item for item in roles.items() if item[0] in self._roles]
+        return is_held == sorted(is_held, reverse=True) and _said(kept) == _said(wanted)
+
     def _is_own_result(self, wire: JsonObject) -> bool:
         return wire.get("toolCallId") in self.own_results
 
@@ -108,7 +117,7 @@ class ClientCopy:
         message_id, role = entry.wire["id"], entry.wire["role"]
         self._shown[message_id] = entry
         self._by_part.setdefault(entry.place[0], set()).add(message_id)
-        if not self._is_own_result(entry.wire):
+        if role == "activity":
             self._roles[message_id] = role
         if role != "tool":
             self._last_place = max(self._last_place, entry.place)
@@ -125,6 +134,8 @@ class ClientCopy:
                 self.is_stale |= not _is_same_json(_arguments(earlier), _arguments(entry))
             return
         self._note(entry)
+        if not self._is_own_result(wire):
+            self._roles[wire["id"]] = wire["role"]
         if earlier and (wire["role"] == "tool" or _kind(earlier) != _kind(entry)):
             # CopilotKit's client would show a second result beside the first.
             self.is_stale = True
@@ -195,6 +206,11 @@ class ClientCopy:
             yield event("SUBAGENT_FINISHED", subagentRunId=run_id, outcome={"type": outcome})
         else:
             yield event("SUBAGENT_ERROR", subagentRunId=run_id, message=error)
+
+
+def _said(roles: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Leave out results and activities, whose places in the client are not known."""
+    return [(key, role) for key, role in roles if role not in ("tool", "activity")]
 
 
 def _kind(entry: Entry) -> tuple[str, bool]:

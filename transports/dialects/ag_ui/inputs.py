@@ -81,7 +81,8 @@ def read_input(value: JsonObject, limits: Limits, *, takes_agent: bool) -> RunIn
     """Validate a request. Unless the runtime `takes_agent`, that key is the app's own."""
     for key in ("messages", "tools", "context", "resume"):
         limit = "request_messages" if key == "messages" else "request_parts"
-        if (items := value.get(key)).__class__ is list and len(items) > getattr(limits, limit):
+        items: Json = value.get(key)
+        if items.__class__ is list and len(items) > getattr(limits, limit):
             raise TooLarge(f"{key}: the list is past {limits.describe(limit)}.")
     outline = read_fields(_Request, value)
     try:

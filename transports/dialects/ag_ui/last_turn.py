@@ -41,12 +41,9 @@ class HeldAnswer:
 
     def own_results(self) -> set[str]:
         """Return the calls whose result the client gives now, as the chat will show it."""
-        wires = (
-            (call.tool_call_id, self._request.messages[index]) for call, index in self._given()
-        )
-        return {
-            key for key, wire in wires if isinstance(wire["content"], str) and "error" not in wire
-        }
+        wires = (self._request.messages[index] for _, index in self._given())
+        plain = (wire for wire in wires if isinstance(wire["content"], str))
+        return {wire["toolCallId"] for wire in plain if not wire.get("error")}
 
     def is_current(self) -> bool:
         """Whether the copy has the answer's texts, calls and results, and else only `own_results`.

@@ -18,7 +18,7 @@ from ....core.protocol.errors import ChunkError
 from ....core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
 from ....core.protocol.records import UNSET
 
-STATE = "agent-state"
+STATE = "shared-state"
 """Data with this name is the front end's shared state."""
 
 _SUFFIX = re.compile(r"~[\d.]+r?$")

@@ -57,9 +57,8 @@ class RunStream:
             resuming = chats.resume(self._chat_id, user, writer)
             if is_live := await self.following.enter_async_context(resuming):
                 # The chat may have moved on between the two looks at it.
-                self._copy.is_stale |= (
-                    await chats.history(self._chat_id, user, limit=1) != history[-1:]
-                )
+                if await chats.history(self._chat_id, user, limit=1) != history[-1:]:
+                    self._copy.is_stale = True
             else:
                 for chunk in retell(answer) if answer else no_answer():
                     writer.write(chunk)
