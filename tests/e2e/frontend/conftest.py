@@ -107,6 +107,13 @@ def own_server(tmp_path):
 
 
 @pytest.fixture
+def start_server(tmp_path):
+    """Give a function that serves an app from the test's folder until the test ends."""
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(Server(tmp_path, *arguments))
+
+
+@pytest.fixture
 def durable_server(tmp_path):
     with Server(tmp_path, "support.durable_app:runtime") as server:
         yield server
