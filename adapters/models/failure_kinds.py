@@ -26,7 +26,7 @@ _NO_CREDIT = _any_of(
     r"budget has been exceeded|budget_exceeded",  # LiteLLM
     r"PerDayPer|free-models-per-day|\blimit: 0\b",  # Gemini and OpenRouter
     # Gemini says this of a minute's allowance too, and then it adds its own status.
-    r"exceeded your current quota(?!.*(RESOURCE_EXHAUSTED|retry in))",
+    r"exceeded your current quota(?!.*(RESOURCE_EXHAUSTED|retry in|retryDelay))",
 )
 _REFUSED = _any_of(
     r"content.?(filter|policy|management policy)|ResponsibleAIPolicy",  # OpenAI, Azure, Anthropic

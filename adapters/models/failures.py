@@ -4,6 +4,7 @@ Servers quote the request in their errors, so what they say is logged only with 
 conversation taken out.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -94,7 +95,7 @@ class Rejection(Exception):
         """Return the error of a call whose server could not be reached, or broke off."""
         return cls(_UNHEARD, cause)
 
-    @property
+    @functools.cached_property
     def kind(self) -> ErrorKind:
         """The kind of the failure, as clients are told it."""
         if self.status == 400 and _TOO_MANY_BYTES.search(self.complaint):

@@ -23,12 +23,12 @@ _Said = TextPart | ReasoningPart | ToolPart
 
 @attrs.frozen(kw_only=True)
 class KeptItem:
-    """What a part keeps of the output item that it came from, once that item is finished."""
+    """What a part keeps of the output item that it came from."""
 
     origin: str = ""
     """Names the server and the model. No other can read the item's id or its reasoning."""
     index: int = -1
-    """The item's place in the response."""
+    """The item's place in the response, if the item was finished."""
     id: str = ""
     phase: str = ""
     encrypted: str = ""

@@ -34,7 +34,7 @@ _CORRECTIONS = [
     (field, re.compile(words, re.I))
     for field, words in (
         ("stream", r"verified to stream"),
-        ("summary", r"reasoning.summar|(parameter|argument|field)\W+reasoning\b(?!\.)"),
+        ("summary", r"reasoning.summar|(parameter|argument|field)\W+reasoning\b"),
         ("include", r"encrypted content is not supported|\Winclude(\[0\])?['\"`]|body include"),
         ("format", r"text\.format|json_schema"),
         ("phase", r"\bphase\b"),

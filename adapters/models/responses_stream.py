@@ -1,5 +1,7 @@
 """Reads a Responses answer. It does no I/O, and runs for every token."""
 
+from collections import defaultdict
+
 import attrs
 
 from ...core.agents.model import ModelOutput, ModelResponse
@@ -20,7 +22,13 @@ _REFUSAL = "response.refusal.delta"
 _SUMMARY = "response.reasoning_summary_text.delta"
 _RAW_REASONING = "response.reasoning_text.delta"
 _ARGUMENTS = "response.function_call_arguments.delta"
-_DELTAS = frozenset({_TEXT, _REFUSAL, _SUMMARY, _RAW_REASONING, _ARGUMENTS})
+_ITEM_OF_DELTA = {
+    _TEXT: "message",
+    _REFUSAL: "message",
+    _SUMMARY: "reasoning",
+    _RAW_REASONING: "reasoning",
+    _ARGUMENTS: "function_call",
+}
 _DELTA_OF_PART = {
     "output_text": _TEXT,
     "refusal": _REFUSAL,
@@ -35,6 +43,9 @@ class _Item:
     """An output item. `shown` is the type of the deltas that have been written for it."""
 
     index: int
+    type: str
+    kept: KeptItem
+    """What its part keeps, as far as the item's start has said."""
     shown: str | None = None
     is_call: bool = False
     is_finished: bool = False
@@ -55,7 +66,7 @@ class ResponseReader(EventReader):
         self._limit = limit
         self._held = HeldBytes()
         self._items: list[_Item] = []
-        self._by_id: dict[str, _Item] = {}
+        self._by_id: dict[str | None, _Item] = {}
         self._open: _Item | None = None
         """The item whose text or reasoning part is open."""
         self._sources: set[str] = set()
@@ -76,7 +87,7 @@ class ResponseReader(EventReader):
 
     def _event(self, event: JsonObject) -> None:
         kind = event.get("type")
-        if kind in _DELTAS:
+        if kind in _ITEM_OF_DELTA:
             if kind != self._delta_type or event.get("item_id") != self._delta_id:
                 self._flush()
                 self._delta_type, self._delta_id = kind, event.get("item_id")
@@ -86,9 +97,10 @@ class ResponseReader(EventReader):
         if kind == "response.output_item.added":
             self._begin(event["item"])
         elif kind == "response.output_item.done":
-            self._end(event["item"])
+            wire = event["item"]
+            self._end(self._find(wire["type"], *_ids_of(wire)), wire)
         elif kind == "response.reasoning_summary_part.added":
-            if (item := self._find(event.get("item_id"))).shown == _SUMMARY:
+            if (item := self._find("reasoning", event.get("item_id"))).shown == _SUMMARY:
                 self._write(item, _SUMMARY, "\n\n")
         elif kind == "response.output_text.annotation.added":
             self._cite(event["annotation"])
@@ -102,20 +114,28 @@ class ResponseReader(EventReader):
     def _flush(self) -> None:
         if self._deltas:
             deltas, self._deltas = self._deltas, []
-            self._write(self._find(self._delta_id), self._delta_type, codec.join_text(deltas))
+            item = self._find(_ITEM_OF_DELTA[self._delta_type], self._delta_id)
+            self._write(item, self._delta_type, codec.join_text(deltas))
 
     def _write(self, item: _Item, kind: str, text: str) -> None:
-        is_reasoning = kind in (_SUMMARY, _RAW_REASONING)
+        is_reasoning = item.type == "reasoning"
         # A server that sends both the reasoning and its summary would have it shown twice.
-        if not text or (is_reasoning and item.shown not in (None, kind)):
+        is_repeat = is_reasoning and item.shown not in (None, kind)
+        # A call whose name is still to come is written when it ends.
+        if not text or is_repeat or (kind == _ARGUMENTS and not item.is_call):
             return
         item.shown, self.has_output, self._has_news = kind, True, True
-        if kind == _ARGUMENTS:
+        if item.is_call:
             self._output.tool_input(item, text)
             return
-        self._switch_to(item)
+        metadata = None
+        if self._open is not item:
+            # llama.cpp ends all items at once, when the parts of most have been closed.
+            item.kept = attrs.evolve(item.kept, is_raw=kind == _RAW_REASONING)
+            metadata = item.kept.to_metadata()
+            self._switch_to(item)
         self._is_refusal |= kind == _REFUSAL
-        (self._output.reasoning if is_reasoning else self._output.text)(text)
+        (self._output.reasoning if is_reasoning else self._output.text)(text, metadata)
 
     def _switch_to(self, item: _Item | None) -> None:
         if self._open is not item:
@@ -123,33 +143,33 @@ class ResponseReader(EventReader):
                 self._output.end_part()
             self._open = item
 
-    def _find(self, item_id: str | None) -> _Item:
-        """Return the item that an event belongs to. Some gateways give each event a new id."""
-        return self._by_id.get(item_id or "") or (self._items or [self._begin({})])[-1]
+    def _find(self, item_type: str, *ids: str | None) -> _Item:
+        """Return an event's item. Some servers announce none, or give each event a new id."""
+        for item_id in ids:
+            if (item := self._by_id.get(item_id)) and item.type == item_type:
+                return item
+        last = self._items[-1] if self._items else None
+        if last and last.type == item_type and not last.is_finished:
+            return last
+        return self._begin({"type": item_type, "id": next(iter(ids), None)})
 
     def _begin(self, wire: JsonObject) -> _Item:
-        self._held.add(_ids_of(wire))
-        self._items.append(item := _Item(len(self._items)))
+        kept = _with_fields(self._template, wire)
+        self._held.add(kept.to_metadata())
+        self._items.append(item := _Item(len(self._items), wire["type"], kept))
         self._by_id |= dict.fromkeys(_ids_of(wire), item)
         self._has_news = True
         self._show_call(item, wire)
         return item
 
     def _show_call(self, item: _Item, wire: JsonObject) -> None:
-        if wire.get("type") == "function_call" and wire.get("name") and not item.is_call:
+        if item.type == "function_call" and wire.get("name") and not item.is_call:
             item.is_call = self.has_output = True
             self._switch_to(None)
             self._output.tool_call(item, wire["name"], wire.get("call_id") or None)
 
-    def _known(self, wire: JsonObject) -> _Item | None:
-        """Return the item that has begun and that this one is the end of."""
-        if item := next(filter(None, map(self._by_id.get, _ids_of(wire))), None):
-            return item
-        return self._items[-1] if self._items and not self._items[-1].is_finished else None
-
-    def _end(self, wire: JsonObject, item: _Item | None = None) -> None:
+    def _end(self, item: _Item, wire: JsonObject) -> None:
         """Write what no delta has brought, and keep with the part what must be sent back."""
-        item = item or self._known(wire) or self._begin(wire)
         if item.is_finished:
             return
         item.is_finished = True
@@ -161,21 +181,20 @@ class ResponseReader(EventReader):
             for annotation in part.get("annotations") or ():
                 self._cite(annotation)
         kept = attrs.evolve(
-            self._template,
+            _with_fields(item.kept, wire),
             index=-1 if wire.get("status") == "incomplete" else item.index,
-            id=wire.get("id") or "",
-            phase=wire.get("phase") or "",
             encrypted=wire.get("encrypted_content") or "",
-            is_raw=item.shown == _RAW_REASONING,
         )
         self._held.add(metadata := kept.to_metadata(), is_new_object=False)
         if item.is_call:
             self._output.tool_input(item, "", metadata)
-        elif wire["type"] == "reasoning" and (self._open is item or kept.encrypted):
+        elif item.type == "reasoning" and (
+            self._open is item or (kept.encrypted and not item.shown)
+        ):
             self.has_output = True
             self._switch_to(item)
             self._output.reasoning("", metadata)
-        elif wire["type"] == "message" and self._open is item:
+        elif self._open is item:
             self._output.text("", metadata)
         if self._open is item:
             self._switch_to(None)
@@ -184,7 +203,7 @@ class ResponseReader(EventReader):
         if item.is_call:
             self._write(item, _ARGUMENTS, wire.get("arguments") or "")
         for part in parts:
-            if kind := _DELTA_OF_PART.get(part["type"]):
+            if (kind := _DELTA_OF_PART.get(part["type"])) and _ITEM_OF_DELTA[kind] == item.type:
                 gap = "\n\n" if item.shown == kind == _SUMMARY else ""
                 self._write(item, kind, gap + (part.get("text") or part.get("refusal") or ""))
 
@@ -205,13 +224,18 @@ class ResponseReader(EventReader):
         if response.get("error") or response["status"] not in ("completed", "incomplete"):
             error = response.get("error") or {"code": "server_error"}
             raise Rejection(200, {"error": error}, usage=usage if usage.total_tokens else None)
-        output: list[JsonObject] = response.get("output") or []
-        # The last event repeats every item, which matters where a server has not streamed one.
-        if len(output) >= len(self._items):
-            for index, wire in enumerate(output):
-                self._end(wire, self._items[index] if index < len(self._items) else None)
+        self._end_all(response.get("output") or [])
         self._ending = ModelResponse(self._reason(response, usage), usage, response.get("model"))
         self.is_done = True
+
+    def _end_all(self, output: list[JsonObject]) -> None:
+        """Take the last event's copy of every item, since a server may not have streamed one."""
+        begun = defaultdict[str, list[_Item]](list)
+        for item in reversed(self._items):
+            begun[item.type].append(item)
+        for wire in output:
+            alike = begun[wire["type"]]
+            self._end(alike.pop() if alike else self._begin(wire), wire)
 
     def _reason(self, response: JsonObject, usage: Usage) -> FinishReason:
         said = ""
@@ -224,6 +248,10 @@ class ResponseReader(EventReader):
             # llama.cpp calls an answer that it has cut at the limit completed.
             said = "length"
         return finish_reason(said, has_calls=any(item.is_call for item in self._items))
+
+
+def _with_fields(kept: KeptItem, wire: JsonObject) -> KeptItem:
+    return attrs.evolve(kept, id=wire.get("id") or kept.id, phase=wire.get("phase") or kept.phase)
 
 
 def _ids_of(wire: JsonObject) -> list[str]:

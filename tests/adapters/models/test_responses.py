@@ -108,7 +108,9 @@ async def test_files_from_the_user_and_from_a_tool():
     assert last["content"][1]["image_url"] == png("b.png")["url"]
 
 
-@pytest.mark.parametrize("form", ["streamed", "no deltas", "last event", "document", "new ids"])
+@pytest.mark.parametrize(
+    "form", ["streamed", "no deltas", "last event", "document", "new ids", "only deltas"]
+)
 async def test_an_answer_in_any_form(form, bytewise, weather):
     page = {"type": "url_citation", "url": "https://a.example", "title": "A"}
     events = responds(
@@ -127,6 +129,7 @@ async def test_an_answer_in_any_form(form, bytewise, weather):
         "last event": events[-1:],
         "document": Status(200, events[-1]["response"]),
         "new ids": renamed,
+        "only deltas": [e for e in events if "item" not in e and e.get("output_index") != 2],
     }[form]
     result, _ = await answer_to(reply, bytewise=bytewise, tools=[weather.tool], max_steps=1)
     assert texts(result, "reasoning") == ["First this.\n\nThen that."]
@@ -147,6 +150,12 @@ async def test_interleaved_calls_that_only_have_a_call_id(weather):
     ]
     await answer_to(reply, tools=[weather.tool], max_steps=1)
     assert weather.asked == ["Oslo", "Rome"]
+
+
+async def test_an_item_that_only_the_last_event_has_does_not_repeat_the_text():
+    ended = responds(thought(), message("Hi"))[-1]
+    result, _ = await answer_to([event("output_text.delta", delta="Hi"), ended])
+    assert (result.message.text, result.outcome) == ("Hi", "completed")
 
 
 async def test_a_refusal_is_shown_once():
@@ -293,3 +302,8 @@ async def test_an_azure_deployment_that_asks_for_responses():
         url = f"{mock.origin}/openai/deployments/d?api-version=2024-10-21"
         await ask(OpenAIModel("gpt", base_url=url, api_key="key"))
     assert (mock.requests[1].path_qs, mock.bodies[1]["model"]) == ("/openai/v1/responses", "d")
+
+
+async def test_endless_items_that_say_nothing_meet_a_limit():
+    flood = [event("output_item.added", item={"type": "message"})] * 40_000
+    assert "never became output" in str((await answer_to(flood))[0].error)

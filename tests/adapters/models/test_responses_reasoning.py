@@ -151,11 +151,14 @@ async def test_refused_reasoning_costs_one_request_and_only_that_reasoning(refus
     assert (sent, strict.faults) == ([[], [], [stale], [], [later], [elsewhere]], [])
 
 
-async def test_plain_reasoning_of_another_server_is_shown_and_goes_back(weather):
+@pytest.mark.parametrize("ends_items_last", [False, True])
+async def test_plain_reasoning_of_another_server_is_shown_and_goes_back(ends_items_last, weather):
     content = [{"type": "reasoning_text", "text": "I should look."}]
     raw = thought(content=content, encrypted_content="")
     unreadable = thought("Only a summary", encrypted_content=None)
     replies = responds(unreadable, raw, function_call("weather")), responds(message("Sunny"))
+    if ends_items_last:
+        replies[0][:-1] = sorted(replies[0][:-1], key=lambda event: event["type"].endswith("done"))
     async with mock_openai(*replies) as mock:
         result = await ask(model_of(mock), tools=[weather.tool])
     assert [p["text"] for p in parts(result, "reasoning")] == ["Only a summary", "I should look."]
