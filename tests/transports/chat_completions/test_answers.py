@@ -102,7 +102,7 @@ async def test_texts_that_are_written_at_once_follow_each_other(ask):
     async def handler(ctx):
         for chunk in (TextStart("a"), TextStart("empty"), TextStart("b"), TextEnd("empty")):
             ctx.write(chunk)
-        for part, text in ["b", "3"], ["a", "1"], ["b", "4"], ["a", "2"]:
+        for part, text in ["a", "1"], ["b", "3"], ["b", "4"], ["a", "2"]:
             ctx.write(TextDelta(part, text))
         ctx.write(TextEnd("a"))
         ctx.write(TextDelta("b", "5"))

@@ -10,7 +10,7 @@ from ....core.protocol.errors import BadRequest
 from ....core.protocol.messages import TextPart
 from .fields import ContentPart
 
-_INLINE_LINK = re.compile(r"!?\[([^\[\]\n]{0,255})\]\((data:[\w.+/-]{1,160};base64,[\w+/=]*+)\)")
+_INLINE_LINK = re.compile(r"!?\[([^\[\]\n]{0,255})\]\((data:[\w.+/;=-]{1,160};base64,[\w+/=]*+)\)")
 _LABEL = re.compile(r"data:([\w.+-]{1,60}/[\w.+-]{1,100})[;,]", re.ASCII)
 _UNSAFE_IN_NAME = re.compile(r"[\[\]\\\n\r]")
 _SAFE_IN_URL = "%/:?#@!$&'*+,;="
@@ -40,8 +40,7 @@ def read_part(part: ContentPart) -> TextPart | File:
 def as_markdown(file: File) -> str:
     """Return a link to a file, which every chat client can show."""
     name = _UNSAFE_IN_NAME.sub(" ", file.filename or "file")[:255]
-    is_plain = _INLINE_LINK.match(f"[]({file.url[:200]})") and is_data_url(file.url)
-    url = file.url if is_plain else quote(file.url, _SAFE_IN_URL, errors="replace")
+    url = quote(file.url, _SAFE_IN_URL, errors="replace")
     return f"{'!' * file.media_type.startswith('image/')}[{name}]({url})"
 
 
