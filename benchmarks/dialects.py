@@ -21,8 +21,11 @@ from benchmarks.load import Http, send_body
 
 BASE = "AI SDK"
 GOAL = 1.2
-WORKLOADS = {"paced": (50, 500, 50, 1.02), "unpaced": (8, 5000, 0, 0)}
-"""Streams, tokens in each, tokens a second, and the seconds over which the streams begin."""
+WORKLOADS = {"paced": (50, 500, 50, 1.02, 1), "unpaced": (8, 5000, 0, 0, 5)}
+"""Streams, tokens in each, tokens a second, seconds over which they begin, and samples a run.
+
+An unpaced sample is a tenth of a second of CPU, so a steady median needs more of them.
+"""
 _SETTLE = 0.2
 
 
@@ -127,7 +130,7 @@ async def measure(server, ask, streams, count, rate, spread):
     return cpu * 1e6 / (streams * count)
 
 
-async def main(runs):
+async def main(workloads, runs):
     samples = defaultdict(list)
     async with (
         harness.mock_model() as env,
@@ -140,19 +143,21 @@ async def main(runs):
         dialects["ACP"] = acp
         for dialect in dialects.values():
             await measure(*dialect, 50, 500, 0, 0)
-        for (workload, sizes), _, name in itertools.product(
-            WORKLOADS.items(), range(runs), dialects
-        ):
-            samples[name, workload].append(cost := await measure(*dialects[name], *sizes))
-            print(workload, name, f"{cost:.1f}", file=sys.stderr)
-    print_table({key: statistics.median(values) for key, values in samples.items()}, dialects)
+        for workload in workloads:
+            *sizes, repeats = WORKLOADS[workload]
+            for _, name in itertools.product(range(runs * repeats), dialects):
+                samples[name, workload].append(cost := await measure(*dialects[name], *sizes))
+                print(workload, name, f"{cost:.1f}", file=sys.stderr)
+    print_table(
+        {key: statistics.median(values) for key, values in samples.items()}, dialects, workloads
+    )
 
 
-def print_table(medians, names):
-    print(f"| Dialect | {' | '.join(f'{workload}, µs/token' for workload in WORKLOADS)} |")
-    print("|---" * (len(WORKLOADS) + 1) + "|")
+def print_table(medians, names, workloads):
+    print(f"| Dialect | {' | '.join(f'{workload}, µs/token' for workload in workloads)} |")
+    print("|---" * (len(workloads) + 1) + "|")
     for name in names:
-        ratios = {w: medians[name, w] / medians[BASE, w] for w in WORKLOADS}
+        ratios = {w: medians[name, w] / medians[BASE, w] for w in workloads}
         cells = [f"{medians[name, w]:.3g} ({ratio:.2f}x)" for w, ratio in ratios.items()]
         print(f"| {name} | {' | '.join(cells)} |")
     worst = max(cost / medians[BASE, workload] for (_, workload), cost in medians.items())
@@ -161,5 +166,7 @@ def print_table(medians, names):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"some of: {', '.join(WORKLOADS)}")
     parser.add_argument("--runs", type=int, default=5)
-    harness.run(main(parser.parse_args().runs))
+    options = parser.parse_args()
+    harness.run(main(options.workloads or WORKLOADS, options.runs))
