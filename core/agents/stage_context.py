@@ -132,7 +132,7 @@ class StageContext(Context):
 
     def allow_editing(self, call_id: str) -> None:
         """Let the approver change a call's input. Read it back from `call` and validate it."""
-        self.source.draft.note(notes.editable(call_id), True)
+        self.source.draft.allow_editing(call_id)
 
     def allow_value(self, call_id: str) -> None:
         """Let a client answer a call's approval with an output. Read it back from `call`."""

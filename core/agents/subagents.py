@@ -115,7 +115,7 @@ class _Child(Recorder):
         for call in (call for call in message.tool_calls if call.is_waiting):
             shown = put_question(ctx.source, self._call_id, call.tool_call_id, call)
             if message.notes.get(notes.editable(call.tool_call_id)):
-                self._parent.note(notes.editable(shown), True)
+                self._parent.allow_editing(shown)
         raise Paused
 
     def write(self, chunk: Chunk) -> None:

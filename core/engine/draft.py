@@ -133,6 +133,11 @@ class Draft:
         self.reducer.notes[key] = value
         self.recorder.note(key, value)
 
+    def allow_editing(self, call_id: str) -> None:
+        """Let the approver change a call's input, and tell clients so."""
+        self.note(notes.editable(call_id), True)
+        self.emit(MessageMetadata({"editable": notes.subjects(self.notes, notes.editable)}))
+
     def drop_note(self, key: str) -> None:
         """Delete a note, if there is one."""
         if key in self.notes:

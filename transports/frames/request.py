@@ -52,13 +52,16 @@ class FrameRequest:
         """Submit a message, and stream its answer."""
         frame, self._frame = self._frame, {}
         limits, takes_agent = self._chats.limits, self._chats.has_named_agents
-        asked = read_send(frame, limits, frame.get("body") or {}, takes_agent=takes_agent)
+        asked = read_send(frame, limits, is_frame=True, takes_agent=takes_agent)
+        wants_receipt = frame.get("acknowledge") is True
         with self._chats.send(asked, self._user, self.writer) as submission:
             del frame, asked  # They hold the client's copy of the whole chat.
             self._submission = submission
             if self._is_aborted:
                 submission.abandon()
             await submission.accepted()
+            if wants_receipt:
+                self.writer.acknowledge()
             self.upload.release()
             await self.writer.done.wait()
 

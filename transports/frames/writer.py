@@ -27,6 +27,10 @@ class FrameWriter(Viewer):
         """End the request with a `result` frame around the parts of a JSON value."""
         self.end(self.frames.result(self.with_link_base(parts)))
 
+    def acknowledge(self) -> None:
+        """Write an `accepted` frame, which says that a send is stored."""
+        self.put(self.frames.frame("accepted"))
+
     def show_history(self, start: int, bodies: Sequence[bytes], has_earlier: bool) -> None:
         """Write a `history` frame."""
         self.put(self.frames.history(start, self.with_link_base(bodies), has_earlier))

@@ -38,7 +38,7 @@ def refusal_response(refusal: Refusal) -> Response:
 class BufferedResponse:
     """Sends nothing before `send`, so a refusal until then can have its own status.
 
-    First choose what it is, with `as_events`, `as_join` or `set_result`.
+    First choose what it is, with `as_events`, `as_frames` or `set_result`.
     """
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits) -> None:
@@ -59,11 +59,10 @@ class BufferedResponse:
         self._writer = _ResponseWriter(self.outbox, encoder)
         return self._writer
 
-    def as_join(self) -> FrameWriter:
-        """Make the response a stream of a join's frames, and return their writer."""
+    def as_frames(self) -> FrameWriter:
+        """Make the response a stream with one frame in each event, and return its writer."""
         self._body.headers = EVENT_HEADERS
-        self._writer = writer = _JoinWriter(self.outbox)
-        writer.frames.is_join = True
+        self._writer = writer = _FrameEventWriter(self.outbox)
         return writer
 
     def set_result(self, parts: Sequence[bytes]) -> None:
@@ -126,7 +125,7 @@ class _ResponseWriter(_OnlyStream, SSEWriter):
     """Makes each chunk of an answer one event."""
 
 
-class _JoinWriter(_OnlyStream, FrameWriter):
-    """Makes each frame of a join one event."""
+class _FrameEventWriter(_OnlyStream, FrameWriter):
+    """Makes each frame one event."""
 
     PREFIX, TERMINATOR = b"data: ", b"\n\n"

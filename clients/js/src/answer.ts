@@ -1,9 +1,9 @@
 import type { UIMessage, UIMessageChunk } from "ai";
-import type { Backoff } from "./backoff.ts";
 import type { Connection } from "./connection.ts";
 import { disconnected, hasStatus, ManywireError } from "./errors.ts";
-import { isEnding, type Request } from "./frames.ts";
+import { isEnding, withDefaults, type Request, type SendDefaults } from "./frames.ts";
 import { metadataOf } from "./messages.ts";
+import type { Delivery } from "./outbox.ts";
 import { Mismatch, Outline } from "./outline.ts";
 import { noteStoredDecision, noteStoredDecisions } from "./pauses.ts";
 import { ending, replay } from "./replay.ts";
@@ -13,40 +13,54 @@ type Chunks = AsyncGenerator<UIMessageChunk, void>;
 
 const INTERRUPTED = "The answer was interrupted.";
 
+export interface AnswerOptions {
+  /** The message that the request extends. */
+  continued?: UIMessage | undefined;
+  /** Set if the request has a user's new message. */
+  delivery?: Delivery | undefined;
+}
+
 /** One answer as one unbroken stream, over however many links it takes. */
 export class Answer {
   readonly #connection: Connection;
   readonly #request: Request;
   readonly #signal: AbortSignal;
-  readonly #backoff: Backoff;
+  readonly #defaults: SendDefaults;
+  readonly #delivery: Delivery | undefined;
   /** What the reader holds. */
   readonly #outline = new Outline();
   readonly #continued: UIMessage | undefined;
   #started = false;
 
-  /** `request` is a `send` or a `resume`. `continued` is the message that it extends. */
+  /** `request` is a `send` or a `resume`. */
   constructor(
     connection: Connection,
     request: Request,
     signal: AbortSignal,
-    continued?: UIMessage,
+    defaults: SendDefaults,
+    { continued, delivery }: AnswerOptions,
   ) {
     this.#connection = connection;
     this.#request = request;
     this.#signal = signal;
     this.#continued = continued;
-    this.#backoff = connection.backoff(signal);
+    this.#defaults = defaults;
+    this.#delivery = delivery;
     for (const chunk of continued ? replay(continued) : []) this.#outline.add(chunk);
   }
 
   /** Yields each chunk once, up to the ending. Yields nothing if there is nothing to resume. */
   async *chunks(): Chunks {
+    const [connection, signal] = [this.#connection, this.#signal];
+    const backoff = connection.backoff(signal);
+    const opening = this.#delivery && connection.backoff(signal, connection.timeout ?? Infinity);
+    await this.#delivery?.turn;
     const isRefill = this.#request.type === "resume" && this.#continued;
     for (let source = isRefill ? this.#recover() : this.#ask(); ; source = this.#recover()) {
       try {
         for await (const chunk of source) {
           this.#started = true;
-          this.#backoff.reset();
+          backoff.reset();
           this.#outline.add(chunk);
           this.#noteDecisions(chunk);
           yield chunk;
@@ -56,7 +70,7 @@ export class Answer {
         throw disconnected();
       } catch (error) {
         if (!(error instanceof Mismatch)) {
-          await this.#backoff.wait(error);
+          await (opening && !this.#started ? opening : backoff).wait(error);
         } else if (this.#outline.hasPartsInLastStep && (await canResetStep())) {
           this.#outline.add(RESET_STEP);
           yield RESET_STEP;
@@ -74,8 +88,12 @@ export class Answer {
   }
 
   async *#ask(request = this.#request): Chunks {
+    if (request.type === "send") {
+      request = { ...request, body: await withDefaults(request.body as object, this.#defaults) };
+    }
     for await (const reply of this.#connection.request(request, this.#signal)) {
       if (reply.type === "chunk") yield reply.chunk;
+      else if (reply.type === "accepted" && !this.#started) this.#delivery?.onAccepted();
     }
   }
 

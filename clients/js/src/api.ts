@@ -1,5 +1,5 @@
 import { generateId, type FileUIPart, type UIMessage } from "ai";
-import type { Channel } from "./channels.ts";
+import type { Channel, OnProgress } from "./channels.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import { fromBase64, passiveType, toBase64 } from "./files.ts";
 import type { ChatPage, ChatQuery, ChatSummary, Feedback, HistoryPage, Rating } from "./frames.ts";
@@ -7,6 +7,12 @@ import type { ChatPage, ChatQuery, ChatSummary, Feedback, HistoryPage, Rating } 
 /** Text, or a message's parts. Posting the same `id` again adds nothing. */
 export type Post<Message extends UIMessage> =
   string | (Pick<Message, "parts"> & Partial<Pick<Message, "id" | "metadata">>);
+
+export interface UploadOptions {
+  /** Starts again from 0 after a lost link, and gets 1 once the file is stored. */
+  onProgress?: OnProgress | undefined;
+  signal?: AbortSignal | undefined;
+}
 
 interface FilePiece {
   mediaType: string;
@@ -76,9 +82,19 @@ export class ChatApi<Message extends UIMessage> {
   }
 
   /** Stores a file, and returns the part to put in a message's `files`. */
-  async upload(chatId: string, file: Blob & { name?: string }): Promise<FileUIPart> {
+  async upload(
+    chatId: string,
+    file: Blob & { name?: string },
+    { onProgress, signal }: UploadOptions = {},
+  ): Promise<FileUIPart> {
+    onProgress?.(0);
     const [filename, mediaType, data] = [file.name, file.type, await toBase64(file)];
-    return this.connection.call({ type: "upload", id: chatId, filename, mediaType, data });
+    const part = await this.connection.call<FileUIPart>(
+      { type: "upload", id: chatId, filename, mediaType, data, onProgress },
+      signal,
+    );
+    onProgress?.(1);
+    return part;
   }
 
   /**

@@ -1,4 +1,4 @@
-import { hasStatus } from "./errors.ts";
+import { hasCode, hasStatus } from "./errors.ts";
 
 /** Short, because behind a balancer the very next link may reach a node that is well. */
 const FIRST_DELAY = 50;
@@ -27,6 +27,8 @@ export class Backoff {
   /** Waits before the next attempt. Throws `error` if it is final or the time is up. */
   async wait(error: unknown): Promise<void> {
     this.#signal.throwIfAborted();
+    // The server was reached, and the channel has already waited for its turn.
+    if (hasCode(error, "crowded")) return this.reset();
     this.#failingSince ??= Date.now();
     if (!hasStatus(error, 503) || Date.now() - this.#failingSince >= this.#timeout) throw error;
     // The jitter keeps a restarted server from meeting all of its clients at once.
@@ -35,7 +37,7 @@ export class Backoff {
   }
 }
 
-function sleep(milliseconds: number, signal: AbortSignal): Promise<void> {
+export function sleep(milliseconds: number, signal: AbortSignal): Promise<void> {
   return new Promise((resolve, reject) => {
     const wake = () => {
       clearTimeout(timer);

@@ -12,14 +12,18 @@ export type Channel = (events: {
   close(error?: ManywireError): void;
 }) => Link;
 
+/** Is told which share of a frame has left, from 0 to 1. */
+export type OnProgress = (fraction: number) => void;
+
 export interface Link {
-  /** Sends a frame, or holds it until the link is open. */
-  send(text: string): void;
+  /** Sends a frame, or holds it until the link is open. A link need not report progress. */
+  send(text: string, onProgress?: OnProgress): void;
   close(): void;
   /** Bytes that have not left yet, so that a slow upload is not taken for a dead link. */
   backlog?(): number;
 }
 
+const PROGRESS_INTERVAL = 100;
 const MESSAGE_TOO_BIG = 1009;
 const TOO_LARGE = "The request is past the server's request_size limit.";
 
@@ -29,8 +33,22 @@ export function webSocket(url: string | URL = "/api/chat"): Channel {
     const address = new URL(url, globalThis.location?.href);
     address.protocol = address.protocol.replace("http", "ws");
     const socket = new WebSocket(address);
-    const early: string[] = [];
-    socket.onopen = () => early.splice(0).forEach((text) => socket.send(text));
+    const early: Parameters<Link["send"]>[] = [];
+    let written = 0;
+    const send: Link["send"] = (text, onProgress) => {
+      if (socket.readyState === socket.CONNECTING) return void early.push([text, onProgress]);
+      if (socket.readyState !== socket.OPEN) return;
+      socket.send(text);
+      const start = written;
+      written += text.length;
+      if (!onProgress) return;
+      const timer = setInterval(() => {
+        const fraction = (written - socket.bufferedAmount - start) / text.length;
+        if (fraction >= 1 || socket.readyState !== socket.OPEN) clearInterval(timer);
+        else onProgress(Math.max(fraction, 0));
+      }, PROGRESS_INTERVAL);
+    };
+    socket.onopen = () => early.splice(0).forEach((frame) => send(...frame));
     socket.onmessage = ({ data }) => events.message(data);
     // Node reports a failure to connect with no close event.
     socket.onerror = () => events.close();
@@ -38,14 +56,7 @@ export function webSocket(url: string | URL = "/api/chat"): Channel {
       events.close(
         code === MESSAGE_TOO_BIG ? new ManywireError(TOO_LARGE, "too-large", 413) : undefined,
       );
-    return {
-      send(text) {
-        if (socket.readyState === socket.CONNECTING) early.push(text);
-        else if (socket.readyState === socket.OPEN) socket.send(text);
-      },
-      close: () => socket.close(),
-      backlog: () => socket.bufferedAmount,
-    };
+    return { send, close: () => socket.close(), backlog: () => socket.bufferedAmount };
   };
 }
 

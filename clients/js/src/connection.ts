@@ -9,7 +9,10 @@ type HeaderList = Record<string, string> | Headers;
 export interface ConnectionOptions {
   /** Credentials for every frame. A function is asked each time, so a token can be renewed. */
   headers?: HeaderList | (() => HeaderList | Promise<HeaderList>);
-  /** Milliseconds for which a request tries an unreachable server. The default is a minute. */
+  /**
+   * Milliseconds for which a request tries an unreachable server. The default is a minute, and no
+   * limit for a user's message.
+   */
   timeout?: number;
   /** Milliseconds between pings. A link that misses one is replaced. The default is 15 s. */
   heartbeat?: number;
@@ -55,7 +58,11 @@ export class Connection {
     }
   }
 
-  backoff(signal?: AbortSignal, timeout = this.#options.timeout ?? 60_000): Backoff {
+  get timeout(): number | undefined {
+    return this.#options.timeout;
+  }
+
+  backoff(signal?: AbortSignal, timeout = this.timeout ?? 60_000): Backoff {
     const closed = this.#closed.signal;
     return new Backoff(timeout, signal ? AbortSignal.any([signal, closed]) : closed);
   }

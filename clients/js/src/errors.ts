@@ -17,6 +17,10 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is Manyw
   return error instanceof ManywireError && statuses.includes(error.status);
 }
 
+export function hasCode(error: unknown, ...codes: string[]): error is ManywireError {
+  return error instanceof ManywireError && codes.includes(error.code);
+}
+
 export function disconnected(): ManywireError {
   return new ManywireError("The server cannot be reached.", "disconnected", 503);
 }

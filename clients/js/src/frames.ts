@@ -1,6 +1,8 @@
 /** The shapes on the wire. */
 
 import type { UIMessage, UIMessageChunk } from "ai";
+import type { OnProgress } from "./channels.ts";
+import type { ManywireError } from "./errors.ts";
 
 /** One connection that has joined a chat. */
 export interface Member {
@@ -50,8 +52,13 @@ export interface Feedback {
   comment: string | null;
 }
 
-/** How the server is to take a send. A request's own `body` may set either too. */
+/** What goes with every send. A request's own `body` wins, and may set the other two as well. */
 export interface SendDefaults {
+  /**
+   * Reaches the handler as `ctx.body` with every message, edit, regeneration, decision, tool result
+   * and Continue. A function is asked each time.
+   */
+  body?: object | (() => object | Promise<object>) | undefined;
   /** What a message does to an answer that is being written. The default is the server's. */
   whenBusy?: "interrupt" | "steer" | "queue" | "refuse" | undefined;
   /** Which of the server's agents answers a new chat. A chat keeps its agent. */
@@ -65,7 +72,16 @@ export interface Request {
     | ("list" | "describe" | "rename" | "delete" | "upload" | "download")
     | ("history" | "post" | "versions" | "select" | "rate" | "feedback");
   headers?: Record<string, string> | Headers | undefined;
+  /** For the link. It is not part of the frame. */
+  onProgress?: OnProgress | undefined;
   [field: string]: unknown;
+}
+
+export interface SendRequest<Message extends UIMessage> extends Request {
+  id: string;
+  messages: Message[];
+  messageId: string | undefined;
+  body: object;
 }
 
 export type Reply =
@@ -74,15 +90,21 @@ export type Reply =
   | { type: "presence"; joined: Member[]; left: string[]; self: string }
   | { type: "result"; data: unknown }
   | { type: "error"; errorText: string; code: string; status: number }
-  | { type: "end" | "no-active" };
+  | { type: "accepted" | "end" | "no-active" };
+
+export function errorReply({ message: errorText, code, status }: ManywireError): Reply {
+  return { type: "error", errorText, code, status };
+}
 
 /** Whether nothing more comes for the request after this frame. */
 export function isLast({ type }: { type: string }): boolean {
   return type === "end" || type === "no-active" || type === "result" || type === "error";
 }
 
-export function withDefaults(body: object | undefined, { whenBusy, agent }: SendDefaults): object {
-  return { ...(whenBusy && { whenBusy }), ...(agent && { agent }), ...body };
+export async function withDefaults(own: object | undefined, defaults: SendDefaults) {
+  const { whenBusy, agent, body } = defaults;
+  const shared: object | undefined = typeof body === "function" ? await body() : body;
+  return { ...(whenBusy && { whenBusy }), ...(agent && { agent }), ...shared, ...own };
 }
 
 export function isEnding({ type }: UIMessageChunk): boolean {

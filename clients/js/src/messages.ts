@@ -2,17 +2,35 @@
 
 import type { UIMessage } from "ai";
 
+/** Why an answer failed. All but `other` are failures of the model's provider. */
+export type ErrorCode =
+  "auth" | "not-found" | "rate-limit" | "quota" | "too-long" | "refused" | "unavailable" | "other";
+
+export interface Usage {
+  inputTokens?: number;
+  outputTokens?: number;
+  totalTokens?: number;
+  /** This and `cacheWriteInputTokens` are part of the input. */
+  cachedInputTokens?: number;
+  cacheWriteInputTokens?: number;
+  /** Part of the output. */
+  reasoningTokens?: number;
+}
+
 /** What a run adds to its answer's metadata. Times are milliseconds since 1970. */
 export interface AnswerMetadata {
   /** `restarted` is the client's own: the chat's copy is out of date and has to be resumed. */
   outcome?: "running" | "completed" | "paused" | "stopped" | "failed" | "interrupted" | "restarted";
-  /** Null once an answer that had ended is continued, as is `errorText`. */
+  /** Null once an answer that had ended is continued, as are `errorText` and `errorCode`. */
   finishReason?: string | null;
   errorText?: string | null;
+  errorCode?: ErrorCode | null;
+  /** The `toolCallId` of each call whose input its approver may change. */
+  editable?: string[];
   /** What was left out, guessed or cut short. */
   notices?: { code: string; text: string }[];
   model?: string;
-  usage?: { inputTokens?: number; outputTokens?: number; totalTokens?: number };
+  usage?: Usage;
   createdAt?: number;
   firstTokenAt?: number;
 }

@@ -64,7 +64,7 @@ export class OpenLink {
     signal?.addEventListener("abort", abort);
     this.#inboxes.set(requestId, inbox);
     try {
-      this.#link.send(JSON.stringify({ ...request, requestId, headers }));
+      this.#link.send(JSON.stringify({ ...request, requestId, headers }), request.onProgress);
       for (;;) {
         for (const reply of inbox.unread.splice(0)) {
           signal?.throwIfAborted();

@@ -85,7 +85,16 @@ function hasRepliesToSend(last: UIMessage | undefined): boolean {
     return false;
   }
   const stored = storedDecisions.get(last.id);
-  return !toolParts(last).some(isWaiting) || decisionsIn(last).some((id) => !stored?.has(id));
+  return !waitsForClient(last) || decisionsIn(last).some((id) => !stored?.has(id));
+}
+
+/** A server's tool that asks a question stays open, in a step before that of the question. */
+function waitsForClient({ parts }: UIMessage): boolean {
+  const lastStep = parts.findLastIndex(({ type }) => type === "step-start");
+  return parts.some(
+    (part, index) =>
+      isToolPart(part) && isWaiting(part) && !(part.providerExecuted && index < lastStep),
+  );
 }
 
 /** The server's copy of a message, with the results and decisions that only `local` has so far. */

@@ -4,15 +4,16 @@ import { Chat, useChat, type UseChatHelpers } from "@ai-sdk/react";
 import type { UIMessage } from "ai";
 import { useEffect, useMemo, useSyncExternalStore } from "react";
 import type { RoomActions } from "./room-actions.ts";
-import { Room, UPDATE_INTERVAL, type RoomOptions, type RoomState } from "./room.ts";
+import type { RoomOptions, RoomState } from "./room-types.ts";
+import { Room, UPDATE_INTERVAL } from "./room.ts";
 
 export type UseRoomHelpers<Message extends UIMessage> = Omit<
   UseChatHelpers<Message>,
   "resumeStream" | "setMessages"
 > &
-  Pick<RoomState, "connection" | "members" | "self" | "hasEarlier"> &
+  Pick<RoomState<Message>, "unsent" | "connection" | "members" | "self" | "hasEarlier"> &
   RoomActions<Message> &
-  Pick<Room<Message, Chat<Message>>, "continue" | "loadEarlier">;
+  Pick<Room<Message, Chat<Message>>, "continue" | "loadEarlier" | "decide" | "answer" | "decline">;
 
 /**
  * `useChat` for a chat that others may be in. It loads the history and shows every run live.
@@ -33,6 +34,7 @@ export function useRoom<Message extends UIMessage = UIMessage>(
   const chat = useChat({ chat: room.chat, experimental_throttle: UPDATE_INTERVAL });
   const error = refusal ?? chat.error;
   const status = activity !== "idle" ? activity : error ? "error" : chat.status;
-  const controls = { stop: room.stop, continue: room.continue, loadEarlier: room.loadEarlier };
+  const { stop, loadEarlier, decide, answer, decline } = room;
+  const controls = { stop, continue: room.continue, loadEarlier, decide, answer, decline };
   return { ...chat, ...presence, ...room.actions, ...controls, status, error };
 }

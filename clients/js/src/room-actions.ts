@@ -1,5 +1,5 @@
 import type { UIMessage } from "ai";
-import type { Post } from "./api.ts";
+import type { Post, UploadOptions } from "./api.ts";
 import type { Rating } from "./frames.ts";
 import type { ManywireTransport } from "./transport.ts";
 
@@ -23,7 +23,9 @@ export function roomActions<Message extends UIMessage>(
     /** This user's own feedback in the chat. */
     feedback: () => transport.feedback(id),
     /** Stores a file, and returns the part to put in a message's `files`. */
-    upload: (file: Blob) => transport.upload(id, file),
+    upload: (file: Blob, options?: UploadOptions) => transport.upload(id, file, options),
+    /** Cancels a message that is waiting or has failed, and returns it. */
+    takeBack: (messageId: string) => transport.takeBack(messageId),
     /** Fetches a stored file, where its link cannot be loaded over HTTP. */
     download: (part: { url: string }, signal?: AbortSignal) => transport.download(part, signal),
     /** The chat's title, agent, times and metadata. */

@@ -1,9 +1,10 @@
 import type { AbstractChat, UIMessage } from "ai";
+import { withDefaults } from "./frames.ts";
 import { endingWith, lastAnswer, metadataOf } from "./messages.ts";
 import { isReadyToContinue, toolParts } from "./pauses.ts";
-import type { RoomOptions } from "./room.ts";
+import type { RoomOptions } from "./room-types.ts";
 
-interface Host<Message extends UIMessage> {
+export interface RoomHost<Message extends UIMessage> {
   readonly chat: AbstractChat<Message>;
   readonly options: RoomOptions<Message>;
 }
@@ -13,12 +14,12 @@ interface Host<Message extends UIMessage> {
  * away or only watching when the answer paused, or has a later message queued behind it.
  */
 export class RoomPauses<Message extends UIMessage> {
-  readonly #room: Host<Message>;
+  readonly #room: RoomHost<Message>;
   /** The server's copy of the message whose replies `#sendBesideChat` last sent. */
   #repliedTo: Message | undefined;
   readonly #isStored: (message: Message) => boolean;
 
-  constructor(room: Host<Message>, isStored: (message: Message) => boolean) {
+  constructor(room: RoomHost<Message>, isStored: (message: Message) => boolean) {
     this.#room = room;
     this.#isStored = isStored;
   }
@@ -86,6 +87,7 @@ export class RoomPauses<Message extends UIMessage> {
         trigger: "submit-message",
         messageId: shared.id,
         abortSignal: undefined,
+        body: await withDefaults(undefined, this.#room.options),
       });
       const reader = stream.getReader();
       await reader.read();

@@ -1,54 +1,22 @@
 import type { AbstractChat, ChatInit, ChatRequestOptions, ChatTransport } from "ai";
 import type { UIMessage, UIMessageChunk } from "ai";
-import { disconnected, hasStatus, ManywireError } from "./errors.ts";
-import { isEnding, withDefaults, type Member, type SendDefaults } from "./frames.ts";
+import { disconnected, hasCode, hasStatus } from "./errors.ts";
+import { isEnding, withDefaults } from "./frames.ts";
 import { endingWith, lastAnswer } from "./messages.ts";
 import { newMessages, type SendOptions } from "./outgoing.ts";
 import { withLocalAnswers } from "./pauses.ts";
+import { ASK_USER, withEditedInput, type Decision } from "./replies.ts";
 import { roomActions, type RoomActions } from "./room-actions.ts";
 import { RoomPauses } from "./room-pauses.ts";
+import type { RoomOptions, RoomState } from "./room-types.ts";
+import { RoomUnsent } from "./room-unsent.ts";
 import { RoomView } from "./room-view.ts";
 import { emptyIfRestarted, isRestarted } from "./take-back.ts";
-import type { ManywireTransport } from "./transport.ts";
 
 /** Milliseconds between updates. A burst of frames becomes one. */
 export const UPDATE_INTERVAL = 50;
 
-const BROKEN_STREAM = ["disconnected", "diverged"];
-
-type Callbacks = "onToolCall" | "onData" | "onFinish" | "onError" | "sendAutomaticallyWhen";
-
-/**
- * `onData` and `onChunk` hear every run. `onToolCall`, `onFinish` and `onError` hear only what this
- * tab asked for. `sendAutomaticallyWhen` defaults to `isReadyToContinue`.
- */
-export interface RoomOptions<Message extends UIMessage>
-  extends Pick<ChatInit<Message>, Callbacks>, SendDefaults {
-  transport: ManywireTransport<Message>;
-  /** The chat's id. */
-  id: string;
-  /** Shown to the others, if the server has no name for the user. */
-  name?: string | undefined;
-  /** How many of the latest messages to start with, and to load at a time. All by default. */
-  limit?: number | undefined;
-  onChunk?: (chunk: UIMessageChunk) => void;
-  /** Is given the messages whose send failed, once the room has been left and nothing shows them. */
-  onUnsent?: (messages: Message[]) => void;
-}
-
-export interface RoomState {
-  /** `online` once the history is in. `offline` reconnects by itself; `refused` does not. */
-  connection: "connecting" | "online" | "offline" | "refused";
-  /** Why the server refused the room. */
-  refusal: Error | undefined;
-  /** Whether anyone's answer is being written, or this tab waits for one. */
-  activity: "idle" | "submitted" | "streaming";
-  /** Whether `loadEarlier` has messages to add. */
-  hasEarlier: boolean;
-  members: Member[];
-  /** The `connection` of this tab's own member. */
-  self: string | undefined;
-}
+const BROKEN_STREAM = ["disconnected", "diverged", "crashed"];
 
 /** A request of this tab, from the send until its reader is done. */
 interface OwnRequest {
@@ -70,11 +38,12 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   /** May be replaced. Callbacks are looked up when they are needed, and `name` by `join`. */
   options: RoomOptions<Message>;
   /** Replaced whole at each change. */
-  state: RoomState = {
+  state: RoomState<Message> = {
     connection: "connecting",
     refusal: undefined,
     activity: "idle",
     hasEarlier: false,
+    unsent: [],
     members: [],
     self: undefined,
   };
@@ -82,10 +51,9 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   /** The ids that the server has had. A user message with another one has not arrived yet. */
   readonly #arrived = new Set<string>();
   readonly #pauses = new RoomPauses<Message>(this, ({ id }) => this.#arrived.has(id));
+  readonly #unsent = new RoomUnsent<Message>(this);
   #view: RoomView<Message> | undefined;
   #own: OwnRequest | undefined;
-  /** The user messages of the latest send, until its answer starts. */
-  #unsent: Message[] = [];
   /** The answer that this tab last asked for, until the room has seen it end. */
   #lastAnswerId: string | undefined;
   #hasLeft = false;
@@ -122,17 +90,23 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   join(): () => void {
     const left = new AbortController();
     this.#hasLeft = false;
+    const showUnsent = () => {
+      if (left.signal.aborted) return;
+      this.#unsent.show();
+      this.#set({ unsent: this.#unsent.list() });
+    };
+    const unsubscribe = this.options.transport.subscribe(showUnsent);
+    queueMicrotask(showUnsent);
     this.#watch(left.signal).catch((refusal) => {
       if (!left.signal.aborted) this.#set({ connection: "refused", refusal, activity: "idle" });
     });
     return () => {
       left.abort();
+      unsubscribe();
       this.#hasLeft = true;
       this.#view = undefined;
       // A send that has not arrived is left to get there first.
       if (this.#own?.answerId) this.#own.detach.abort();
-      // A change of name leaves and joins again at once.
-      queueMicrotask(() => this.#returnUnsent());
     };
   }
 
@@ -145,6 +119,28 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   readonly continue = (options?: ChatRequestOptions): Promise<void> => {
     this.#pauses.moveAnswerLast();
     return this.options.transport.continue(this.chat, options);
+  };
+
+  /** Approves or denies a call, with another `input` if its tool is editable. Needs `ai` 6. */
+  readonly decide = async ({ input, ...decision }: Decision): Promise<void> => {
+    if (input !== undefined && decision.approved) {
+      this.chat.messages = withEditedInput(this.chat.messages, decision.id, input);
+    }
+    await Reflect.get(this.chat, "addToolApprovalResponse")(decision);
+  };
+
+  /** Answers a tool's question with a value that fits its `responseSchema`. */
+  readonly answer = async (toolCallId: string, output: unknown): Promise<void> => {
+    await this.chat.addToolOutput({ tool: ASK_USER, toolCallId, output } as never);
+  };
+
+  /** Gives a tool's question no answer. */
+  readonly decline = async (
+    toolCallId: string,
+    errorText = "The user declined.",
+  ): Promise<void> => {
+    const reply = { tool: ASK_USER, toolCallId, state: "output-error", errorText };
+    await this.chat.addToolOutput(reply as never);
   };
 
   /** Adds the page before the first message. Calls that overlap add it once. */
@@ -169,13 +165,14 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const { transport, id, name } = this.options;
     const backoff = transport.connection.backoff(signal, Infinity);
     for (;;) {
-      const view = (this.#view = new RoomView<Message>());
+      const view = new RoomView<Message>();
       // After a lost link, the room asks for as many messages as it shows.
       const limit = this.options.limit && Math.max(this.options.limit, this.chat.messages.length);
       try {
         const replies = transport.connection.request({ type: "join", id, name, limit }, signal);
         for await (const reply of replies) {
           backoff.reset();
+          this.#view = view;
           view.apply(reply);
           if (reply.type === "chunk") this.#hear(reply.chunk);
           this.#scheduleUpdate();
@@ -183,9 +180,13 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
         throw disconnected();
       } catch (error) {
         signal.throwIfAborted();
+        if (hasCode(error, "crowded")) continue;
         this.#view = undefined;
         this.#set({ members: [], ...(hasStatus(error, 503) && { connection: "offline" }) });
-        await backoff.wait(error);
+        // The host may start its sidecar again.
+        const isCrash = hasCode(error, "crashed");
+        if (isCrash) this.#set({ connection: "refused", refusal: error, activity: "idle" });
+        await backoff.wait(isCrash ? disconnected() : error);
       }
     }
   }
@@ -205,19 +206,16 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     // A chat reads one stream at a time. The rest of the earlier answer comes through the room.
     if (this.#own?.answerId) this.#own.detach.abort();
     const isNew = ({ role }: Message) => role === "user" && send.trigger === "submit-message";
-    const news = (this.#unsent = newMessages(send, this.#lastArrivedId()).filter(isNew));
+    const news = newMessages(send, this.#lastArrivedId()).filter(isNew);
     const isAppend = news.some(({ id }) => !this.#arrived.has(id));
     const own: OwnRequest = (this.#own = { detach: new AbortController(), isAppend });
     this.#set({ activity: this.#activity() });
     const abortSignal = AbortSignal.any([own.detach.signal, send.abortSignal ?? own.detach.signal]);
-    const body = withDefaults(send.body, this.options);
-    const stream = await this.options.transport.sendMessages({ ...send, body, abortSignal });
     const { readable, writable } = new TransformStream<UIMessageChunk, UIMessageChunk>({
       transform: (chunk, output) => {
         if (chunk.type === "start") {
           own.answerId = chunk.messageId;
           this.#lastAnswerId = chunk.messageId ?? this.#lastAnswerId;
-          this.#unsent = this.#unsent.filter((message) => !news.includes(message));
         }
         if (this.#hasLeft || own !== this.#own) own.detach.abort();
         else output.enqueue(chunk);
@@ -226,19 +224,19 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     const done = () => {
       if (this.#own === own) this.#own = undefined;
       this.#scheduleUpdate();
-      this.#returnUnsent();
     };
-    stream.pipeTo(writable).then(done, done);
+    withDefaults(send.body, this.options)
+      .then((body) => this.options.transport.sendMessages({ ...send, body, abortSignal }))
+      .then(
+        (stream) => stream.pipeTo(writable),
+        (error) => writable.abort(error),
+      )
+      .then(done, done);
     return readable;
   }
 
   #lastArrivedId(): string | undefined {
     return this.chat.messages.findLast(({ id }) => this.#arrived.has(id))?.id;
-  }
-
-  #returnUnsent(): void {
-    if (!this.#hasLeft || this.#own || this.#unsent.length === 0) return;
-    this.options.onUnsent?.(this.#unsent.splice(0));
   }
 
   #scheduleUpdate(): void {
@@ -262,7 +260,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     if (!isBehind) this.chat.messages = this.#merge(shared);
     // The room shows what a broken stream missed, so that error is over unless a message is unsent.
     const { error, lastMessage } = this.chat;
-    const isBroken = error instanceof ManywireError && BROKEN_STREAM.includes(error.code);
+    const isBroken = hasCode(error, ...BROKEN_STREAM);
     if (isBroken && this.#arrived.has(lastMessage?.id ?? "")) this.chat.clearError();
     const { members, self, hasEarlier } = view;
     this.#set({
@@ -296,7 +294,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
     return this.#own ? "submitted" : "idle";
   }
 
-  #set(change: Partial<RoomState>): void {
+  #set(change: Partial<RoomState<Message>>): void {
     const entries = Object.entries(change) as [keyof RoomState, unknown][];
     if (entries.every(([key, value]) => this.state[key] === value)) return;
     this.state = { ...this.state, ...change };

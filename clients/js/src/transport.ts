@@ -5,22 +5,27 @@ import type {
   UIMessage,
   UIMessageChunk,
 } from "ai";
-import { Answer } from "./answer.ts";
+import { Answer, type AnswerOptions } from "./answer.ts";
 import { ChatApi } from "./api.ts";
 import type { Channel } from "./channels.ts";
 import { Claims } from "./claims.ts";
 import type { ConnectionOptions } from "./connection.ts";
-import { hasStatus, ManywireError } from "./errors.ts";
-import { withDefaults, type HistoryPage, type Request, type SendDefaults } from "./frames.ts";
+import { ManywireError } from "./errors.ts";
+import type { HistoryPage, Request, SendDefaults, SendRequest } from "./frames.ts";
 import { lastAnswer, metadataOf } from "./messages.ts";
+import { Outbox, type Delivery, type Unsent } from "./outbox.ts";
 import { extendsOwnCopy, newMessages, type SendOptions } from "./outgoing.ts";
 import { noteStoredDecisions } from "./pauses.ts";
 import { replay } from "./replay.ts";
 import { isRestarted, RESTARTED_TEXT } from "./take-back.ts";
+import type { StorageOptions } from "./unsent-store.ts";
+
+export type TransportOptions = ConnectionOptions & SendDefaults & StorageOptions;
 
 type ResumeOptions = Parameters<ChatTransport<UIMessage>["reconnectToStream"]>[0] & {
   abortSignal?: AbortSignal | undefined;
 };
+type ReadOptions = AnswerOptions & { needsReplay?: boolean };
 type Chunks = AsyncGenerator<UIMessageChunk, void>;
 
 /**
@@ -35,55 +40,71 @@ export class ManywireTransport<Message extends UIMessage = UIMessage>
   readonly resumeStreamIsReplay = true;
   /** @internal */
   readonly claims = new Claims();
+  /** @internal */
+  readonly outbox: Outbox<Message>;
   /** By chat, a send whose first chunk has not come. */
   readonly #starting = new Map<string, Promise<unknown>>();
   /** By chat, the last answer that `history` gave, until a resume has compared it. */
   readonly #loaded = new Map<string, { id: string; outcome: string | undefined }>();
   /** By chat, the last user's message that the server is known to have. */
   readonly #lastStored = new Map<string, string>();
-  /** Messages that the server will never take, which are left out of later sends. */
-  readonly #refused = new Set<string>();
   readonly #defaults: SendDefaults;
 
-  constructor(channel: Channel, options: ConnectionOptions & SendDefaults = {}) {
+  constructor(channel: Channel, options: TransportOptions = {}) {
     super(channel, options);
     this.#defaults = options;
+    this.outbox = new Outbox(options);
+    for (const delivery of this.outbox.restore()) {
+      this.#send(delivery.request, AbortSignal.abort(), { delivery });
+    }
   }
 
-  /** Sends what the server lacks. Aborting leaves the run going; `stop` ends it. */
+  /** The user's messages that are not in a history yet, oldest first. Replaced at each change. */
+  get unsent(): Unsent<Message>[] {
+    return this.outbox.unsent;
+  }
+
+  /** Calls `listener` after each change of `unsent`, until the returned function is called. */
+  readonly subscribe = (listener: () => void): (() => void) => this.outbox.subscribe(listener);
+
+  /**
+   * Cancels a message that is waiting or has failed, and returns it. One that is on the wire at
+   * that moment may still arrive.
+   */
+  takeBack(messageId: string): Message | undefined {
+    return this.outbox.takeBack(messageId);
+  }
+
+  /** Sends what the server lacks. Aborting ends neither a message's delivery nor its run. */
   async sendMessages(options: SendOptions<Message>): Promise<ReadableStream<UIMessageChunk>> {
     const { chatId, trigger, headers, body, abortSignal } = options;
+    const { outbox } = this;
     const news = newMessages(options, this.#lastStored.get(chatId));
     const last = news.at(-1);
     if (last && isRestarted(last)) return this.#refill(last, options);
-    if (last) this.#refused.delete(last.id);
-    const isSendable = ({ id }: Message) => !this.#refused.has(id);
     const continued =
       trigger !== "regenerate-message" && last?.role === "assistant" ? last : undefined;
+    const isOnItsWay = (id: string) => outbox.find(id) !== undefined && !outbox.find(id)!.error;
+    const messages = news.filter(
+      ({ id }) => id === last?.id || !(outbox.isDropped(id) || isOnItsWay(id)),
+    );
     const shownBefore = options.messages.slice(0, options.messages.lastIndexOf(news[0]!));
-    const request: Request = {
+    const request: SendRequest<Message> = {
       type: "send",
       id: chatId,
-      messages: news.filter(isSendable),
+      messages,
       trigger,
       messageId: continued?.id ?? options.messageId,
-      previousMessageId: shownBefore.findLast(isSendable)?.id,
+      previousMessageId: shownBefore.findLast(({ id }) => !outbox.isDropped(id))?.id,
       headers,
-      body: withDefaults(body, this.#defaults),
+      body: { ...body },
     };
+    if (last?.role === "user" && (trigger === "submit-message" || outbox.find(last.id))) {
+      request.acknowledge = true;
+      return this.#send(request, abortSignal, { delivery: outbox.add(request) });
+    }
     const needsReplay = continued !== undefined && !extendsOwnCopy(options, continued);
-    const { first, stream } = this.#read(chatId, request, abortSignal, continued, needsReplay);
-
-    const starting = first.then(
-      () => last?.role === "user" && this.#lastStored.set(chatId, last.id),
-      (error) => last?.role === "user" && hasStatus(error, 400, 413) && this.#refused.add(last.id),
-    );
-    this.#loaded.delete(chatId);
-    this.#starting.set(chatId, starting);
-    void starting.then(
-      () => this.#starting.get(chatId) === starting && this.#starting.delete(chatId),
-    );
-    return stream;
+    return this.#send(request, abortSignal, { continued, needsReplay });
   }
 
   /** Replays the answer that is being written or has just ended, unless `history` gave it. */
@@ -92,7 +113,7 @@ export class ManywireTransport<Message extends UIMessage = UIMessage>
     const loaded = this.#loaded.get(chatId);
     this.#loaded.delete(chatId);
     const request: Request = { type: "resume", id: chatId, headers };
-    const { first, stream } = this.#read(chatId, request, abortSignal);
+    const { first, stream } = this.#read(chatId, request, abortSignal, {});
     const start = await first;
     if (start?.type !== "start") return null;
     const { outcome } = metadataOf({ metadata: start.messageMetadata });
@@ -136,29 +157,42 @@ export class ManywireTransport<Message extends UIMessage = UIMessage>
     const [last, answer] = [messages.findLast(({ role }) => role === "user"), lastAnswer(messages)];
     if (last) this.#lastStored.set(chatId, last.id);
     if (answer) noteStoredDecisions(answer);
+    this.outbox.noteStored(chatId, messages);
   }
 
   /** Replays a whole answer into the message that `isReadyToContinue` has emptied. */
   #refill(emptied: Message, { chatId, headers, abortSignal }: SendOptions<Message>) {
     if (emptied.parts.length > 0) throw new ManywireError(RESTARTED_TEXT, "diverged", 409);
-    return this.#read(chatId, { type: "resume", id: chatId, headers }, abortSignal, emptied).stream;
+    const request: Request = { type: "resume", id: chatId, headers };
+    return this.#read(chatId, request, abortSignal, { continued: emptied }).stream;
   }
 
-  #read(
-    chatId: string,
-    request: Request,
-    abortSignal?: AbortSignal,
-    continued?: Message,
-    needsReplay = false,
-  ) {
+  #send(request: SendRequest<Message>, abortSignal: AbortSignal | undefined, how: ReadOptions) {
+    const [chatId, last] = [request.id, request.messages.at(-1)];
+    const { first, stream } = this.#read(chatId, request, abortSignal, how);
+    const starting = first.then(
+      () => last?.role === "user" && this.#lastStored.set(chatId, last.id),
+      () => {},
+    );
+    this.#loaded.delete(chatId);
+    this.#starting.set(chatId, starting);
+    void starting.then(
+      () => this.#starting.get(chatId) === starting && this.#starting.delete(chatId),
+    );
+    return stream;
+  }
+
+  #read(chatId: string, request: Request, abortSignal: AbortSignal | undefined, how: ReadOptions) {
+    const { continued, delivery, needsReplay } = how;
     const cancelled = new AbortController();
-    const signal = AbortSignal.any([cancelled.signal, ...(abortSignal ? [abortSignal] : [])]);
-    const answer = new Answer(this.connection, request, signal, continued);
+    const left = AbortSignal.any([cancelled.signal, ...(abortSignal ? [abortSignal] : [])]);
+    const signal = delivery?.cancel.signal ?? left;
+    const answer = new Answer(this.connection, request, signal, this.#defaults, how);
     const asked = request.type === "send";
     const source = needsReplay ? afterReplayOf(continued!, answer.chunks()) : answer.chunks();
     const chunks: Chunks = this.claims.guard(chatId, source, { asked, continued });
     const opening = chunks.next();
-    let next: typeof opening | undefined = opening;
+    let next: typeof opening | undefined = delivery ? outlast(left, opening, delivery) : opening;
     const stream = new ReadableStream<UIMessageChunk>(
       {
         async pull(controller) {
@@ -174,6 +208,23 @@ export class ManywireTransport<Message extends UIMessage = UIMessage>
     );
     return { first: opening.then(({ value }) => value ?? undefined), stream };
   }
+}
+
+/** Lets a delivery go on to its first chunk after its reader has `left`. Returns the reader's wait. */
+function outlast<First>(left: AbortSignal, first: Promise<First>, delivery: Delivery) {
+  const leaving = new Promise<never>((_, reject) => {
+    const gone = AbortSignal.any([left, delivery.cancel.signal]);
+    if (gone.aborted) reject(gone.reason);
+    gone.addEventListener("abort", () => reject(gone.reason));
+  });
+  first.then(() => {
+    delivery.onStarted();
+    leaving.catch((reason) => delivery.cancel.abort(reason));
+  }, delivery.onFailed);
+  const waiting = Promise.race([first, leaving]);
+  // A message that was restored from the storage has no reader.
+  waiting.catch(() => {});
+  return waiting;
 }
 
 /** Puts the chunks of a whole message before those that continue it. */

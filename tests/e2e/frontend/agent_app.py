@@ -31,6 +31,18 @@ async def wipe(ctx: Context, path: str) -> str:
     return "wiped"
 
 
+@tool(needs_approval=True, editable=True)
+async def refund(ctx: Context, euros: int) -> str:
+    """Pay money back."""
+    return f"{euros} back{ctx.body.get('mark', '')}"
+
+
+@tool
+async def order(ctx: Context) -> str:
+    """Order a shirt."""
+    return f"size {await ctx.ask('Which size?', int)}"
+
+
 @client_tool
 def locate(precision: str) -> str:
     """Ask the browser where it is."""
@@ -107,6 +119,10 @@ async def handler(ctx: Context) -> None:
             ctx.write(Data("task", {"title": "Indexing", "done": 2, "total": 2}, id="job"))
         case "wipe":
             await agent(*[("wipe", {"path": path}) for path in rest.split()])(ctx)
+        case "refund":
+            await agent(("refund", {"euros": 250}), tools=[refund])(ctx)
+        case "order":
+            await agent(("order", {}), tools=[order])(ctx)
         case "locate":
             if rest == "later":
                 await gate(ctx)

@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[3]
 PACKAGE = ROOT / "clients/js"
 RELEASES = ["ai5", "ai60", "ai6", "ai7"]
+CLIENTS = [*((release, "websocket") for release in RELEASES), ("ai7", "http")]
 NODE_TEST = ["node", "--test", "--test-reporter=dot", "--test-timeout=90000"]
 TSC = ["tsc", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext"]
 
@@ -19,18 +20,19 @@ def settings_for(server):
     return json.dumps({"url": server.url, "token": server.token, "gates": str(server.folder)})
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_transport_and_room(release, project, server, strict_server, run):
+@pytest.mark.parametrize(("release", "wire"), CLIENTS)
+def test_transport_and_room(release, wire, project, server, strict_server, run):
     folder = project(release)
     run(*TSC, "usage.ts", cwd=folder)
-    for peer, names in [(server, ["transport", "room", "tree"]), (strict_server, ["limits"])]:
+    general = ["transport", "room", "tree", "unsent", "replies"]
+    for peer, names in [(server, general), (strict_server, ["limits"])]:
         files = [f"{name}.test.js" for name in names]
-        run(*NODE_TEST, *files, cwd=folder, SERVER=settings_for(peer), RELEASE=release)
+        run(*NODE_TEST, *files, cwd=folder, SERVER=settings_for(peer), RELEASE=release, WIRE=wire)
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_restarts_and_continuing(release, project, durable_server, run):
-    variables = {"SERVER": settings_for(durable_server), "RELEASE": release}
+@pytest.mark.parametrize(("release", "wire"), CLIENTS)
+def test_restarts_and_continuing(release, wire, project, durable_server, run):
+    variables = {"SERVER": settings_for(durable_server), "RELEASE": release, "WIRE": wire}
     with ThreadPoolExecutor() as pool:
         tests = pool.submit(run, *NODE_TEST, "restart.test.js", cwd=project(release), **variables)
         # The tests end the server's process when they are ready for a restart.

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import attrs
-from pydantic import Field
+from pydantic import Field, InstanceOf
 from typing_extensions import TypedDict
 
 from ....core.chats.admission import is_unchanged
@@ -61,6 +61,10 @@ class _Send(ChatRequest):
     previous_message_id: Id | None = None
 
 
+class _Frame(Incoming):
+    body: InstanceOf[dict[str, Any]] | None = None
+
+
 class _Post(Incoming):
     message: _Message
 
@@ -73,12 +77,12 @@ class _Options(Incoming):
 def read_send(
     value: JsonObject,
     limits: Limits,
-    body: JsonObject | None = None,
     *,
+    is_frame: bool = False,
     takes_agent: bool = False,
     is_trimmed: bool = False,
 ) -> SendRequest:
-    """Validate a send. Without `body`, the keys that are not the protocol's make it up.
+    """Validate a send. A frame has a `body`. Otherwise the keys that are not the protocol's are it.
 
     `whenBusy` may stand in either, since the stock WebSocket transport can set only the body. So
     may `agent`, if the runtime `takes_agent`. Otherwise that key is the app's own. If the
@@ -93,7 +97,9 @@ def read_send(
     for index, message in enumerate(fields.messages):
         if message["role"] == "system":
             raise BadRequest(f"messages[{index}].role: a client may not send a system message")
-    if body is None:
+    if is_frame:
+        body = read_fields(_Frame, value).body or {}
+    else:
         body = {key: item for key, item in value.items() if key not in _PROTOCOL_KEYS}
     if is_trimmed and lacks_a_file(body):
         raise too_large(limits)

@@ -2,14 +2,16 @@
 
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from starlette.responses import Response
 
+from ....core.delivery.viewer import Viewer
 from ....core.protocol.errors import BadRequest
 from ...files import UploadRequest
+from ...frames.writer import FrameWriter
 from ...operations import OPERATIONS, Operation
-from ...requests import ChatRequest, JoinRequest, read_fields
+from ...requests import ChatRequest, Incoming, JoinRequest, read_fields
 from ...sse.dialect import DialectRoute, HTTPDialect
 from ...sse.exchange import Exchange
 from ...sse.response import PRIVATE_HEADERS
@@ -17,28 +19,41 @@ from .encoder import STREAM_HEADERS, UIMessageEncoder
 from .requests import read_send
 
 
+class _Format(Incoming):
+    format: Literal["frames"] | None = None
+
+
+def _open_stream(exchange: Exchange) -> Viewer:
+    """Return the writer of an answer: of bare chunks, or of frames if the URL asks for those."""
+    if exchange.read_url(_Format).format:
+        return exchange.out.as_frames()
+    return exchange.out.as_events(UIMessageEncoder(), STREAM_HEADERS)
+
+
 async def _send(exchange: Exchange) -> None:
     """Submit a message, and stream its answer."""
-    chats = exchange.chats
+    chats, writer = exchange.chats, _open_stream(exchange)
+    is_frame = isinstance(writer, FrameWriter)
     async with exchange.body(may_trim=True) as upload:
         request = read_send(
             await upload.decode(),
             chats.limits,
+            is_frame=is_frame,
             takes_agent=chats.has_named_agents,
             is_trimmed=upload.is_trimmed,
         )
-        writer = exchange.out.as_events(UIMessageEncoder(), STREAM_HEADERS)
         with chats.send(request, exchange.user, writer) as send:
             del request  # It holds the client's copy of the whole chat.
             await send.accepted()
+            if is_frame:
+                writer.acknowledge()
             upload.release()
             await exchange.out.send()
 
 
 async def _resume(exchange: Exchange) -> Response | None:
     """Stream the chat's run from its start, or answer 204 if it has none."""
-    chat_id = exchange.read_url(ChatRequest).id
-    writer = exchange.out.as_events(UIMessageEncoder(), STREAM_HEADERS)
+    chat_id, writer = exchange.read_url(ChatRequest).id, _open_stream(exchange)
     async with AsyncExitStack() as following:
         async with exchange.loading():
             resuming = exchange.chats.resume(chat_id, exchange.user, writer)
@@ -50,7 +65,8 @@ async def _resume(exchange: Exchange) -> Response | None:
 
 async def _join(exchange: Exchange) -> None:
     """Stream the chat's history, its presence and all its runs."""
-    join, writer = exchange.read_url(JoinRequest), exchange.out.as_join()
+    join, writer = exchange.read_url(JoinRequest), exchange.out.as_frames()
+    writer.frames.is_join = True
     joining = exchange.chats.join(join.id, exchange.user, writer, join.name, limit=join.limit)
     async with AsyncExitStack() as following:
         async with exchange.loading():

@@ -1,11 +1,12 @@
 import { AbstractChat } from "ai";
-import { ManywireTransport, webSocket } from "manywire";
+import { http, ManywireTransport, webSocket } from "manywire";
 import { randomUUID } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 export const server = JSON.parse(process.env.SERVER ?? "{}");
+const open = process.env.WIRE === "http" ? http : webSocket;
 export const withApprovals = { skip: process.env.RELEASE === "ai5" && "ai 5 has no approvals" };
 
 /** The SDK's own chat, with its state in plain fields. */
@@ -24,7 +25,7 @@ export class Chat extends AbstractChat {
   }
 }
 
-/** A real socket whose frames can be watched, lost and cut off. */
+/** A real link whose frames can be watched, lost and cut off. */
 export class Wire {
   sent = [];
   isDown = false;
@@ -38,7 +39,7 @@ export class Wire {
       isCut = true;
       events.close();
     });
-    const link = webSocket(`${server.url}api/chat`)({
+    const link = open(`${server.url}api/chat`)({
       close: events.close,
       message: (text) => {
         if (isCut || this.isSilent) return;
@@ -50,10 +51,10 @@ export class Wire {
     this.isSilent = false;
     return {
       close: link.close,
-      send: (text) => {
+      send: (text, onProgress) => {
         if (isCut || this.isDown) return;
         this.sent.push(JSON.parse(text));
-        link.send(text);
+        link.send(text, onProgress);
       },
     };
   };
