@@ -9,12 +9,16 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Lifespan
 
+from ..core.protocol import codec
 from ..core.protocol.errors import Forbidden, UsageError
 from ..transports.gate import Gate
 from ..transports.preload import preload
-from ..transports.sse.response import refusal_response
+from ..transports.sse.dialect import DialectRoute, HTTPDialect
+from ..transports.sse.exchange import Exchange
+from ..transports.sse.response import JSON_HEADERS, refusal_response
 from ..transports.sse.routes import routes
 from ..transports.websocket.asgi import WebSocketEndpoint
+from .chat_page import ChatPage
 from .dialects import load_dialects
 
 _PAGE = Path(__file__).with_name("page")
@@ -27,16 +31,22 @@ _PAGE_HEADERS = {
     "cache-control": "no-cache",
 }
 # Windows takes these from its registry, where they are often wrong.
-_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".woff2": "font/woff2",
+}
 
 
 def build_app(
-    gate: Gate, lifespan: Lifespan[object], dialects: Collection[str], page: bool
+    gate: Gate, lifespan: Lifespan[object], dialects: Collection[str], page: ChatPage | None
 ) -> ASGIApp:
     """Assemble the app."""
     preload()
     loaded = load_dialects(dialects)
-    table: list[BaseRoute] = [*routes(gate, loaded.values())]
+    served = [*loaded.values(), *([_page_api(page)] if page else [])]
+    table: list[BaseRoute] = [*routes(gate, served)]
     if "ai-sdk" in loaded:
         table.append(WebSocketRoute("/api/chat", WebSocketEndpoint(gate)))
     elif page:
@@ -51,6 +61,22 @@ def build_app(
     return CORSMiddleware(
         app, origins, ["*"], ["*"], allow_credentials=True, expose_headers=exposed
     )
+
+
+def _page_api(page: ChatPage) -> HTTPDialect:
+    """Return the route that tells the page who its user is, and what the app offers."""
+
+    async def describe(exchange: Exchange) -> Response:
+        chats, user = exchange.chats, exchange.user
+        described = {
+            "title": page.title,
+            "prompts": page.prompts,
+            "user": {"id": user.id, "name": user.name},
+            "agents": chats.agent_names if chats.has_named_agents else [],
+        }
+        return Response(codec.dumps(described), headers=JSON_HEADERS)
+
+    return HTTPDialect("/api/page", [DialectRoute("GET", "", describe)])
 
 
 def _file_route(gate: Gate, url: str, path: Path) -> Route:

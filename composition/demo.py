@@ -23,6 +23,16 @@ from ..core import (
     tool,
 )
 from ..core.agents.prompting.conversation import GO_ON
+from .chat_page import ChatPage
+
+PAGE = ChatPage(
+    title="manywire",
+    prompts=[
+        "What's the weather in Paris and Tokyo?",
+        "Clean up my old drafts",
+        "Show me some Markdown",
+    ],
+)
 
 _DRAFTS = ["launch-plan-v1.md", "launch-plan-v2-final.md", "untitled-7.md"]
 _SKIES = ["sunny", "cloudy", "rainy", "windy"]

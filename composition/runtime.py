@@ -4,7 +4,7 @@ import sys
 from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from ..core.chats.access import Authenticate
 from ..core.chats.bus import Bus
@@ -17,6 +17,7 @@ from ..core.runs.node import DEFAULT_AGENT, ChatOptions, check_options
 from ..core.runs.orchestrator import Orchestrator
 from ..core.runs.supervisor import Supervisor, open_supervisor
 from ..transports.gate import Gate
+from .chat_page import ChatPage
 from .storage import StoreSpec, app_store_path, load_bucket, load_bus, load_store
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Runtime:
     `store` is `memory`, a SQLite file, a `postgresql://` URL or a `Store`. The default is a SQLite
     file in the user's data folder, separate for each app. `bus` is a `redis://` URL or a `Bus`.
     `files` is an `s3://` URL for the bytes of files, which by default are kept in the store.
+    `page` has the chat page's title and suggested prompts.
     Leaving hands durable runs over. The others are interrupted after `Limits.shutdown_grace`.
     """
 
@@ -43,14 +45,18 @@ class Runtime:
         store: StoreSpec | None = None,
         bus: Bus | str | None = None,
         files: Contents | str | None = None,
+        page: ChatPage | None = None,
         **options: Unpack[ChatOptions],
     ) -> None:
         self._agents = _named(handler)
         check_options(options)
+        if not isinstance(cast(object, page), ChatPage | None):
+            raise UsageError("page is a ChatPage. To serve the page, use asgi(page=True).")
         self.handler = handler
         self.store = store
         self.bus = bus
         self.files = files
+        self.page = page or ChatPage()
         self.options = options
         self._module = sys._getframe(1).f_globals  # pyright: ignore[reportPrivateUsage]
         self._session: AbstractAsyncContextManager[Supervisor] | None = None
@@ -128,7 +134,7 @@ class Runtime:
         from .app import build_app
 
         gate = Gate(lambda: self.chats, auth, origins, hosts)
-        return build_app(gate, self._ensure_entered, dialects, page)
+        return build_app(gate, self._ensure_entered, dialects, self.page if page else None)
 
     def serve_websockets(
         self,

@@ -15,9 +15,13 @@ const { metafile, outputFiles } = await build({
     index: "page/index.html",
     icon: "page/icon.svg",
   },
-  loader: { ".html": "copy", ".svg": "copy" },
+  loader: { ".html": "copy", ".svg": "copy", ".woff2": "file" },
+  assetNames: "[name]",
+  chunkNames: "[name]",
   outdir,
   bundle: true,
+  splitting: true,
+  charset: "utf8",
   minify: true,
   format: "esm",
   target: ["chrome123", "firefox124", "safari17.5"],
@@ -26,7 +30,7 @@ const { metafile, outputFiles } = await build({
   write: false,
 });
 
-/** The licence of each package that has code in the bundle. */
+/** The licence of each package that has code or a font in the build. */
 async function licences() {
   const folders = Object.values(metafile.outputs)
     .flatMap(({ inputs }) => Object.entries(inputs))
@@ -41,7 +45,7 @@ async function licences() {
   });
   // The Apache licence asks for its full text, which the packages under it only refer to.
   const apache = (await read("node_modules/typescript/LICENSE")).replace(/ *\r?\n/g, "\n");
-  const heading = "app.js holds code from these packages.\n";
+  const heading = "The page holds code and fonts from these packages.\n";
   return [heading, ...(await Promise.all(notices)), "== Apache-2.0 ==\n", apache].join("\n");
 }
 

@@ -51,10 +51,10 @@ def load_runtime(options: AppOptions) -> Runtime:
 
 def _built_in(options: AppOptions) -> Runtime:
     if not options.mcp_config:
-        from ..demo import make_demo
+        from ..demo import PAGE, make_demo
 
         demo = make_demo(load_model(options.model) if options.model else None)
-        return Runtime(demo, store=data_folder() / "demo.db")
+        return Runtime(demo, store=data_folder() / "demo.db", page=PAGE)
     if not options.model:
         raise UsageError("--mcp-config needs a model that can call its tools. Add --model.")
     from ...adapters.mcp import load_mcp_config

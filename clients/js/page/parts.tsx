@@ -3,7 +3,8 @@ import { Component, useState, type ReactNode } from "react";
 import { isToolPart, type ToolPart } from "../src/pauses.ts";
 import { Json } from "./code.tsx";
 import { Icon, type IconName } from "./icons.tsx";
-import { Link, Markdown, Picture } from "./markdown.tsx";
+import { isStored, Link, Picture } from "./links.tsx";
+import { Markdown } from "./markdown/markdown.tsx";
 
 type Part = UIMessage["parts"][number];
 
@@ -213,26 +214,23 @@ function Task({ title, done, total }: Progress) {
   );
 }
 
-/** A path on this server, so loading it tells no other host anything. */
-const STORED_LINK = /^(\/[^/\\\s]+)*\/api\/chat\/files\/[0-9a-f]{32}$/;
 const SHOWN_IMAGE = /^image\/(png|jpeg|gif|webp|avif|bmp|svg\+xml)$/;
 
 export function Attachment({ url, mediaType, filename = mediaType }: Omit<FileUIPart, "type">) {
-  const isStored = STORED_LINK.test(url);
-  if (isStored && SHOWN_IMAGE.test(mediaType))
+  if (isStored(url) && SHOWN_IMAGE.test(mediaType))
     return (
       <a href={url} download={filename}>
         <img className="picture" src={url} alt={filename} />
       </a>
     );
-  if (!isStored && mediaType.startsWith("image/")) return <Picture url={url} alt={filename} />;
+  if (!isStored(url) && mediaType.startsWith("image/")) return <Picture url={url} alt={filename} />;
   const label = (
     <>
       <Icon name="file" />
       <span>{filename}</span>
     </>
   );
-  if (!isStored && !url.startsWith("data:"))
+  if (!isStored(url) && !url.startsWith("data:"))
     return (
       <Link className="chip" href={url}>
         {label}

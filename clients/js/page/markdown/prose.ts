@@ -1,0 +1,42 @@
+/** Where the page departs from CommonMark, because models do not escape what they write. */
+
+import type { MarkdownIt, StateInline } from "markdown-it";
+
+const LINE_BREAK = /<br ?\/?>/iy;
+
+/** A backslash in a word that has a drive, or a backslash before a letter: a path or a pattern. */
+const LITERAL_BACKSLASH =
+  /(?:(?<=(?:\b[a-z]:|\\[a-z])\S{0,200})|(?=\S{0,200}?\\[a-z]))\\(?:_+|\*(?=[.\\]))?/iy;
+
+/** Python's special names, such as `__init__.py`. */
+const DUNDER = /__(?:(?:init|main|name)__|[a-z]+__(?=\(|\.\w))/y;
+
+/** Asterisks between two operands, as in `2*3*4` or `x**2`. */
+const OPERATOR = /(?<=[a-z\d)])\*+[a-z\d(]/iy;
+
+function matchAt(pattern: RegExp, text: string, position: number): string | undefined {
+  pattern.lastIndex = position;
+  return pattern.exec(text)?.[0];
+}
+
+function literal(state: StateInline, silent: boolean): boolean {
+  const { src, pos } = state;
+  const pattern = { "\\": LITERAL_BACKSLASH, _: DUNDER, "<": LINE_BREAK }[src[pos]!];
+  const text = pattern && matchAt(pattern, src, pos);
+  if (!text) return false;
+  if (!silent && pattern === LINE_BREAK) state.push("hardbreak", "br", 0);
+  else if (!silent) state.pending += text;
+  state.pos += text.length;
+  return true;
+}
+
+export function prose(parser: MarkdownIt): void {
+  parser.inline.ruler.before("escape", "literal", literal);
+  parser.inline.State = class extends parser.inline.State {
+    override scanDelims(start: number, canSplitWord: boolean) {
+      const run = super.scanDelims(start, canSplitWord);
+      // It may still close emphasis, as in `**A**pple`.
+      return matchAt(OPERATOR, this.src, start) ? { ...run, can_open: false } : run;
+    }
+  };
+}
