@@ -113,10 +113,10 @@ class MCPServer(Toolset):
             lines.append("The rest of the notes is left out, because they are too long.")
         return "\n".join(lines)
 
-    async def _link(self, ctx: Context) -> Link:
-        return await ctx.resources.get(
-            self, lambda: open_link(self.name, self.endpoint, self.connect_wait, self.timeout)
-        )
+    def reserves(self, name: str) -> bool:
+        """Whether a tool of this server could have this name."""
+        hashed = "_" + _NOT_IN_NAMES.sub("_", self.name[:20])
+        return name.startswith((f"{self.name}__", f"{hashed}__"))
 
     def _offers(self, tool: ListedTool) -> bool:
         return _is_in(tool.name, self.include) and not _is_in(tool.name, self.exclude)

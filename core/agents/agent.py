@@ -15,7 +15,7 @@ from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message
 from .front_end_plans import adapt_plan, with_sampling
-from .front_end_tools import beside, declared_tools
+from .front_end_tools import beside, declared_tools, without_reserved
 from .functions import as_tool
 from .loop import Loop
 from .model import Model, ModelSettings
@@ -122,6 +122,7 @@ class Agent(Stage[Output]):
         listed = await _list_tools(ctx, [*self._toolsets, *lent])
         own = [*self._tools, *(tool for item in self._toolsets for tool in listed[item])]
         brought = [*(tool for item in lent for tool in listed[item]), *declared_tools(ctx)]
+        brought = without_reserved(ctx, brought, self._toolsets)
         added = [await item.instructions(ctx) for item in (*self._toolsets, *lent)]
         added.append(ctx.front_end.instructions)
         schema = self._output.schema if self._output else ctx.front_end.output_schema

@@ -6,7 +6,7 @@ from ..engine.context import Context
 from ..engine.front_end import FrontEndTool
 from ..engine.questions import ASK_USER
 from ..protocol.codec import JsonObject
-from .tools import Tool
+from .tools import Tool, Toolset
 
 
 def declared_tools(ctx: Context) -> list[Tool]:
@@ -23,12 +23,24 @@ def beside(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[T
         if tool.name in awaited and tool.execute is None:
             continue
         if tool.name in taken:
-            text = f"The front end's tool {tool.name} was left out, because its name is taken."
-            ctx.add_notice("tool-left-out", text)
+            _tell_left_out(ctx, tool.name)
         else:
             taken.add(tool.name)
             tools.append(tool)
     return tools
+
+
+def without_reserved(ctx: Context, brought: Sequence[Tool], own: Sequence[Toolset]) -> list[Tool]:
+    """Leave out the front end's tools that would stand in for those of a toolset that is down."""
+    reserved = {tool.name for tool in brought if any(item.reserves(tool.name) for item in own)}
+    for name in sorted(reserved):
+        _tell_left_out(ctx, name)
+    return [tool for tool in brought if tool.name not in reserved]
+
+
+def _tell_left_out(ctx: Context, name: str) -> None:
+    text = f"The front end's tool {name} was left out, because its name is taken."
+    ctx.add_notice("tool-left-out", text)
 
 
 def _client_tool(tool: FrontEndTool) -> Tool:

@@ -73,6 +73,10 @@ class Toolset(abc.ABC):
         """Return text that follows the agent's own instructions. It is called after `tools`."""
         return None
 
+    def reserves(self, name: str) -> bool:
+        """Whether no front end's tool may have this name, even while `tools` does not list it."""
+        return False
+
 
 def by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
     """Index tools, or raise `UsageError` if two share a name."""

@@ -6,6 +6,7 @@ import anyio
 import psutil
 import pytest
 
+from manywire.adapters.mcp import MCPServer
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent, Limits, TextDelta, TextStart, TooMany, tool
 from manywire.core.engine.context import LOCAL_USER
@@ -176,6 +177,15 @@ async def test_a_remote_server_gets_its_headers(kind):
         session = await editor.new(servers=[kit])
         await editor.prompt(session, 'kit__echo {"text": "ho"}', choices=["allow_once"])
     assert (editor.calls[0]["content"][0]["content"]["text"], keys) == ("ho", {b"k"})
+
+
+async def test_the_editors_server_does_not_stand_in_for_the_apps_that_is_down(tmp_path):
+    kit = {"name": "kit", "command": sys.executable, "args": [mcp_server.__file__], "env": []}
+    model = ScriptedModel(["Hi."])
+    own = MCPServer("kit", command=tmp_path / "missing")
+    async with editor_of(Agent(model, tools=[own])) as editor:
+        await editor.prompt(await editor.new(servers=[kit]), "Go")
+    assert not model.requests[0].tools and "kit__echo was left out" in editor.text
 
 
 async def test_a_server_that_cannot_start_is_told_of(tmp_path):
