@@ -5,10 +5,14 @@ So the builder is told afterwards what was added, and the framework is started o
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+
+import attrs
 
 from ...core.agents.metering import estimate_messages
 from ...core.agents.prompting.builder import PromptBuilder
 from ...core.agents.prompting.conversation import as_prompt
+from ...core.agents.prompting.portable import PortablePrompt
 from ...core.agents.prompting.rejections import (
     FileRejected,
     PromptRejected,
@@ -20,7 +24,15 @@ from ...core.protocol.errors import ModelError
 from ...core.protocol.messages import Message
 from ..models.content import takes_inline_media
 from ..models.failures import Rejection
+from ..models.prompt_rules import PromptRules
 from ..models.sdk_errors import rejection_in
+
+
+@attrs.define
+class _Learned:
+    """The rules of one model's provider, for as long as the runtime lasts."""
+
+    rules: PromptRules = attrs.field(factory=PromptRules)
 
 
 class HostedPrompt:
@@ -47,7 +59,10 @@ class HostedPrompt:
         """The tokens of the instructions and tools, as the latest model call had them."""
         self.is_window_set = context_window is not None
         """Whether the app gave the window, as it does for a server that cuts in silence."""
+        self.rules = PromptRules()
+        """What the provider's errors have said that it needs."""
         self._ctx = ctx
+        self._model = model
         self._unwritable = unwritable
         self._conversation = conversation
         self._sent: Sequence[Message] = ()
@@ -61,7 +76,9 @@ class HostedPrompt:
         if with_own_steps:
             messages = ctx.with_own_steps(messages)
         self._sent = await self._builder.build(messages, lambda: self.overhead)
-        return self._sent
+        if self.rules == PromptRules():
+            self.rules = (await self._learned()).rules
+        return self.rules.messages(self._sent, has_tools=False)
 
     @property
     def has_window(self) -> bool:
@@ -94,12 +111,15 @@ class HostedPrompt:
         failure = await self.explain(error)
         if not may_retry:
             await self.learn_from(error)
-        elif isinstance(failure, PromptRejected) and await self._retry(failure):
+        elif await self._correct(error) or (
+            isinstance(failure, PromptRejected) and await self._retry(failure)
+        ):
             return
         raise failure if rejection_in(error) else error from None
 
     async def learn_from(self, error: BaseException) -> None:
         """Have the next turn try another prompt, after an error that ends this one."""
+        await self._correct(error)
         failure = await self.explain(error)
         names_cause = isinstance(failure, PromptTooLong | RequestTooLarge | FileRejected)
         if names_cause and await self._retry(failure):
@@ -120,6 +140,24 @@ class HostedPrompt:
             return rejection
         status = 400 if isinstance(error, self._unwritable) else 200
         return Rejection(status, [type(error).__name__, str(error)])
+
+    async def _correct(self, error: BaseException) -> bool:
+        """Take up the rules that an error names, and return whether a new prompt would differ."""
+        rejection, before = self._as_rejection(error), self.rules
+        if not rejection.blames_request:
+            return False
+        self.rules = before.corrected(rejection.complaint)
+        if self.rules != before:
+            # Another agent on this model may have tools, so its calls must stay calls.
+            (await self._learned()).rules = attrs.evolve(self.rules.for_all_chats(), calls=True)
+            return True
+        # The framework sends its own steps as the model wrote them, with any invented name.
+        added = self._added()
+        return bool(added) and PortablePrompt().convert(added) != added
+
+    async def _learned(self) -> _Learned:
+        key = __name__, self._model
+        return await self._ctx.resources.get(key, lambda: nullcontext(_Learned()))
 
     async def _retry(self, failure: PromptRejected) -> bool:
         return await self._builder.retry(failure, self._added())

@@ -57,11 +57,14 @@ class _Call:
 class CallSorter:
     """Writes one step's calls to `output`. `tools` has the names that the model was offered."""
 
-    def __init__(self, output: ModelOutput, tools: Container[str], held: HeldBytes) -> None:
+    def __init__(
+        self, output: ModelOutput, tools: Container[str], held: HeldBytes, origin: str
+    ) -> None:
         self.calls: list[_Call] = []
         self._output = output
         self._tools = tools
         self._held = held
+        self._origin = origin
         self._by_index: dict[Json, _Call] = {}
         self._by_id: dict[tuple[Json, str], _Call] = {}
         self._grown: dict[_Call, int] = {}
@@ -130,7 +133,8 @@ class CallSorter:
             if call.has_placeholder and not call.pieces:
                 self._output.tool_input(call, "{}")
             if call.is_shown and call.signatures:
-                self._output.tool_input(call, "", {CHAT_COMPLETIONS: call.signatures})
+                signed = call.signatures | {"origin": self._origin}
+                self._output.tool_input(call, "", {CHAT_COMPLETIONS: signed})
 
     def _find(self, index: Json, call_id: str | None, name: str) -> _Call | None:
         known = self._by_id.get((index, call_id)) if call_id else None

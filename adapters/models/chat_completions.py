@@ -41,6 +41,8 @@ class ChatApi:
     def at(cls, endpoint: Endpoint, model: str, send_reasoning: bool | None) -> Self:
         """Return the form to try first at this server."""
         quirks = Quirks(
+            origin=endpoint.origin(cls.ROUTE, model),
+            signs_calls="gemini" in model.lower(),
             token_limit="max_completion_tokens" if endpoint.is_openai else "max_tokens",
             image_links=endpoint.is_openai,
             reasoning=send_reasoning,
@@ -58,10 +60,10 @@ class ChatApi:
         return request_body(self.model, request, self.quirks)
 
     def reader(self, request: ModelRequest, output: ModelOutput) -> AnswerReader:
-        return AnswerReader(output, {tool.name for tool in request.tools})
+        return AnswerReader(output, {tool.name for tool in request.tools}, self.quirks.origin)
 
     def corrected(self, complaint: str, request: ModelRequest) -> Self:
         return attrs.evolve(self, quirks=self.quirks.corrected(complaint))
 
     def for_all_chats(self) -> Self:
-        return attrs.evolve(self, quirks=attrs.evolve(self.quirks, signatures=True))
+        return self

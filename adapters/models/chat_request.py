@@ -10,10 +10,11 @@ from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompting.conversation import result_text
 from ...core.agents.prompting.files import stand_in
 from ...core.protocol import codec
-from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.codec import JsonObject
 from ...core.protocol.long_text import LongText, encode_in_pieces
-from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
+from ...core.protocol.messages import Message, TextPart, ToolPart
 from .chat_calls import SIGNATURES
+from .chat_reasoning import reasoning_fields
 from .content import (
     AUDIO_FORMATS,
     PDF,
@@ -25,23 +26,27 @@ from .content import (
     message_content,
     takes_media,
 )
-from .metadata import CHAT_COMPLETIONS, instructions_for, kept
-from .turns import BAD_ORDER, alternating
+from .metadata import instructions_for, issued_by
 
-_REASONING = ("reasoning_content", "reasoning")
+_FOREIGN_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""What Gemini accepts in place of a signature, for a call that it did not make."""
 
 
 @attrs.frozen(kw_only=True)
 class Quirks:
     """The points on which servers disagree. The defaults suit most."""
 
+    origin: str
+    """Names the server and the model. No other is sent their reasoning or signatures."""
     token_limit: str = "max_tokens"
     image_links: bool = False
     """Whether it may fetch a user's link. One inside a private network could reach anything."""
     stream_options: bool = True
     response_format: bool = True
-    signatures: bool = True
-    alternating_roles: bool = False
+    null_content: bool = True
+    """Whether a step with only calls has `null` for content. Anthropic and Bedrock refuse `""`."""
+    signs_calls: bool = False
+    """Whether a step's first call needs a thought signature, as with Gemini."""
     reasoning: bool | None = None
     """Always send reasoning back, never, or (`None`) where it came from such a server."""
     reasoning_is_set: bool = False
@@ -55,10 +60,12 @@ class Quirks:
             changes["stream_options"] = False
         if re.search("response_format|json_schema", complaint):
             changes["response_format"] = False
-        if re.search("reasoning_details|extra_content|provider_specific_fields", complaint):
-            changes["signatures"] = False
-        if BAD_ORDER.search(complaint):
-            changes["alternating_roles"] = True
+        if re.search(r"\bcontent\W.{0,60}\b(null|None)\b|NoneType", complaint):
+            changes["null_content"] = False
+        if re.search(r"missing.{0,8}thought.?signature", complaint, re.I):
+            changes["signs_calls"] = True
+        elif "extra_content" in complaint:
+            changes["signs_calls"] = False
         if not self.reasoning_is_set and re.search(r"\breasoning(_content)?\b", complaint):
             if re.search("passed back|missing", complaint, re.I):
                 changes["reasoning"] = True
@@ -101,15 +108,18 @@ def _messages(request: ModelRequest, quirks: Quirks) -> Iterator[JsonObject]:
     messages = request.messages
     if instructions := instructions_for(request):
         messages = [Message("", "system", [TextPart(instructions)]), *messages]
-    for message in alternating(messages) if quirks.alternating_roles else messages:
+    for message in messages:
         if message.role != "assistant":
             items = [_item(item, quirks) for item in content_of(message)]
             yield {"role": message.role, "content": message_content(items, "text")}
             continue
         wire: JsonObject = {"role": "assistant", "content": message.text}
         if calls := message.tool_calls:
-            wire["tool_calls"] = [_call(call, quirks) for call in calls]
-        yield wire | _reasoning(message, quirks)
+            wire["content"] = wire["content"] or (None if quirks.null_content else "")
+            first, *_ = wire["tool_calls"] = [_call(call, quirks.origin) for call in calls]
+            if quirks.signs_calls and first.keys().isdisjoint(SIGNATURES):
+                first["extra_content"] = _FOREIGN_CALL
+        yield wire | reasoning_fields(message, quirks.origin, quirks.reasoning)
         for call in calls:
             yield {"role": "tool", "tool_call_id": call.tool_call_id, "content": result_text(call)}
 
@@ -133,34 +143,11 @@ def _item(item: Item, quirks: Quirks) -> str | TextFile | JsonObject:
     return stand_in(file, "kind")
 
 
-def _call(call: ToolPart, quirks: Quirks) -> JsonObject:
+def _call(call: ToolPart, origin: str) -> JsonObject:
     function = {"name": call.tool_name, "arguments": codec.dumps(call.input).decode()}
     wire: JsonObject = {"id": call.tool_call_id, "type": "function", "function": function}
-    if quirks.signatures:
-        stored = kept(call.call_provider_metadata, CHAT_COMPLETIONS)
-        wire |= {key: stored[key] for key in SIGNATURES if key in stored}
-    return wire
-
-
-def _reasoning(message: Message, quirks: Quirks) -> JsonObject:
-    """Return reasoning back under the name that it came by."""
-    field = _REASONING[0] if quirks.reasoning else None
-    texts: list[str] = []
-    details: list[Json] = []
-    for part in message.parts:
-        if isinstance(part, ReasoningPart):
-            texts.append(part.text)
-            stored = kept(part.provider_metadata, CHAT_COMPLETIONS)
-            if stored.get("field") in _REASONING:
-                field = stored["field"]
-            if stored.get("details").__class__ is list:
-                details += stored["details"]
-    wire: JsonObject = {}
-    if field and quirks.reasoning is not False:
-        wire[field] = "".join(texts)
-    if details and quirks.signatures:
-        wire["reasoning_details"] = details
-    return wire
+    stored = issued_by(call.call_provider_metadata, origin)
+    return wire | {key: stored[key] for key in SIGNATURES if key in stored}
 
 
 def _function(tool: ToolSpec) -> JsonObject:

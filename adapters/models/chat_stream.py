@@ -1,42 +1,58 @@
 """Reads a Chat Completions answer. It does no I/O, and runs for every token."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection
 
-from ...core.agents.model import ModelOutput, ModelResponse
+from ...core.agents.model import INVALID_INPUT, ModelOutput, ModelResponse
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.content import File, SourceUrl
+from ...core.protocol.content import File
 from ...core.protocol.errors import ModelError
-from ...core.protocol.messages import new_id
 from ...core.protocol.usage import Usage
 from .chat_calls import CallSorter
-from .chat_held import HeldBytes, ReasoningBlocks
+from .chat_held import HeldBytes
+from .chat_reasoning import BLOCK_FIELDS, TEXT_FIELDS, ReasoningWriter, text_in
 from .event_stream import EventReader
+from .failed_generations import failed_generation
 from .failures import Rejection
 from .finish_reasons import NOT_FINISHED, finish_reason
-from .metadata import CHAT_COMPLETIONS
+from .reported_usage import billed_usage
+from .sources import SourceWriter
+from .think_tags import ThinkTags
 
 _FAILED = ("error", "abort", "cancel", "insufficient_system_resource", "malformed")
-_BESIDE_TEXT = (
-    *("reasoning_content", "reasoning", "reasoning_details"),
-    *("refusal", "tool_calls", "extra_content", "annotations", "images"),
+_SOURCES = (
+    "annotations",
+    "search_results",
+    "citations",
+    "executed_tools",
+    "provider_specific_fields",
 )
+_MOST_COUNTS = 100
+_REASONING = frozenset({*TEXT_FIELDS, *BLOCK_FIELDS})
+_RARE = frozenset({*_SOURCES, "refusal", "function_call", "extra_content", "images"})
+_BESIDE_TEXT = _REASONING | _RARE | {"tool_calls"}
 
 
 class AnswerReader(EventReader):
-    """Takes the lines of a response body and writes what they say to `output`."""
+    """Takes the lines of a response body and writes what they say to `output`.
+
+    `tools` has the names that the model was offered. `origin` is kept with what may go back.
+    """
 
     API = "Chat Completions"
 
-    def __init__(self, output: ModelOutput, tools: Container[str]) -> None:
+    def __init__(self, output: ModelOutput, tools: Collection[str], origin: str) -> None:
         super().__init__()
         self._output = output
-        self._calls = CallSorter(output, tools, held := HeldBytes())
+        self._tools = tools
+        self._calls = CallSorter(output, tools, held := HeldBytes(), origin)
+        self._reasoning = ReasoningWriter(output, held, origin)
+        self._sources = SourceWriter(output, held)
+        self._tags = ThinkTags(output.text, output.reasoning)
         self._reason = ""
-        self._usage = Usage()
+        self._is_refusal = False
+        self._counts: JsonObject = {}
         self._model: str | None = None
-        self._reasoning_field: str | None = None
-        self._details = ReasoningBlocks(held)
         self._text: list[str] = []
         """Text that came in one read. No viewer could get it piece by piece, so it is one delta."""
 
@@ -48,50 +64,92 @@ class AnswerReader(EventReader):
         # Some servers give no reason, but a gateway may also add [DONE] to a stream that was cut.
         return self.is_done and self.has_output and all(c.has_ended() for c in self._calls.calls)
 
+    @property
+    def usage(self) -> Usage | None:
+        return usage if (usage := billed_usage(self._counts)).total_tokens else None
+
     def finish(self) -> ModelResponse:
         """Write what was held back and say how the answer ended. Call it once `is_whole`."""
-        self._keep_details()
+        self._tags.end()
+        self._reasoning.keep_blocks()
         self._calls.finish()
         reason = finish_reason(self._reason, has_calls=bool(self._calls.calls))
-        return ModelResponse(reason, self._usage, self._model)
+        if self._is_refusal and reason == "stop":
+            reason = "content-filter"
+        return ModelResponse(reason, billed_usage(self._counts), self._model)
+
+    def recover(self, rejection: Rejection) -> ModelResponse | None:
+        if not (failed := failed_generation(rejection.body, [*self._tools])):
+            return None
+        self._reason = "stop"
+        response = self.finish()
+        if failed.tool_name:
+            self._output.tool_call(failed, failed.tool_name)
+            self._output.tool_input(failed, failed.text, INVALID_INPUT)
+            return ModelResponse("tool-calls", response.usage, response.model)
+        self._output.text(failed.text)
+        return response
 
     def _flush(self) -> None:
-        self._write_text()
+        if self._text:
+            text, self._text = codec.join_text(self._text), []
+            self._has_news = True
+            self._tags.write(text)
         if self._calls.calls:
             self._calls.write_input()
 
     def _event(self, event: JsonObject) -> None:
         choices = event.get("choices")
-        if event.get("error") or (not choices and self._is_failure(event)):
-            raise Rejection(200, event)
+        if event.get("usage") or "x_groq" in event:
+            self._count(event.get("usage") or (event["x_groq"] or event).get("usage"))
+        if "error" in event or not choices:
+            self._check(event)
         if not self._model:
             self._model = event.get("model")
-        if usage := event.get("usage"):
-            read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
-            self._usage = Usage(int(read or 0), int(written or 0))
         for choice in choices or ():
-            if delta := choice.get("delta") or (not self.has_output and choice.get("message")):
-                text = delta.get("content")
-                has_more = len(delta) > 1 and any(map(delta.get, _BESIDE_TEXT))
-                if has_more or text.__class__ is not str or self._details.blocks:
-                    self._write_text()
+            delta = choice.get("delta")
+            text = delta.get("content") if delta else None
+            if not (text and text.__class__ is str):
+                if "usage" in choice:
+                    self._count(choice["usage"])
+                if delta := delta or (not self.has_output and choice.get("message")):
                     self._delta(delta)
-                elif text:
-                    self.has_output = True
-                    self._text.append(text)
+            elif len(delta) > 1 or self._reasoning.blocks:
+                self._text_among_others(text, delta)
+            else:
+                self.has_output = True
+                self._text.append(text)
             if reason := choice.get("finish_reason"):
                 self._end(reason.lower(), choice)
+        if "citations" in event or "search_results" in event or "web_search" in event:
+            self._cite(event.get("search_results"), event.get("web_search"), event.get("citations"))
 
-    def _write_text(self) -> None:
-        if self._text:
-            text, self._text = codec.join_text(self._text), []
-            self._has_news = True
-            self._output.text(text)
+    def _text_among_others(self, text: str, delta: JsonObject) -> None:
+        """Many servers send the role, or each of their fields as null, with every token."""
+        for field, value in delta.items():
+            if value and field in _BESIDE_TEXT:
+                return self._delta(delta)
+        if self._reasoning.blocks:
+            self._reasoning.keep_blocks()
+        self.has_output = True
+        return self._text.append(text)
 
-    def _is_failure(self, event: JsonObject) -> bool:
-        return self._is_error or "error" in (event.get("object"), event.get("type"))
+    def _check(self, event: JsonObject) -> None:
+        is_named = self._is_error or "error" in (event.get("object"), event.get("type"))
+        if event.get("error") or (is_named and not event.get("choices")):
+            raise Rejection(200, event)
+
+    def _count(self, usage: Json) -> None:
+        """Take a `usage` object, which may have only some counts. The latest of each holds."""
+        if usage.__class__ is dict:
+            if len(self._counts) > _MOST_COUNTS:
+                self._counts.clear()
+            for name, count in usage.items():
+                if count:
+                    self._counts[name] = count
 
     def _end(self, reason: str, choice: JsonObject) -> None:
+        self._count(choice.get("usage"))
         if choice.get("error"):
             raise Rejection(200, choice)
         if reason in NOT_FINISHED:
@@ -104,66 +162,76 @@ class AnswerReader(EventReader):
                 retryable=True,
             )
         self._reason = reason
+        if message := choice.get("message"):
+            self._cite(*map(message.get, _SOURCES))
 
     def _delta(self, delta: JsonObject) -> None:
-        # Some servers send the same reasoning under both names.
-        if thought := delta.get("reasoning_content"):
-            self._think(thought, "reasoning_content")
-        elif thought := delta.get("reasoning"):
-            self._think(thought, "reasoning")
-        for detail in delta.get("reasoning_details") or ():
-            self._details.add(detail)
-        if content := delta.get("content") or delta.get("refusal"):
+        if self._text:
+            self._flush()
+        if not _REASONING.isdisjoint(delta) and self._reasoning.add(delta):
+            self._note_thought()
+        if content := delta.get("content"):
             self._say(content)
         if fragments := delta.get("tool_calls"):
+            self._add_calls(fragments)
+        if not _RARE.isdisjoint(delta):
+            self._rare_fields(delta)
+
+    def _add_calls(self, fragments: list[JsonObject]) -> None:
+        if self._reasoning.blocks or not self._calls.calls:
             self._begin_answer()
-            for fragment in fragments:
-                self._has_news |= self._calls.add(fragment)
+            self._tags.end()
+        for fragment in fragments:
+            self._has_news |= self._calls.add(fragment)
+
+    def _rare_fields(self, delta: JsonObject) -> None:
+        # Some servers send a refusal as content too, and a call in both of the fields for it.
+        if refusal := delta.get("refusal"):
+            self._is_refusal = True
+            if not delta.get("content"):
+                self._say(refusal)
+        if (legacy := delta.get("function_call")) and not delta.get("tool_calls"):
+            self._add_calls([{"function": legacy}])
         if "extra_content" in delta:
             self._calls.sign_last(delta)
-        if "annotations" in delta or "images" in delta:
-            for part in _attached(delta):
-                self.has_output = self._has_news = True
-                self._output.content(part)
-
-    def _think(self, text: Json, field: str | None) -> None:
-        if not isinstance(text, str):
-            raise TypeError("reasoning is not text")
-        self.has_output = True
-        self._has_news |= bool(text)
-        if field == self._reasoning_field:
-            self._output.reasoning(text)
-        else:
-            self._reasoning_field = field
-            self._output.reasoning(text, {CHAT_COMPLETIONS: {"field": field}})
+        if any(map(delta.get, _SOURCES)):
+            self._cite(*map(delta.get, _SOURCES))
+        for image in delta.get("images") or ():
+            url: str = image["image_url"]["url"]
+            kind = url[5:].partition(";")[0] if url.startswith("data:image/") else "image/*"
+            self.has_output = self._has_news = True
+            self._output.content(File(url, kind))
 
     def _say(self, content: Json) -> None:
+        """Take text, or the typed blocks of Mistral and Databricks."""
         if isinstance(content, str):
             self._begin_answer()
             self._has_news |= bool(content)
-            self._output.text(content)
+            self._tags.write(content)
             return
-        # Mistral's reasoning models send a list of typed blocks.
-        for block in content:
-            if block["type"] == "thinking":
-                self._think("".join(item.get("text", "") for item in block["thinking"]), None)
-            elif block["type"] == "text":
-                self._say(block["text"])
+        for block in [content] if content.__class__ is dict else content:
+            kind = "text" if isinstance(block, str) else block.get("type", "text")
+            if kind in ("thinking", "reasoning") and (thought := text_in(block)):
+                self._note_thought()
+                self._output.reasoning(thought)
+            elif kind in ("text", "output_text", "refusal"):
+                self._is_refusal |= kind == "refusal"
+                self._say(text_in(block))
+
+    def _note_thought(self) -> None:
+        self._has_news = True
+        if not self.has_output:
+            self.has_output = True
+            # A server that sets reasoning apart has taken out the tags, so any others are text.
+            self._tags.end()
+
+    def _cite(self, *cited: Json) -> None:
+        if self._sources.differs(listed := [*cited]):
+            self._flush()
+            if self._sources.add(listed):
+                self.has_output = self._has_news = True
 
     def _begin_answer(self) -> None:
         self.has_output = True
-        if self._details.blocks:
-            self._keep_details()
-
-    def _keep_details(self) -> None:
-        if details := self._details.take():
-            self._output.reasoning("", {CHAT_COMPLETIONS: {"details": details}})
-
-
-def _attached(delta: JsonObject) -> Iterator[File | SourceUrl]:
-    for note in delta.get("annotations") or ():
-        if cited := note.get("url_citation"):
-            yield SourceUrl(new_id(), cited["url"], cited.get("title"))
-    for image in delta.get("images") or ():
-        url: str = image["image_url"]["url"]
-        yield File(url, url[5 : url.index(";")] if url.startswith("data:image/") else "image/*")
+        if self._reasoning.blocks:
+            self._reasoning.keep_blocks()

@@ -1,5 +1,6 @@
 """A server that speaks OpenAI's APIs: its address, its key and the way to call it."""
 
+import hashlib
 import os
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -55,6 +56,10 @@ class Endpoint:
         self._key_advice = f"Check {key_name}." if key else f"No key was given: set {key_name}."
         self._connect_timeout = connect_timeout
         self._read_timeout = read_timeout
+
+    def origin(self, route: str, model: str) -> str:
+        """Return a name for a model at this server. Clients see it, so it is only a digest."""
+        return hashlib.sha256(f"{self.address(route)} {model}".encode()).hexdigest()[:8]
 
     def address(self, route: str) -> str:
         """Return the URL of a route without its query, which may hold a key."""

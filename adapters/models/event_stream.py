@@ -8,6 +8,7 @@ from ...core.agents.model import ModelResponse
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
+from ...core.protocol.usage import Usage
 from .chat_held import EVENT_LIMIT
 from .failures import Rejection
 
@@ -37,6 +38,15 @@ class EventReader(abc.ABC):
     @abc.abstractmethod
     def finish(self) -> ModelResponse:
         """Write what was held back and say how the answer ended. Call it once `is_whole`."""
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the server has billed so far, if it has said."""
+        return None
+
+    def recover(self, rejection: Rejection) -> ModelResponse | None:
+        """End the answer with what the model wrote, if an error only reports a fault in that."""
+        return None
 
     @abc.abstractmethod
     def _event(self, event: JsonObject) -> None:
@@ -71,6 +81,8 @@ class EventReader(abc.ABC):
     def _read(self, lines: list[bytes]) -> None:
         try:
             for line in lines:
+                if not (line or self._unparsed):
+                    continue
                 if (start := line[:7]) == b"data: {" and not self._unparsed:
                     try:
                         event = codec.loads(line[6:])
@@ -80,7 +92,7 @@ class EventReader(abc.ABC):
                         self._event(event)
                 elif start == b"event: ":
                     self._is_error = line in (b"event: error", b"event: error\r")
-                elif line or self._unparsed:
+                else:
                     self._other_line(line.removeprefix(codecs.BOM_UTF8).strip())
         finally:
             self._flush()

@@ -65,7 +65,7 @@ _UNHEARD = 599
 class Rejection(Exception):
     """An error as a server sent it. `status` is 200 for one inside a stream that names none.
 
-    `complaint` may hold users' text and keys, so only `explain` turns it into a message.
+    `body` and `complaint` may hold users' text and keys, so only `explain` makes a message.
     `usage` is what the server billed for the call, if it said.
     """
 
@@ -87,6 +87,7 @@ class Rejection(Exception):
         # Each remark is cut by itself, so that a long message does not hide the code after it.
         remarks = (remark[:_READ] for remark in itertools.islice(_remarks(body), _MOST_REMARKS))
         self.complaint = " ".join(" ".join(remarks).split())
+        self.body: Json = body
         self.usage = usage
         self._headers = {name.lower(): value for name, value in (headers or {}).items()}
 

@@ -14,6 +14,7 @@ from ...core.protocol.errors import ModelError
 from .endpoint import Endpoint
 from .event_stream import EventReader
 from .failures import Rejection
+from .prompt_rules import PromptRules
 from .refused_settings import STOP, RefusedSettings, refused_setting, without
 from .stop_sequences import stopping_at
 
@@ -60,17 +61,22 @@ class _Attempt:
     other: Api | None
     refused: frozenset[str]
     """The names of the settings that are left out."""
+    rules: PromptRules
 
     def adapt(self, request: ModelRequest) -> ModelRequest:
-        return attrs.evolve(request, settings=without(request.settings, self.refused))
+        request = attrs.evolve(request, settings=without(request.settings, self.refused))
+        return self.rules.request(request)
 
     def corrected(self, complaint: str, request: ModelRequest) -> "_Attempt":
         request = self.adapt(request)
         if self.other and self.api.WRONG_API.search(complaint):
-            return _Attempt(self.other, None, frozenset())
-        if name := refused_setting(complaint, request.settings):
+            return _Attempt(self.other, None, frozenset(), self.rules)
+        rules = self.rules.corrected(complaint)
+        # An error about a schema may quote a parameter that has a setting's name.
+        if rules == self.rules and (name := refused_setting(complaint, request.settings)):
             return attrs.evolve(self, refused=self.refused | {name})
-        return attrs.evolve(self, api=self.api.corrected(complaint, request))
+        api = self.api.corrected(complaint, request)
+        return attrs.evolve(self, rules=rules) if api == self.api else attrs.evolve(self, api=api)
 
 
 class HTTPModel(Model):
@@ -106,6 +112,7 @@ class HTTPModel(Model):
         self._endpoint = Endpoint(base_url, api_key, headers or {}, connect_timeout, read_timeout)
         self._apis = self._first_apis(send_reasoning)
         self._refused = RefusedSettings(name)
+        self._rules = PromptRules.for_model(name)
 
     @abc.abstractmethod
     def _first_apis(self, send_reasoning: bool | None) -> list[Api]:
@@ -116,7 +123,8 @@ class HTTPModel(Model):
 
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
         api, *others = sorted(self._apis, key=lambda api: not api.suits(request))
-        attempt = _Attempt(api, next(iter(others), None), self._refused.among(request.settings))
+        refused = self._refused.among(request.settings)
+        attempt = _Attempt(api, next(iter(others), None), refused, self._rules)
         tried = set[_Attempt]()
         while True:
             is_stop_sent = attempt.api.TAKES_STOP and STOP not in attempt.refused
@@ -141,9 +149,15 @@ class HTTPModel(Model):
             body = partial(api.body, adapted)
             await self._endpoint.post(api.ROUTE, body, reader, request.resources)
         except Rejection as rejection:
+            if response := reader.recover(rejection):
+                return response
+            rejection.usage = rejection.usage or reader.usage
             if not reader.has_output:
                 raise
             raise await self._explain(rejection, attempt, request) from None
+        except ModelError as error:
+            error.usage = error.usage or reader.usage
+            raise
         finally:
             # Output shows that the server took the request, even if the answer was then stopped.
             if is_corrected and (reader.has_output or reader.is_whole):
@@ -152,7 +166,7 @@ class HTTPModel(Model):
 
     def _remember(self, attempt: _Attempt, request: ModelRequest) -> None:
         self._refused.remember(request.settings, attempt.refused)
-        api = attempt.api.for_all_chats()
+        api, self._rules = attempt.api.for_all_chats(), attempt.rules.for_all_chats()
         if attempt.other is None:
             self._apis = [api]
         else:

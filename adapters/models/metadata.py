@@ -15,6 +15,12 @@ def kept(metadata: ProviderMetadata | None, adapter: str) -> JsonObject:
     return (metadata or {}).get(adapter) or {}
 
 
+def issued_by(metadata: ProviderMetadata | None, origin: str) -> JsonObject:
+    """Return what Chat Completions kept with a part, unless another server or model issued it."""
+    stored = kept(metadata, CHAT_COMPLETIONS)
+    return stored if stored.get("origin", origin) == origin else {}
+
+
 def instructions_for(request: ModelRequest) -> str | None:
     """Return the instructions with the output schema, which many servers never show the model."""
     if request.output_schema is None:

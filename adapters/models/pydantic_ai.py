@@ -14,12 +14,12 @@ from .content import takes_inline_media
 from .deadline import OutputDeadline
 from .failures import Rejection
 from .metadata import instructions_for
+from .prompt_rules import PromptRules
 from .pydantic_ai_cuts import candidates, check_whole, finish_reason_of, require_finish_reason
 from .pydantic_ai_messages import PartWriter, to_model_messages
 from .pydantic_ai_usage import read_usage
 from .refused_settings import STOP, RefusedSettings, refused_setting, without
 from .sdk_errors import rejection_in
-from .turns import BAD_ORDER, alternating
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import exceptions, models
@@ -69,7 +69,7 @@ class PydanticAIModel(Model):
         require_finish_reason(self._model)
         self.name = self._model.model_name
         self.provider = self._model.system
-        self._alternating_roles = False
+        self._rules = PromptRules.for_model(self.name)
         self._refused = RefusedSettings(self.name)
         self._read_timeout = read_timeout
 
@@ -82,26 +82,26 @@ class PydanticAIModel(Model):
             model = await request.resources.get((__name__, self._spec), lambda: self._model)
         server = f"The provider {self.provider}"
         settings = request.settings
-        refused = self._refused.among(settings)
+        refused, rules = self._refused.among(settings), self._rules
         while True:
             writer = PartWriter(output)
             request = attrs.evolve(request, settings=without(settings, refused))
-            if is_ordered := self._alternating_roles:
-                request = attrs.evolve(request, messages=alternating(request.messages))
             deadline = OutputDeadline(self._read_timeout)
             try:
                 with deadline.scope:
-                    response = await _stream(model, request, writer, deadline)
+                    response = await _stream(model, rules.request(request), writer, deadline)
                     self._refused.remember(settings, refused)
+                    self._rules = rules.for_all_chats()
                     return response
                 raise deadline.error(server)
             except _FAILURES as error:
                 rejection = _rejection(error)
-            if not (is_ordered or writer.has_output) and BAD_ORDER.search(rejection.complaint):
-                self._alternating_roles = True
+            may_correct = rejection.blames_request and not writer.has_output
+            if may_correct and (stricter := rules.corrected(rejection.complaint)) != rules:
+                rules = stricter
                 continue
             name = refused_setting(rejection.complaint, request.settings)
-            if name and name != STOP and rejection.blames_request and not writer.has_output:
+            if may_correct and name and name != STOP:
                 refused |= {name}
                 continue
             key = getattr(getattr(model, "client", None), "api_key", "")

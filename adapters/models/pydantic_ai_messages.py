@@ -41,7 +41,7 @@ async def to_model_messages(messages: Iterable[Message]) -> list[ai.ModelMessage
             content = items[0] if len(items) == 1 and isinstance(items[0], str) else items
             converted.append(ai.ModelRequest([ai.UserPromptPart(content)]))
         else:
-            parts = list(_said(message))
+            parts = _without_cut_reasoning(list(_said(message)))
             provider = next((part.provider_name for part in parts if part.provider_name), None)
             converted.append(ai.ModelResponse(parts, provider_name=provider))
             if calls := message.tool_calls:
@@ -104,9 +104,12 @@ class PartWriter:
         if isinstance(part, ai.ToolCallPart) and index in self._parts:
             # Input that comes as an object may be merged with more until here.
             if part.args and index not in self._has_input:
-                self._input(index, part.args_as_json_str())
+                self._input(index, codec.dumps(part.args).decode())
             self._output.tool_input(index, "", _metadata(part))
         elif index == self._open:
+            if isinstance(part, ai.ThinkingPart) and part.provider_name:
+                # Only reasoning with this mark goes back: Claude refuses another model's as text.
+                self._output.reasoning("", {PYDANTIC_AI: {"provider_name": part.provider_name}})
             self._output.end_part()
             self._open = None
 
@@ -142,12 +145,30 @@ def _said(message: Message) -> Iterator[_Said]:
         if isinstance(part, TextPart):
             yield ai.TextPart(part.text, **_restored(part.provider_metadata))
         elif isinstance(part, ReasoningPart):
-            fields = _restored(part.provider_metadata, signed=True)
-            if part.text or fields:
+            if fields := _restored(part.provider_metadata, signed=True):
                 yield ai.ThinkingPart(part.text, **fields)
         elif isinstance(part, ToolPart):
             fields = _restored(part.call_provider_metadata)
             yield ai.ToolCallPart(part.tool_name, part.input, part.tool_call_id, **fields)
+
+
+def _without_cut_reasoning(parts: list[_Said]) -> list[_Said]:
+    """Leave out the reasoning whose answer was stopped, which Anthropic and OpenAI refuse.
+
+    OpenAI wants the id of the item after it, and an item has that only once it is whole.
+    """
+    whole: list[_Said] = []
+    following: _Said | None = None
+    for part in reversed(parts):
+        if not isinstance(part, ai.ThinkingPart):
+            following = part
+        # OpenRouter's blocks name their format. They may come after the calls that they sign.
+        elif "format" not in (part.provider_details or ()) and (
+            following is None or ((part.id or "").startswith("rs_") and not following.id)
+        ):
+            continue
+        whole.append(part)
+    return whole[::-1]
 
 
 def _result(call: ToolPart) -> ai.ToolReturnPart:

@@ -1,6 +1,5 @@
 """The model for the Responses API, and the one that picks between that and Chat Completions."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from typing import ClassVar, Self
@@ -58,8 +57,7 @@ class ResponsesApi:
     def at(cls, endpoint: Endpoint, model: str, send_reasoning: bool | None) -> Self:
         """Return the form to try first at this server."""
         model = endpoint.deployment or model
-        # Clients see a part's metadata, so the server's address is in it only as a digest.
-        origin = hashlib.sha256(f"{endpoint.address(cls.ROUTE)} {model}".encode()).hexdigest()[:8]
+        origin = endpoint.origin(cls.ROUTE, model)
         form = Form(origin=origin, image_links=endpoint.is_openai, send_reasoning=send_reasoning)
         return cls(model, form)
 

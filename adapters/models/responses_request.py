@@ -26,7 +26,6 @@ from .content import (
 )
 from .metadata import instructions_for
 from .responses_items import KeptItem, first_replayed, step_items
-from .turns import BAD_ORDER, alternating
 
 _FEWEST_OUTPUT_TOKENS = 16
 """OpenAI refuses a lower limit."""
@@ -64,7 +63,6 @@ class Form:
     send_reasoning: bool | None
     left_out: frozenset[str] = frozenset()
     """The fields of `_CORRECTIONS` that the server has refused."""
-    alternating_roles: bool = False
     items_refused: bool = False
     """Whether the server has refused the ids or the reasoning of this chat's earlier steps."""
 
@@ -73,8 +71,6 @@ class Form:
         for field, words in _CORRECTIONS:
             if field not in self.left_out and words.search(complaint):
                 return attrs.evolve(self, left_out=self.left_out | {field})
-        if BAD_ORDER.search(complaint):
-            return attrs.evolve(self, alternating_roles=True)
         parts = (part for message in request.messages for part in message.parts)
         if _ABOUT_ITEMS.search(complaint) and any(KeptItem.of(part).origin for part in parts):
             return attrs.evolve(self, items_refused=True)
@@ -153,8 +149,6 @@ def _input(request: ModelRequest, form: Form) -> Iterator[JsonObject]:
     # Not the `instructions` field: newer models put that after the input, where no cache holds it.
     if instructions := instructions_for(request):
         messages = [Message("", "system", [TextPart(instructions)]), *messages]
-    if form.alternating_roles:
-        messages = alternating(messages)
     replays = form.send_reasoning is not False and not form.items_refused
     start = first_replayed(messages, form.origin) if replays else len(messages)
     for index, message in enumerate(messages):

@@ -8,14 +8,14 @@ from ...core.agents.model import ModelOutput, ModelResponse
 from ...core.protocol import codec
 from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import JsonObject
-from ...core.protocol.content import SourceDocument, SourceUrl
-from ...core.protocol.messages import new_id
 from ...core.protocol.usage import Usage
 from .chat_held import HeldBytes
 from .event_stream import EventReader
 from .failures import Rejection
 from .finish_reasons import finish_reason
+from .reported_usage import billed_usage
 from .responses_items import KeptItem
+from .sources import SourceWriter
 
 _TEXT = "response.output_text.delta"
 _REFUSAL = "response.refusal.delta"
@@ -69,7 +69,7 @@ class ResponseReader(EventReader):
         self._by_id: dict[str | None, _Item] = {}
         self._open: _Item | None = None
         """The item whose text or reasoning part is open."""
-        self._sources: set[str] = set()
+        self._sources = SourceWriter(output, self._held)
         self._is_refusal = False
         self._ending: ModelResponse | None = None
         self._deltas: list[str] = []
@@ -208,19 +208,10 @@ class ResponseReader(EventReader):
                 self._write(item, kind, gap + (part.get("text") or part.get("refusal") or ""))
 
     def _cite(self, annotation: JsonObject) -> None:
-        url, name = annotation.get("url"), annotation.get("filename")
-        if (key := url or name) and key not in self._sources:
-            self._held.add(key)
-            self._sources.add(key)
-            self.has_output = True
-            self._output.content(
-                SourceUrl(new_id(), url, annotation.get("title"))
-                if url
-                else SourceDocument(new_id(), "application/octet-stream", key, key)
-            )
+        self.has_output |= self._sources.add(annotation)
 
     def _conclude(self, response: JsonObject) -> None:
-        usage = _usage(response.get("usage") or {})
+        usage = billed_usage(response.get("usage") or {})
         if response.get("error") or response["status"] not in ("completed", "incomplete"):
             error = response.get("error") or {"code": "server_error"}
             raise Rejection(200, {"error": error}, usage=usage if usage.total_tokens else None)
@@ -257,15 +248,3 @@ def _with_fields(kept: KeptItem, wire: JsonObject) -> KeptItem:
 def _ids_of(wire: JsonObject) -> list[str]:
     """llama.cpp gives a call no id of its own, and names it by `call_id` in its deltas."""
     return [wire[key] for key in ("id", "call_id") if wire.get(key)]
-
-
-def _usage(wire: JsonObject) -> Usage:
-    read: JsonObject = wire.get("input_tokens_details") or {}
-    written: JsonObject = wire.get("output_tokens_details") or {}
-    return Usage(
-        int(wire.get("input_tokens") or 0),
-        int(wire.get("output_tokens") or 0),
-        cached_tokens=int(read.get("cached_tokens") or 0),
-        cache_write_tokens=int(read.get("cache_write_tokens") or 0),
-        reasoning_tokens=int(written.get("reasoning_tokens") or 0),
-    )

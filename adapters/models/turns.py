@@ -1,22 +1,24 @@
 """Puts a chat in order for servers that want the user and the assistant to take turns."""
 
+import itertools
 import re
 from collections.abc import Iterable
 
 import attrs
 
+from ...core.agents.prompting.portable import OPENING
 from ...core.protocol.messages import Message, TextPart
 
 BAD_ORDER = re.compile(
     r"must alternate|successive user|unexpected role .+ after role"
-    r"|must start with a user|first message must",
+    r"|must start with a user|first message must|function call turn comes immediately"
+    r"|system messages? (must|can only|should only)",
     re.I,
 )
 """What such a server says of any other order."""
 
 # Mistral refuses an empty assistant message too.
 _NO_ANSWER = "[Interrupted]"
-_NO_QUESTION = "[The chat begins.]"
 
 
 def alternating(messages: Iterable[Message]) -> list[Message]:
@@ -24,16 +26,22 @@ def alternating(messages: Iterable[Message]) -> list[Message]:
 
     A failed turn leaves the first shape, and a stop or an ignored approval the second. A chat
     that opens with the assistant, as after a posted greeting, gets a user's turn before that.
+    System messages become one, at the start.
     """
-    turns: list[Message] = []
-    for message in messages:
-        last = turns[-1] if turns else None
+    turns: list[list[Message]] = []
+    for message in sorted(messages, key=lambda message: message.role != "system"):
+        last = turns[-1][-1] if turns else None
         if message.role == "assistant" and (last is None or last.role == "system"):
-            turns.append(Message(message.id, "user", [TextPart(_NO_QUESTION)]))
+            turns.append([OPENING])
         elif last and last.tool_calls:
             if message.role != "assistant":
-                turns.append(Message(last.id, "assistant", [TextPart(_NO_ANSWER)]))
+                turns.append([Message(last.id, "assistant", [TextPart(_NO_ANSWER)])])
         elif last and last.role == message.role:
-            message = attrs.evolve(message, parts=[*turns.pop().parts, *message.parts])
-        turns.append(message)
-    return turns
+            turns[-1].append(message)
+            continue
+        turns.append([message])
+    return [turn[0] if len(turn) == 1 else _joined(turn) for turn in turns]
+
+
+def _joined(turn: list[Message]) -> Message:
+    return attrs.evolve(turn[-1], parts=itertools.chain.from_iterable(m.parts for m in turn))

@@ -136,6 +136,8 @@ class Agent(Stage[Output]):
             caller=ModelCaller(ctx, schema, self._retries, self._context_window, self._compaction),
         )
         if await loop.run():
+            if self._output and ctx.cut_short == "content-filter":
+                self._output.check_not_refused(loop.text)
             return AgentResult(loop.text, self._parse(loop.text), loop.usage)
         return None
 

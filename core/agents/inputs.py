@@ -14,6 +14,7 @@ from ..protocol.errors import ChunkError, JSONError, ToolError
 from ..protocol.messages import new_id
 from ..protocol.tool_chunks import ToolApprovalRequest, ToolInputAvailable, ToolInputError
 from .arguments import read_arguments
+from .model import INVALID_INPUT
 from .output import StreamedCall
 from .stage_context import StageContext
 from .tools import Tool
@@ -48,6 +49,8 @@ async def accept_calls(
             tool = find_tool(call.name, tools)
             _check_choice(call.name, tool_choice)
             arguments = tool.validate(codec.plain(shown))
+            if call.metadata == INVALID_INPUT:
+                raise ToolError("Invalid input: it does not fit the tool's schema")
             rule = tool.needs_approval
             with anyio.fail_after(tool.timeout):
                 asks = bool(await resolve(rule(ctx, arguments)) if callable(rule) else rule)

@@ -141,7 +141,7 @@ class Loop:
             if messages:
                 self.prompt.append(Message.user(GO_ON))
         else:
-            self._is_done = not self._asks_again(number)
+            self._is_done = reason == "content-filter" or not self._asks_again(number)
         return True
 
     def _asks_again(self, number: int) -> bool:

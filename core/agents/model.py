@@ -14,6 +14,9 @@ from ..protocol.messages import Message
 from ..protocol.records import ProviderMetadata
 from ..protocol.usage import Usage
 
+INVALID_INPUT: ProviderMetadata = {"manywire": {"invalidInput": True}}
+"""The metadata of a call whose input the provider has found invalid. Such a call never runs."""
+
 
 @attrs.frozen
 class ToolSpec:

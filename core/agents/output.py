@@ -15,7 +15,7 @@ from ..protocol.chunks import (
     TextEnd,
     TextStart,
 )
-from ..protocol.content import Content
+from ..protocol.content import Content, SourceDocument, SourceUrl
 from ..protocol.errors import TooMany
 from ..protocol.messages import new_id
 from ..protocol.records import ProviderMetadata
@@ -100,7 +100,8 @@ class StepWriter:
             self._count(delta)
 
     def content(self, part: Content) -> None:
-        self.has_output = self.has_answer = True
+        self.has_output = True
+        self.has_answer |= not isinstance(part, SourceUrl | SourceDocument)
         self._ctx.write(part)
 
     def _add(self, kind: type[Delta], delta: str, metadata: ProviderMetadata | None) -> None:

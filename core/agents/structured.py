@@ -61,6 +61,11 @@ class OutputType:
             raise InvalidOutput(explain_invalid(error)) from None
         return value.result if wrapped else value
 
+    def check_not_refused(self, text: str) -> None:
+        """Raise `ModelError` if the text of a refused or filtered answer gives no output."""
+        if self.complaint(text):
+            raise ModelError("The model refused to give the output.", kind="refused")
+
     def complaint(self, text: str) -> str | None:
         """Return what to tell a model whose text does not fit, or `None` if it fits."""
         try:

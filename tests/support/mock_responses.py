@@ -65,7 +65,8 @@ def item_events(item, index=0):
         events.extend(event(f"{kind}.delta", delta=word, **place, **fields) for word in words)
 
     for number, part in enumerate(item.get("summary", ())):
-        events.append(event("reasoning_summary_part.added", summary_index=number, **place))
+        opened = {"summary_index": number, "part": part | {"text": ""}}
+        events.append(event("reasoning_summary_part.added", **opened, **place))
         stream("reasoning_summary_text", part["text"], summary_index=number)
     for number, part in enumerate(item.get("content", ())):
         stream(part["type"], part.get("text", part.get("refusal")), content_index=number)

@@ -5,17 +5,21 @@ Changing the messages of a single request instead would go around the agent's hi
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic_ai import RunContext
 from pydantic_ai import messages as ai
 from pydantic_ai.agent import AbstractAgent, AgentRunResult
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
 
+from ....core.agents.prompting.schemas import portable_schema
 from ....core.agents.prompting.tokens import count_overhead
 from ....core.engine.tasks import first_cause
 from ....core.protocol.codec import JsonObject
+from ...models.prompt_rules import PromptRules
 from ...models.pydantic_ai_messages import to_model_messages
 from ...models.sdk_errors import is_from_sdk
 from ..calls import Calls
@@ -70,6 +74,9 @@ class PromptFitter(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        request_context.model_request_parameters = _with_portable_schemas(
+            request_context.model_request_parameters, self._prompt.rules
+        )
         if self._prompt.has_window:
             self._prompt.overhead = overhead_of(request_context)
             if await self._prompt.is_outgrown():
@@ -91,6 +98,25 @@ class PromptFitter(AbstractCapability[Any]):
     ) -> ai.ModelResponse:
         self._model_error, self._prompt.overhead = error, overhead_of(request_context)
         raise error
+
+
+def _with_portable_schemas(
+    parameters: ModelRequestParameters, rules: PromptRules
+) -> ModelRequestParameters:
+    """Change only what the model is shown. pydantic-ai validates against the true types."""
+
+    def portable(tool: ToolDefinition) -> ToolDefinition:
+        schema = rules.schema(portable_schema(tool.parameters_json_schema))
+        return replace(tool, parameters_json_schema=schema)
+
+    if output := parameters.output_object:
+        output = replace(output, json_schema=rules.schema(portable_schema(output.json_schema)))
+    return replace(
+        parameters,
+        function_tools=[*map(portable, parameters.function_tools)],
+        output_tools=[*map(portable, parameters.output_tools)],
+        output_object=output,
+    )
 
 
 def overhead_of(request: ModelRequestContext) -> int:

@@ -1,8 +1,8 @@
 """Rewrites a JSON Schema in the form that providers share.
 
-The result allows at least what the original allows, and a constraint that has no shared keyword
-moves into the description. Subschemas appear only under `properties`, `additionalProperties`,
-`items`, `anyOf` and the root's `$defs`. Each `type` is one name, and the root is an object.
+A constraint that has no shared keyword moves into the description, and a type that keywords imply
+is stated. Subschemas appear only under `properties`, `additionalProperties`, `items`, `anyOf` and
+the root's `$defs`. Each `type` is one name, and the root is an object.
 """
 
 import functools
@@ -51,6 +51,17 @@ def portable_schema(schema: Json) -> JsonObject:
     return codec.loads(rewrite(encoded))
 
 
+def intersection(first: JsonObject, second: JsonObject) -> JsonObject:
+    """Return a schema for the values that fit both. Where they conflict, the second one holds."""
+    node = first | second
+    if "properties" in first and "properties" in second:
+        ours, theirs = first["properties"], second["properties"]
+        node["properties"] = ours | {k: intersection(ours.get(k, {}), v) for k, v in theirs.items()}
+    if "required" in first and "required" in second:
+        node["required"] = list(dict.fromkeys(first["required"] + second["required"]))
+    return node
+
+
 def with_note(schema: JsonObject, note: str) -> JsonObject:
     """Return a schema with a sentence added to its description."""
     return schema | {"description": f"{schema.get('description', '')}\n{note}".lstrip()}
@@ -86,7 +97,11 @@ class _Rewriter:
     def root(self) -> JsonObject:
         """Return the whole schema."""
         node = self._reference("#", 0)
-        defs = {name: (self._targets[ref] or ({}, 0))[0] for ref, name in self._names.items()}
+        if self._names:
+            # A target that stays may have been copied before that was known.
+            self._targets, self._room = {}, _ALL_COPIES
+            node = self._reference("#", 0)
+        defs = {name: (self._targets.get(ref) or ({}, 0))[0] for ref, name in self._names.items()}
         node = _as_object(node, defs.copy())
         return node | {"$defs": defs} if defs else node
 
@@ -97,14 +112,14 @@ class _Rewriter:
         if isinstance(ref := schema.get("$ref"), str):
             node = self._reference(ref, depth + 1)
         for part in self._nodes(schema.get("allOf"), depth):
-            node = _both(node, part)
+            node = intersection(node, part)
         if options := self._nodes(schema.get("anyOf") or schema.get("oneOf"), depth):
-            node = _both(node, _either(options))
+            node = intersection(node, _either(options))
         kinds = _types_of(schema)
         own = _either([self._typed(schema, kind, depth) for kind in kinds]) if kinds else {}
         if "anyOf" in node and own.get("type") == "array" and not own["items"]:
             own = {}  # The options say what the items are.
-        node = _both(node, own) | _copied(schema, "any")
+        node = intersection(node, own) | _copied(schema, "any")
         if schema.get("nullable") is True and kinds and "null" not in kinds:
             node = _either([node, {"type": "null"}])
         return with_keywords_noted(node, {key: schema[key] for key in _NOTED if key in schema})
@@ -152,9 +167,9 @@ class _Rewriter:
             node["required"] = list(dict.fromkeys(names))
         others = schema.get("additionalProperties")
         if patterns := _dict(schema.get("patternProperties")):
-            options = [*patterns.values(), *([] if others is None else [others])]
-            node["additionalProperties"] = _either(self._nodes(options, depth)) or True
-            node = with_note(node, f"Keys match: {' or '.join(patterns)}")
+            options = self._nodes([*patterns.values(), others], depth)
+            node["additionalProperties"] = _either(options) or True
+            node = with_keywords_noted(node, {"patternProperties": patterns})
         elif others is not None:
             node["additionalProperties"] = self._node(others, depth + 1) or others is not False
         if keys := self._node(schema.get("propertyNames"), depth + 1):
@@ -209,17 +224,6 @@ def _either(options: Iterable[JsonObject]) -> JsonObject:
     return {"anyOf": distinct} if len(distinct) > 1 else distinct[0]
 
 
-def _both(first: JsonObject, second: JsonObject) -> JsonObject:
-    """Return a schema for the values that fit both. Where they conflict, the second one holds."""
-    node = first | second
-    if "properties" in first and "properties" in second:
-        ours, theirs = first["properties"], second["properties"]
-        node["properties"] = ours | {k: _both(ours.get(k, {}), v) for k, v in theirs.items()}
-    if "required" in first and "required" in second:
-        node["required"] = list(dict.fromkeys(first["required"] + second["required"]))
-    return node
-
-
 def _as_object(node: JsonObject, defs: JsonObject) -> JsonObject:
     """Return a root as a plain object, since OpenAI and Anthropic refuse a union there."""
     node = _expanded(node, defs)
@@ -241,14 +245,14 @@ def _as_object(node: JsonObject, defs: JsonObject) -> JsonObject:
         shared["required"] = [name for name in needs[0] if name in always]
     if any(names != needs[0] for names in needs):
         node = with_note(node, f"Give one of these sets: {codec.dumps(needs).decode()}")
-    return _both(shared, node)
+    return intersection(shared, node)
 
 
 def _expanded(node: JsonObject, defs: JsonObject) -> JsonObject:
     """Return a copy with the target in place of its own `$ref`. Each of `defs` is used once."""
     node = node.copy()
     while ref := node.pop("$ref", None):
-        node = _both(defs.pop(ref.removeprefix(DEFS), {}), node)
+        node = intersection(defs.pop(ref.removeprefix(DEFS), {}), node)
     return node
 
 

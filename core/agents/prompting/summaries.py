@@ -144,7 +144,7 @@ class Summarizer:
         )
         request = ModelRequest(
             instructions=self._instructions,
-            messages=[Message.user(task)],
+            messages=[Message.user(codec.well_formed(task))],
             tools=(),
             settings=ModelSettings(),
             output_schema=None,

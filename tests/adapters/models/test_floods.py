@@ -41,7 +41,7 @@ NOT_OUTPUT = {
     "empty input": sse(call(arguments="", index=0)),
     "input of no call": sse(call(arguments="x", index=0)),
     "usage": sse({"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}),
-    "reasoning details": sse(delta(reasoning_details=[{"type": "reasoning.text", "text": "a"}])),
+    "reasoning details": sse(delta(reasoning_details=[{"type": "reasoning.text", "text": ""}])),
 }
 
 

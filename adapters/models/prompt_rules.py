@@ -1,0 +1,155 @@
+"""The rules for a prompt that only some providers have, and that would cost the others something.
+
+A rule is turned on by the model's name, or by the error of a server that has it.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal, Self
+
+import attrs
+
+from ...core.agents.arguments import plain_keys
+from ...core.agents.model import ModelRequest, ToolSpec
+from ...core.agents.prompting.conversation import result_text
+from ...core.agents.prompting.portable import short_id
+from ...core.protocol import codec
+from ...core.protocol.codec import JsonObject
+from ...core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
+from .narrow_schemas import narrow_schema
+from .turns import BAD_ORDER, alternating
+
+_MISTRAL: JsonObject = {"ids": "nine", "alternating_roles": True}
+_BY_NAME: list[tuple[str, JsonObject]] = [
+    (r"(mis|mix|minis|magis|devs|codes|pix|vox)tral", _MISTRAL),
+    (r"gemini|gemma", {"alternating_roles": True}),
+    (r"claude", {"plain_keys": True}),
+    (r"kimi", {"ids": "named"}),
+]
+_BY_COMPLAINT: list[tuple[str, JsonObject]] = [
+    (r"length (of )?9\b|\b9 (alphanumeric|char)|\]\{9\}", _MISTRAL),
+    (r"tool.?(call|use)\S*id\b.*(too long|must (be|satisfy)|should match)", {"ids": "nine"}),
+    (BAD_ORDER.pattern, {"alternating_roles": True}),
+    (r"toolConfig|without .tools=|must define .?tools|tools.? must be defined", {"calls": False}),
+    (r"property keys should match", {"plain_keys": True}),
+    (
+        r"function_?declaration|response_?schema|invalid schema for|json schema is invalid",
+        {"narrow_schemas": True},
+    ),
+    (
+        r"thought.?signature|signature.{0,12}thinking|thinking.{0,60}(signature|be modified)"
+        r"|encrypted.content|provided without its required|messages.*property .reasoning"
+        r"|reasoning_details|thinking_blocks|extra_content|provider_specific",
+        {"signatures": False},
+    ),
+]
+
+
+@attrs.frozen(kw_only=True)
+class PromptRules:
+    """What one server needs beyond the portable form. By default it needs nothing."""
+
+    ids: Literal["nine", "named"] | None = None
+    """Mistral takes only nine letters and digits. Kimi copies the form `functions.NAME:NUMBER`."""
+    alternating_roles: bool = False
+    calls: bool = True
+    """Whether a request without tools may hold calls. Bedrock refuses that."""
+    plain_keys: bool = False
+    """Whether the names of a tool's parameters must be plain ASCII, as Anthropic's must."""
+    narrow_schemas: bool = False
+    signatures: bool = True
+    """Whether what providers kept with earlier parts goes back. A new key can make it void."""
+
+    @classmethod
+    def for_model(cls, name: str) -> Self:
+        """Return the rules that a model of this name is known to have."""
+        return cls()._changed(_BY_NAME, name)
+
+    def corrected(self, complaint: str) -> Self:
+        """Return a copy with the rules that a server's error names."""
+        return self._changed(_BY_COMPLAINT, complaint)
+
+    def for_all_chats(self) -> Self:
+        """Return a copy without the rule that only one chat's history needed."""
+        return attrs.evolve(self, signatures=True)
+
+    def request(self, request: ModelRequest) -> ModelRequest:
+        """Return a request that follows these rules."""
+        if self == _NONE:
+            return request
+        messages = self.messages(request.messages, has_tools=bool(request.tools))
+        instructions = request.instructions
+        if self.alternating_roles and messages and messages[0].role == "system":
+            instructions = "\n\n".join(filter(None, [instructions, messages[0].text]))
+            messages = messages[1:]
+        return attrs.evolve(
+            request,
+            instructions=instructions,
+            messages=messages,
+            tools=[self._tool(tool) for tool in request.tools],
+            output_schema=request.output_schema and self.schema(request.output_schema),
+        )
+
+    def messages(self, messages: Sequence[Message], *, has_tools: bool) -> Sequence[Message]:
+        """Return portable messages in the form that these rules ask for."""
+        if not self.signatures:
+            messages = [attrs.evolve(m, parts=map(_unsigned, m.parts)) for m in messages]
+        if not (self.calls or has_tools):
+            messages = [each for message in messages for each in _calls_as_text(message)]
+        elif self.ids:
+            numbers = itertools.count()
+            messages = [self._with_ids(m, numbers) if m.tool_calls else m for m in messages]
+        return alternating(messages) if self.alternating_roles else messages
+
+    def schema(self, schema: JsonObject) -> JsonObject:
+        """Return a portable schema in the form that these rules ask for."""
+        return narrow_schema(schema) if self.narrow_schemas else schema
+
+    def _changed(self, table: list[tuple[str, JsonObject]], text: str) -> Self:
+        found = (changes for words, changes in table if re.search(words, text, re.I))
+        return attrs.evolve(self, **{k: v for changes in found for k, v in changes.items()})
+
+    def _tool(self, tool: ToolSpec) -> ToolSpec:
+        schema = tool.parameters
+        if self.plain_keys and (names := plain_keys(schema)):
+            schema = schema | {
+                "properties": {names.get(k, k): v for k, v in schema["properties"].items()},
+                "required": [names.get(name, name) for name in schema.get("required", ())],
+            }
+        return attrs.evolve(tool, parameters=self.schema(schema))
+
+    def _with_ids(self, step: Message, numbers: Iterator[int]) -> Message:
+        parts: list[Part] = []
+        for part in step.parts:
+            if isinstance(part, ToolPart):
+                call_id = part.tool_call_id
+                if self.ids == "named":
+                    call_id = f"functions.{part.tool_name}:{next(numbers)}"
+                elif not (len(call_id) == 9 and call_id.isalnum()):
+                    call_id = short_id(call_id)
+                part = attrs.evolve(part, tool_call_id=call_id)
+            parts.append(part)
+        return attrs.evolve(step, parts=parts)
+
+
+_NONE = PromptRules()
+
+
+def _unsigned(part: Part) -> Part:
+    if isinstance(part, TextPart | ReasoningPart):
+        return attrs.evolve(part, provider_metadata=None)
+    return attrs.evolve(part, call_provider_metadata=None) if isinstance(part, ToolPart) else part
+
+
+def _calls_as_text(message: Message) -> Iterator[Message]:
+    """Yield a step with its calls described, and then a user's message with their results."""
+    if not (calls := message.tool_calls):
+        yield message
+        return
+    made = (f"[Called the tool {c.tool_name} with {codec.dumps(c.input).decode()}]" for c in calls)
+    said = [part for part in message.parts if isinstance(part, TextPart)]
+    yield attrs.evolve(message, parts=[*said, *map(TextPart, made)])
+    intro = "[This is the result of the tool {}, and is not from the user:]\n"
+    results = [TextPart(intro.format(call.tool_name) + result_text(call)) for call in calls]
+    yield Message(f"{message.id}:results", "user", results)
