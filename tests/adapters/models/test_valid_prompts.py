@@ -262,10 +262,21 @@ async def test_reasoning_whose_answer_was_stopped_needs_no_correction(name):
             assert (outcomes, server.faults) == (["stopped", "completed"], []), length
 
 
-@pytest.mark.parametrize("name", PROVIDERS)
-async def test_each_mock_refuses_a_chat_that_is_sent_as_it_was_stored(name, monkeypatch):
+@pytest.fixture
+def sent_as_stored(monkeypatch):
     monkeypatch.setattr(PortablePrompt, "convert", lambda _, messages: messages)
     monkeypatch.setattr(steps, "portable_tool", lambda tool: tool)
+
+
+async def test_generated_chats_break_each_kind_of_rule_if_sent_as_stored(sent_as_stored):
+    names = ["openai", "claude gateway"]
+    wrong = json.dumps([await talk(seed, names) for seed in range(20)])
+    kinds = ["surrogate", "too long", "unique", "function.name", "whitespace", "missing items"]
+    assert [kind for kind in kinds if kind not in wrong] == []
+
+
+@pytest.mark.parametrize("name", PROVIDERS)
+async def test_each_mock_refuses_a_chat_that_is_sent_as_it_was_stored(name, sent_as_stored):
     call = {"type": "tool-multi_tool_use.parallel", "toolCallId": "a", "state": "input-available"}
     history = [Message.user("Hi"), {"id": "b", "role": "assistant", "parts": [call]}]
     make_server, make_model = PROVIDERS[name]
