@@ -4,7 +4,7 @@ import attrs
 
 from ..engine.front_end import UNVERIFIED, FrontEnd
 from ..protocol.errors import BadRequest
-from ..protocol.messages import Message, ToolPart
+from .front_end_tools import rename_calls
 from .model import ModelSettings
 from .steps import StepPlan
 
@@ -19,7 +19,10 @@ def adapt_plan(plan: StepPlan, front_end: FrontEnd) -> None:
     }
     if theirs:
         names = {UNVERIFIED + name: name for name in theirs}
-        plan.messages = [_renamed(message, names) for message in plan.messages]
+        plan.messages = [
+            rename_calls(message, lambda call: names.get(call.tool_name, call.tool_name))
+            for message in plan.messages
+        ]
     if front_end.allowed_tools is not None:
         withheld = theirs.difference(front_end.allowed_tools)
         plan.tools = [tool for tool in plan.tools if tool.name not in withheld]
@@ -42,15 +45,3 @@ def _require_call(plan: StepPlan, theirs: set[str]) -> None:
         raise BadRequest("tool_choice: the agent has a tool of this name, or does not offer it.")
     choice = plan.tools[0].name if len(plan.tools) == 1 else "required"
     plan.settings = attrs.evolve(plan.settings, tool_choice=choice)
-
-
-def _renamed(message: Message, names: dict[str, str]) -> Message:
-    if not any(call.tool_name in names for call in message.tool_calls):
-        return message
-    parts = [
-        attrs.evolve(part, tool_name=names.get(part.tool_name, part.tool_name))
-        if isinstance(part, ToolPart)
-        else part
-        for part in message.parts
-    ]
-    return attrs.evolve(message, parts=parts)

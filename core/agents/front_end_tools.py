@@ -1,11 +1,14 @@
 """Offers a front end's tools beside an agent's own, which always come first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+
+import attrs
 
 from ..engine.context import Context
-from ..engine.front_end import FrontEndTool
+from ..engine.front_end import UNVERIFIED, FrontEndTool
 from ..engine.questions import ASK_USER
 from ..protocol.codec import JsonObject
+from ..protocol.messages import Message, ToolPart
 from .tools import Tool, Toolset
 
 
@@ -16,18 +19,53 @@ def declared_tools(ctx: Context) -> list[Tool]:
 
 def beside(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[Tool]:
     """Return the agent's tools, and then the front end's whose names are free."""
-    taken, tools = {ASK_USER, *(tool.name for tool in own)}, list(own)
-    # The front end runs the agent's client tools, so it may well declare them too.
-    awaited = {tool.name for tool in own if tool.execute is None}
+    clients = {tool.name for tool in own if tool.execute is None}
+    return [*own, *with_free_names(ctx, brought, [tool.name for tool in own], clients)]
+
+
+def with_free_names(
+    ctx: Context, brought: Sequence[Tool], own: Collection[str], clients: Collection[str]
+) -> list[Tool]:
+    """Return the front end's tools that have none of the agent's `own` names.
+
+    A notice tells of each other one, unless it is among the agent's `clients` tools, which the
+    front end runs and so may well declare.
+    """
+    taken, free = {ASK_USER, *own}, list[Tool]()
     for tool in brought:
-        if tool.name in awaited and tool.execute is None:
-            continue
-        if tool.name in taken:
-            _tell_left_out(ctx, tool.name)
-        else:
+        if tool.name not in taken:
             taken.add(tool.name)
-            tools.append(tool)
-    return tools
+            free.append(tool)
+        elif tool.execute or tool.name not in clients:
+            _tell_left_out(ctx, tool.name)
+    return free
+
+
+def without_namesakes(messages: Sequence[Message], own: Sequence[Tool]) -> list[Message]:
+    """Rename the calls that a front end answered under the name of a tool that the server runs.
+
+    The name was free then: another agent was at work, or the tool was added later. The model must
+    not take such a result for its own tool's.
+    """
+    names = {tool.name for tool in own if tool.execute}
+
+    def name_of(call: ToolPart) -> str:
+        is_front_ends = call.dynamic and not call.provider_executed and call.approval is None
+        is_namesake = is_front_ends and call.tool_name in names
+        return UNVERIFIED + call.tool_name if is_namesake else call.tool_name
+
+    return [rename_calls(message, name_of) for message in messages] if names else list(messages)
+
+
+def rename_calls(message: Message, name_of: Callable[[ToolPart], str]) -> Message:
+    """Return the message with the name that this function gives each of its calls."""
+    if all(name_of(call) == call.tool_name for call in message.tool_calls):
+        return message
+    parts = [
+        attrs.evolve(part, tool_name=name_of(part)) if isinstance(part, ToolPart) else part
+        for part in message.parts
+    ]
+    return attrs.evolve(message, parts=parts)
 
 
 def without_reserved(ctx: Context, brought: Sequence[Tool], own: Sequence[Toolset]) -> list[Tool]:

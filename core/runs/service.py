@@ -1,11 +1,10 @@
 """What the parts of `runtime.chats` have in common."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..chats.access import Action
 from ..chats.chat import Chat, Span
-from ..engine.context import Handler, User
+from ..engine.context import User
 from ..protocol.errors import Deleted, UsageError
 
 if TYPE_CHECKING:
@@ -20,11 +19,6 @@ class ChatService:
         self._supervisor = supervisor
         self._registry = supervisor.registry
         self._worker = supervisor.worker
-
-    @property
-    def agents(self) -> Mapping[str, Handler]:
-        """The runtime's handlers, by name."""
-        return self._node.agents
 
     async def _allowed(
         self, chat_id: str, user: User, action: Action, span: Span | None = None

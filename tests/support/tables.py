@@ -11,7 +11,7 @@ from manywire.transports.operations import OPERATIONS
 ROUTE_OF = {operation.frame: (operation.method, operation.path) for operation in OPERATIONS}
 
 
-async def by_route(client, method, template, fields, headers=None):
+async def by_route(client, method, template, fields, headers=None, prefix="/api/chat"):
     """Return the response. Fields go in the path, and the rest in the query or the body."""
     rest = dict(fields)
     path = re.sub(r"\{(\w+)\}", lambda name: quote(rest.pop(name[1]), safe=""), template)
@@ -21,7 +21,9 @@ async def by_route(client, method, template, fields, headers=None):
         path += f"?{urlencode(texts)}"
     else:
         options["json"] = rest
-    return await client.session.request(method, URL(client.api + path, encoded=True), **options)
+    return await client.session.request(
+        method, URL(client.url + prefix + path, encoded=True), **options
+    )
 
 
 async def over_http(client, kind, **fields):

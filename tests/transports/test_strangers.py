@@ -12,7 +12,6 @@ import pytest
 from manywire.composition import Runtime
 from manywire.composition.dialects import HTTP_DIALECTS, load_dialects
 from manywire.core import Limits, UsageError, User
-from manywire.transports.dialects.ai_sdk.routes import DIALECT
 from manywire.transports.frames.request import REQUEST_TYPES
 from manywire.transports.sse.routes import routes
 from support.puppets import begun, joined
@@ -24,8 +23,21 @@ pytestmark = pytest.mark.anyio
 
 ANN = User("ann")
 SECRET = "zanzibar"
-CASES = [*((route.method, route.path) for route in DIALECT.routes), *REQUEST_TYPES]
-WITHOUT_A_CHAT = {("GET", ""): 200, "list": 200, "ping": 200, "download": 404}
+CASES = [
+    *(
+        (route.method, route.path, dialect.prefix)
+        for dialect in load_dialects(["ai-sdk", "ag-ui", "copilotkit"]).values()
+        for route in dialect.routes
+    ),
+    *REQUEST_TYPES,
+]
+WITHOUT_A_CHAT = {
+    ("GET", "", "/api/chat"): 200,
+    ("GET", "/info", "/copilotkit"): 200,
+    "list": 200,
+    "ping": 200,
+    "download": 404,
+}
 """Anyone who is known may make these, and must learn nothing of the chats of others."""
 GUESSED_LINK = f"/api/chat/files/{'0' * 32}"
 FOREIGN_PAGE = {"Origin": "http://localhost:5173"}
@@ -36,7 +48,10 @@ def fields_for(chat, link=GUESSED_LINK):
     return {
         "id": chat,
         "messageId": f"{chat}-question",
-        "messages": [user("mine now")],
+        "threadId": chat,
+        "runId": "run",
+        "agent": "default",
+        "messages": [user("mine now") | {"content": "mine now"}],
         "message": user("mine now"),
         "title": "Mine now",
         "version": 0,
@@ -73,7 +88,8 @@ async def attempt(client, case, fields, headers=None):
             # Anything that followed a refusal would come before the answer to this.
             await (await frames.request("ping")).frame()
             return first.get("status", 200), json.dumps([first, *frames.unread(request.id)])
-    async with await by_route(client, *case, fields, headers) as response:
+    method, path, prefix = case
+    async with await by_route(client, method, path, fields, headers, prefix) as response:
         is_stream = response.content_type == "text/event-stream"
         return response.status, f"{response.headers} {'' if is_stream else await response.read()}"
 

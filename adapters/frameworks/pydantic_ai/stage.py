@@ -33,6 +33,7 @@ from ..prompts import HostedPrompt
 from .endings import cut_short_by
 from .events import RunWriter
 from .fitting import PromptFitter
+from .front_end import FrontEndCapability
 from .output import dump_output, load_output
 from .privacy import OutputPrivacy, public_text
 from .private import has_output_validators
@@ -109,6 +110,7 @@ class PydanticStage(Stage[Output]):
         else:
             settle_cut_calls(ctx)
         declared = self._output_type(options)
+        listed = declared if declared.__class__ in (list, tuple) else [declared]
         privacy = OutputPrivacy(declared)
         writer = RunWriter(ctx, calls, privacy)
         model, window = self._model_name(options), self._context_window
@@ -118,11 +120,12 @@ class PydanticStage(Stage[Output]):
         meter = UsageMeter(ctx, app_total, usage, prompt, writer.count_output)
         options["usage"] = meter.counter
         # Only an agent with output validators refuses this. It has to list the type itself.
-        if not has_output_validators(self._agent):
+        if can_pause := not has_output_validators(self._agent):
             options["output_type"] = [declared, DeferredToolRequests]
         options["capabilities"] = [
             writer,
             fitter,
+            FrontEndCapability(ctx, can_pause=can_pause or DeferredToolRequests in listed),
             # pydantic-ai takes for granted that a history holds the agent's system prompt.
             ReinjectSystemPrompt[Any](id=None),
             *(options.get("capabilities") or ()),
@@ -134,7 +137,7 @@ class PydanticStage(Stage[Output]):
         except Exception as error:
             if (cause := cut_short_by(first_cause(error))) is None:
                 raise
-            if str not in (declared if declared.__class__ in (list, tuple) else [declared]):
+            if str not in listed:
                 # The handler expects a value that the model has not given.
                 ctx.add_notice(cause, CUT_SHORT[cause])
                 if cause == "content-filter":

@@ -15,6 +15,7 @@ from manywire.core import (
     User,
     tool,
 )
+from manywire.core.engine.front_end import UNVERIFIED
 from support.chatting import calls_of, decide, say
 from support.cluster import eventually
 from support.servers import live
@@ -117,3 +118,30 @@ async def test_a_body_cannot_bring_a_front_end():
 def test_a_tool_that_no_model_takes_is_refused(tools):
     with pytest.raises(BadRequest, match=r"tools\[\d\]"):
         FrontEnd(tools=tools)
+
+
+async def test_a_front_ends_result_does_not_pass_for_another_agents_tool():
+    greeter, cashier = ScriptedModel([Call("pay"), "Over to you."]), ScriptedModel(["Unpaid."])
+
+    async def handler(ctx):
+        await Agent(greeter, name="greeter")(ctx)
+        await Agent(cashier, tools=[pay], name="cashier")(ctx)
+
+    async with live(handler) as ann:
+        await send(ann)
+        paused = await ended(ann)
+        calls_of(paused)[0].update(state="output-available", output="paid")
+        await say(ann, "c", paused, messageId=paused["id"])
+    seen = [call.tool_name for m in cashier.requests[0].messages for call in m.tool_calls]
+    assert seen == [UNVERIFIED + "pay"]
+
+
+async def test_a_result_that_comes_with_the_next_message_is_kept(db):
+    model = ScriptedModel([Call("paint"), "Nice."])
+    async with live(Agent(model), store=db) as ann:
+        await send(ann)
+        paused = await ended(ann)
+        calls_of(paused)[0].update(state="output-available", output="painted")
+        await say(ann, "c", paused, "thanks")
+        assert calls_of((await ann.history("c"))[1])[0]["output"] == "painted"
+    assert model.requests[1].messages[1].tool_calls[0].output == "painted"

@@ -108,6 +108,35 @@ async def test_a_request_chooses_among_named_agents(clients, client):
                 assert response.status == status
 
 
+async def test_odd_text_and_a_long_delta_arrive_whole(clients, puppet, assert_as_stored):
+    text = "\ud83d\x00\u2028" + "long " * 30_000
+    async with live(puppet) as ann:
+        thread = await (await clients.thread("c", ann)).run(text)
+        assert thread.texts == [text, f"re: {text}"]
+        await assert_as_stored(thread, ann)
+
+
+async def test_a_page_on_another_origin_gets_whole_links(puppet):
+    page = {"Origin": "http://localhost:5173"}
+    messages = image(type="data", value="AAAA", mimeType="image/png")
+    async with live(puppet, origins=[page["Origin"]]) as ann:
+        ann.headers |= page
+        async with post(ann, messages=messages) as response:
+            sent = (await Events(response).until("MESSAGES_SNAPSHOT"))["messages"][0]
+        assert sent["content"][0]["source"]["value"].startswith(f"{ann.url}/api/chat/files/")
+        async with post(ann, messages=[sent]) as response:
+            await Events(response).rest()
+    assert len(puppet.prompts) == 1
+
+
+async def test_a_message_interrupts_its_users_answer(clients, puppet, assert_as_stored):
+    async with live(puppet) as ann:
+        thread = await (await (await clients.thread("c", ann)).start("hold")).until("re: ")
+        await (await thread.stop()).run("next")
+        assert thread.texts == ["hold", "re: ", "next", "re: next"]
+        await assert_as_stored(thread, ann)
+
+
 def image(**source):
     return [said([{"type": "image", "source": source}])]
 
@@ -122,6 +151,7 @@ def image(**source):
         ({"messages": [{"id": "s", "role": "system", "content": "x"}]}, 400, "context"),
         ({"messages": [{"id": "a", "role": "assistant", "toolCalls": [1]}, said("x")]}, 400, "[0]"),
         ({"messages": [{"id": "a", "role": "assistant", "content": "x"}]}, 409, "never wrote"),
+        ({"messages": image(value="x")}, 400, "source"),
         ({"messages": image(type="file", value="file-1")}, 400, "file id"),
         ({"messages": image(type="data", value="!", mimeType="image/png")}, 400, "messages[0]"),
         ({"messages": [said("x")] * 4}, 413, "request_messages"),

@@ -301,7 +301,9 @@ def test_text_stays_text_and_nothing_is_fetched(context, server):
     tab = Tab(context, server)
     image = f"{server.url}pixel.png"
     tab.send(f'echo <img src="{image}"> <b>a</b> [b](javascript:void(0)) ![c]({image}) &lt;d&gt;')
-    expect(tab.answers).to_have_text([f'<img src="{image}"> <b>a</b> [b](javascript:void(0)) Image: c <d>'])
+    expect(tab.answers).to_have_text(
+        [f'<img src="{image}"> <b>a</b> [b](javascript:void(0)) Image: c <d>']
+    )
     expect(tab.page.locator(".turn :is(img, b)")).to_have_count(0)
     expect(tab.answers.get_by_role("link").last).to_have_attribute("href", image)
     assert image not in requests

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import attrs
 
 from ....core.delivery.encoder import SLICE, Payload
+from ....core.engine.log import as_refusal
 from ....core.engine.notices import notices_in
 from ....core.protocol import codec
 from ....core.protocol.chunks import (
@@ -63,7 +64,7 @@ class AGUIEncoder:
     def follow(self, base: Message | None) -> None:
         """Get ready for a stream that replays its message, or else goes on from `base`."""
         self._reducer, self._mapper = Reducer(base), PartMapper(base.id if base else "")
-        self._is_cut = False
+        self._is_cut, self._has_base = False, base is not None
         self._prefixes: dict[type[Delta], dict[str, bytes]] = {kind: {} for kind in _DELTAS}
         self._texts: dict[tuple[type[Delta], str], str] = {}
         """The id of the AG-UI message for each open text."""
@@ -97,8 +98,10 @@ class AGUIEncoder:
         events: list[JsonObject] = []
         try:
             events += self._cut() if isinstance(chunk, ResetStep) else self._events_for(chunk)
-        except ChunkError:
-            # The message that the run goes on from is not the one that the request found.
+        except ChunkError as error:
+            # The run may go on from a newer message than `base`. A replay mends only that.
+            if not self._has_base:
+                self.fail(as_refusal(error))
             events += self._cut()
         return encode_events(events)
 

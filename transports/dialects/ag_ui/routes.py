@@ -32,7 +32,7 @@ async def _run(exchange: Exchange) -> None:
     chats, user, findings = exchange.chats, exchange.user, Findings()
     async with exchange.body() as upload:
         given = await _read(exchange, upload)
-        copy = ClientCopy(given.messages)
+        copy, has_state = ClientCopy(given.messages), bool(given.body.get("state"))
         request = SendRequest(
             given.thread_id,
             RequestInterpreter(given, user.id, chats.limits, copy, findings),
@@ -48,7 +48,7 @@ async def _run(exchange: Exchange) -> None:
             try:
                 await send.accepted()
             except NothingNew:
-                await stream.show_chat()
+                await stream.show_chat(with_state=not has_state)
             if findings.held:
                 stream.encoder.assume(findings.held)
                 stream.encoder.follow(findings.base)
@@ -67,7 +67,7 @@ async def _connect(exchange: Exchange) -> Response | None:
         del given
     stream.encoder.tells_past_outcome = False
     async with stream.following:
-        if not await stream.show_chat():
+        if not await stream.show_chat(with_state=True):
             return Response(headers=EVENT_HEADERS)
         return await stream.send()
 

@@ -41,15 +41,19 @@ class RunStream:
         self._put(encode_events([self.encoder.started]))
         self.writer = self._use(SSEWriter(exchange.out.outbox, self.encoder))
 
-    async def show_chat(self) -> bool:
-        """Go on with a snapshot and the live answer. Return False if the chat has neither."""
+    async def show_chat(self, *, with_state: bool) -> bool:
+        """Go on with a snapshot and the live answer. Return False if the chat has neither.
+
+        `with_state` adds the state that the history has set, for a client that has none of its own.
+        """
         exchange, encoder = self._exchange, self.encoder
         chats, user = exchange.chats, exchange.user
         await self.following.aclose()
         async with exchange.loading():
             history = await chats.history(self._chat_id, user)
             snapshot, answer, state = await self._snapshot(history)
-            snapshot += encode_events([] if state is UNSET else [state_snapshot(state)])
+            if with_state and state is not UNSET:
+                snapshot += encode_events([state_snapshot(state)])
             encoder.follow(None)
             if answer:
                 encoder.assume(answer)
@@ -75,7 +79,7 @@ class RunStream:
         try:
             await self.writer.done.wait()
             while encoder.ending is None:
-                await self.show_chat()
+                await self.show_chat(with_state=False)
                 await self.writer.done.wait()
             if self._copy.is_stale:
                 async with exchange.loading():

@@ -161,7 +161,9 @@ class _Request(Interpreter):
             added = await self._take(unseen, attachments)
             if named in chat.found and (regenerates or roles.get(named) != "assistant"):
                 return Edit(named, added)
-            return Append(added, last_known_id(chat, self.messages) or self.previous_id)
+            previous_id = last_known_id(chat, self.messages) or self.previous_id
+            results = await self._results_before(chat, unseen)
+            return await with_links(Append(added, previous_id, replies=results), attachments)
 
         if not regenerates and (shorter := self._without_later_posts(chat)):
             return await attrs.evolve(self, messages=shorter).interpret(chat, attachments)
@@ -182,6 +184,21 @@ class _Request(Interpreter):
         if role == "user":
             return Edit(last_id, [last]) if named == last_id else Append([last])
         return await with_links(Answer(last_id, list(_replies_in(last))), attachments)
+
+    async def _results_before(self, chat: Chat, unseen: int) -> list[ToolReply]:
+        """Return the tool results that the client has given a paused answer, and not yet sent."""
+        index = len(self.messages) - unseen - 1
+        last = chat.messages[-1] if chat.messages else None
+        if index < 0 or not (last and last.request_body and last.id == self.messages[index]["id"]):
+            return []
+        waiting = (call for call in last.decode().tool_calls if call.is_waiting)
+        wanted = {call.tool_call_id for call in waiting if call.state == "input-available"}
+        if not wanted:
+            return []
+        (held,) = await attrs.evolve(self, messages=self.messages[: index + 1])._read(1)
+        given = (part for part in held.tool_calls if part.tool_call_id in wanted)
+        replies = _replies_in(attrs.evolve(held, parts=[*given]))
+        return [reply for reply in replies if isinstance(reply, ToolReply)]
 
     def _count_unseen(self, chat: Chat) -> int:
         """Count the new user messages at the end. A failed send leaves more than one."""
