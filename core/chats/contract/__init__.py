@@ -10,12 +10,19 @@ from .files import FileContract
 from .retention import RetentionContract
 from .runs import RunContract, SeveralNodesContract
 from .tree import TreeContract
+from .usage import UsageContract
 
 __all__ = ["DurableStoreContract", "StoreContract"]
 
 
 class StoreContract(
-    ChatContract, TreeContract, RunContract, FileContract, CatalogContract, RetentionContract
+    ChatContract,
+    TreeContract,
+    RunContract,
+    FileContract,
+    CatalogContract,
+    RetentionContract,
+    UsageContract,
 ):
     """Subclass it under a name that begins with `Test`, and give it the `new_store` fixture."""
 
