@@ -49,7 +49,7 @@ class DataRights(ChatService):
             # The files go first, so that the store's last step clears its own files of both.
             await self._node.store.drop_files(user_id)
             await self._node.files.empty_trash()
-            await self._supervisor.flusher.save_calls(user_id)
+            await self._node.ledger.unsaved(user_id).save(self._node.store)
             await self._node.store.reassign_calls(user_id, f"erased-{new_id()}")
             erasure = await self._node.store.erase_user(user_id)
             self._announce_all(erasure.changed)

@@ -85,12 +85,6 @@ class Flusher:
         self._wants_commit.fire()
         await committed.wait()
 
-    async def save_calls(self, user_id: str | None = None) -> None:
-        """Return once the store has this node's counts of a user's model calls, or of all."""
-        if (calls := self._ledger.unsaved(user_id)).reports:
-            await self._store.checkpoint([], [], calls.reports)
-            calls.confirm()
-
     def publish_soon(self, journal: Journal) -> None:
         """Have a journal's new lines sent to the other nodes."""
         self._unpublished.append(journal)

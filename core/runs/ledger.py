@@ -7,13 +7,16 @@ is made while the request is on its way to the provider.
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from ..chats.store import Store
 from ..chats.usage_log import CallReport
 from ..engine.context import Turn
 from ..engine.meter import MeteredCall
+from ..protocol.errors import Unavailable
 from ..protocol.usage import COUNTS, ModelCall, Purpose
 
 _MOST_TOKENS = 2**53
 """A count that a store cannot hold would fail the write that other runs share."""
+_MOST_UNSAVED = 10_000
 
 
 class Ledger:
@@ -30,6 +33,11 @@ class Ledger:
     def is_idle(self) -> bool:
         """Whether no call is under way, and the store has every report."""
         return not (self._open or self._unsaved)
+
+    def check_room(self) -> None:
+        """Raise `Unavailable` if the store has taken no reports for a great many runs."""
+        if len(self._unsaved) > _MOST_UNSAVED:
+            raise Unavailable("The store is not recording usage. Try again later.")
 
     def account(
         self, turn: Turn, message_id: str | None, agent: str, purpose: Purpose | None = None
@@ -107,6 +115,12 @@ class Batch:
         self._ledger = ledger
         self._taken = [(a, report) for a in accounts for report in a.reports.values()]
         self.reports: Sequence[CallReport] = [report for _, report in self._taken]
+
+    async def save(self, store: Store) -> None:
+        """Store them in a write of their own, if there are any."""
+        if self.reports:
+            await store.checkpoint([], [], self.reports)
+            self.confirm()
 
     def confirm(self) -> None:
         """Learn that the store has them."""

@@ -98,6 +98,7 @@ class Running(ChatService):
         node, user = self._node, turn.user
         size = await _weigh(turn)
         node.quotas.check_chat_size(size)
+        node.ledger.check_room()
         node.quotas.check_runs(user)
         node.quotas.check_memory(user, size)
         held.enter_context(node.quotas.hold(user.id, size))

@@ -29,7 +29,7 @@ class Spending(ChatService):
         if user is not None:
             check_user_id("user", user)
         after, before = _bound("since", since, ""), _bound("until", until, _AFTER_EVERY_ID)
-        await self._supervisor.flusher.save_calls(user)
+        await self._node.ledger.unsaved(user).save(self._node.store)
         while True:
             page = await self._node.store.model_calls(user, after, before, _CALLS_AT_ONCE)
             for call in page:

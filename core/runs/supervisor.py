@@ -85,7 +85,7 @@ class Supervisor:
             with anyio.move_on_after(seconds):
                 await worker.busy.until_empty()
         with suppress(Unavailable):
-            await self.flusher.save_calls()
+            await node.ledger.unsaved().save(node.store)
             await self.flusher.release_reserved()
         for open_chat in self.registry.chats:
             open_chat.dismiss_viewers(shutting_down(), mid_answer=Restarted())

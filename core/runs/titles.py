@@ -11,9 +11,9 @@ from ..agents.model import Model
 from ..chats.chat import as_object
 from ..engine.context import Turn
 from ..engine.log import logger
-from ..engine.meter import Account
 from ..protocol.messages import Message
 from .arguments import clean_title
+from .ledger import RunAccount
 from .node import Node
 from .unstored import UnstoredRun
 
@@ -50,7 +50,7 @@ def _is_answer(message: Message) -> bool:
 
 
 async def _generate_title(
-    node: Node, model: Model, chat_id: str, question: Message, account: Account
+    node: Node, model: Model, chat_id: str, question: Message, account: RunAccount
 ) -> None:
     """Name a chat after a message. If that fails, the chat keeps the title that it has."""
     chat = await node.store.describe(chat_id)

@@ -1,31 +1,46 @@
 """A run that has no stored chat. It lives on this node alone, and nobody can come back to it."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 
 import anyio
 import attrs
 
+from ..chats.store import Store
 from ..engine.context import Handler, Turn
 from ..engine.endings import Outcome
 from ..engine.hooks import Hooks, RunResult
 from ..engine.limits import Limits
-from ..engine.meter import Account
 from ..engine.questions import ASK_USER
 from ..engine.recorder import Recorder
 from ..engine.run import Run, first_draft
 from ..engine.writer import StreamWriter
 from ..protocol.chunks import Chunk, Delta, Ending, MessageMetadata
 from ..protocol.content import Data
-from ..protocol.errors import TooMany
+from ..protocol.errors import TooMany, Unavailable
+from ..protocol.messages import Message
 from ..protocol.ordered_ids import new_ordered_id
 from ..protocol.reducer import Reducer
 from ..protocol.tool_chunks import ToolApprovalResponse, ToolOutputError
 from ..protocol.usage import Usage
+from .ledger import RunAccount
 from .node import Node
 
 _NO_APPROVAL = "This client has no way to ask for approval."
 _NO_ANSWER = "This client cannot answer that call. Go on without it."
+
+
+@attrs.define
+class _UsageRecorder(Recorder):
+    """Stores a run's model calls before its ending, and nothing else."""
+
+    _store: Store
+    _account: RunAccount
+
+    async def save(self, message: Message, last_chunks: Sequence[Chunk]) -> None:
+        # The answer stands even if the store is out. The flusher then stores the calls later.
+        with suppress(Unavailable):
+            await self._account.unsaved().save(self._store)
 
 
 class UnstoredRun:
@@ -44,7 +59,7 @@ class UnstoredRun:
         *,
         hooks: Hooks,
         limits: Limits,
-        account: Account,
+        account: RunAccount,
     ) -> None:
         self.held = ExitStack()
         """What the run holds until its ending, such as its place in the quotas."""
@@ -114,7 +129,7 @@ class UnstoredRun:
             hooks=self._hooks,
             limits=self._limits,
             resources=self._node.resources,
-            recorder=Recorder(),
+            recorder=_UsageRecorder(self._node.store, self._account),
             account=self._account,
         )
 
