@@ -1,13 +1,15 @@
 """`before_send` sees each command once, before anything of it is stored."""
 
+import re
+
 import anyio
 import pytest
 
 from manywire.adapters.models import Call, ScriptedModel
-from manywire.core import Agent, Forbidden, TooMany, User, tool
+from manywire.core import Agent, Forbidden, TooMany, Usage, User, tool
 from support.chatting import decide, say
 from support.files import attached, bytes_of, files_of, inline, photo, stored_bytes
-from support.servers import live
+from support.servers import ROOT, live
 from support.wire import user
 
 pytestmark = pytest.mark.anyio
@@ -103,3 +105,18 @@ async def test_access_is_checked_first():
         with pytest.raises(Forbidden):
             await server.runtime.chats.start("c", "Hi", user=User("bob"))
     assert len(seen) == 1
+
+
+async def test_the_manuals_quota_holds_for_each_user_even_if_the_chat_is_deleted():
+    async def costly(ctx):
+        ctx.add_usage(Usage(150_000, 0), "large")
+
+    manual, page = (ROOT / "docs/usage.md").read_text(encoding="utf-8"), {}
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[:2]), page)
+    async with live(costly, before_send=page["check_quota"]) as server:
+        page["runtime"] = server.runtime
+        await server.ask("a", "One")
+        await server.ask("a", "Two")
+        await server.call("DELETE", "/a")
+        assert (await server.send("b", "Three")).status == 429
+        assert (await server.as_user("bob").ask("c", "One"))[-1]["type"] == "finish"
