@@ -189,7 +189,7 @@ class GraphStage(Stage[str]):
             if approved and wanted_a_value(cause) and not has_advanced:
                 # The graph goes back to its pause, so only the interrupted node runs again.
                 question = ask_for_value(calls, saved["questions"][0], approved)
-                return _pause(ctx, stream, saved | {"usage": usage + stream.usage}, [question])
+                return _pause(ctx, stream, saved | {"usage": usage + meter.total}, [question])
             # A state that cannot be stored leaves Continue to start from the chat.
             has_snapshot = False
             with suppress(UsageError):
