@@ -8,6 +8,9 @@ from support.oracle import open_oracle
 from support.ports import reserved_port
 from support.services import Postgres
 
+# These need a model hub, and scripts/test-real runs them.
+collect_ignore = ["real"]
+
 
 def pytest_collection_finish():
     # A collection that walks all that the tests import would stall servers past their deadlines.
