@@ -128,12 +128,18 @@ def is_current(db: Session) -> bool:
     return bool(db.rows(_HAS_SCHEMA)) and db.rows(_VERSION) == [(len(MIGRATIONS),)]
 
 
+def check_is_store(db: Session) -> None:
+    """Raise `UsageError` unless the database has manywire's tables."""
+    if not db.rows(_HAS_SCHEMA):
+        raise UsageError("The database to read is not a manywire store. Nothing was changed.")
+
+
 def migrate(db: Session, *, create: bool) -> None:
     """Bring the tables up to date. The caller holds a lock that keeps other nodes out."""
     # CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
-    if not db.rows(_HAS_SCHEMA):
-        if not create:
-            raise UsageError("The database to read is not a manywire store. Nothing was changed.")
+    if not create:
+        check_is_store(db)
+    elif not db.rows(_HAS_SCHEMA):
         db.count("CREATE TABLE {p}schema (version INTEGER PRIMARY KEY)")
     [(version,)] = db.rows(_VERSION)
     if version > len(MIGRATIONS):

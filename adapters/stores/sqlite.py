@@ -23,7 +23,7 @@ from .lane import Job, Lane, StoreFailed
 from .liveness import hold_lock, is_locked
 from .packing import PackingSession
 from .reserve import Reserve
-from .schema import migrate
+from .schema import check_is_store, migrate
 from .session import Dialect, Session
 from .sql import Lanes, SqlStore
 from .write_lock import WriteLock, create_private
@@ -82,6 +82,8 @@ class SQLiteStore(SqlStore):
             if self._reserve.is_disk_full():
                 self._reserve.release()
             writer = _open_connection(self.path, stack)
+            if not create:  # Another program's database must not get a lock file beside it.
+                check_is_store(Session(writer, _DIALECT))
             lock = stack.enter_context(closing(WriteLock(self.path, _BUSY_TIMEOUT)))
             with lock:
                 _migrate(writer, create)
