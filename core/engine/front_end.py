@@ -43,7 +43,7 @@ class FrontEnd:
     instructions: str = ""
     """Follows the agent's own instructions."""
     allowed_tools: Sequence[str] | None = None
-    """The names of those `tools` that an `Agent` offers. By default it offers all."""
+    """The names of those `tools` that a model is offered. By default that is all."""
     requires_call: bool = False
     """Whether an `Agent` has to call one of them. It is then offered no other."""
     sampling: JsonObject = attrs.field(factory=JsonObject)

@@ -33,7 +33,7 @@ from ....core.engine.notices import CUT_SHORT, CUT_SHORT_BY
 from ....core.engine.tasks import first_cause
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import ModelError, UsageError
-from ....core.protocol.messages import Message, ToolPart, new_id
+from ....core.protocol.messages import Message, TextPart, ToolPart, new_id
 from ....core.protocol.usage import Usage
 from ...models.sdk_errors import is_from_sdk
 from ..calls import Calls
@@ -131,6 +131,8 @@ class GraphStage(Stage[str]):
         saver = RunSaver(getattr(self._graph.checkpointer, "serde", None))
         calls, usage = Calls(ctx, saved), Usage.from_wire(saved.get("usage"))
         built = await prompt.build(with_own_steps=is_retry or not saved)
+        if instructions := ctx.front_end.instructions:
+            built = [Message("front-end", "system", [TextPart(instructions)]), *built]
         # The new messages must not pass for those that they replace.
         history = to_langchain(built, f":{new_id()[:8]}" if is_retry else "")
         approved = None if self._resume else bare_approval(calls, saved.get("questions", ()))

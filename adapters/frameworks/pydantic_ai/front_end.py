@@ -34,6 +34,8 @@ class _WithFrontEnd(WrapperToolset[Any]):
         own = await super().get_tools(ctx)
         clients = {name for name, tool in own.items() if tool.tool_def.kind == "external"}
         free = with_free_names(self.own_ctx, declared_tools(self.own_ctx), own, clients)
+        if (allowed := self.own_ctx.front_end.allowed_tools) is not None:
+            free = [tool for tool in free if tool.name in allowed]
         definitions = [
             ToolDefinition(
                 name=spec.name, description=spec.description, parameters_json_schema=spec.parameters
