@@ -4,9 +4,9 @@ Before protocol 2026-07-28 a server asks in the middle of a call, which stays op
 has answered. So each call runs in a task of the connection's, and can outlast the run that made it.
 
 Over streamable HTTP a question arrives on its call's own response. Elsewhere nothing names the
-call, and all users share the connection. A question is then shown only if every call that may have
-asked it is from one user in one chat. Those are the calls that are running and have no question
-open, and the ones that were cancelled lately, since a server may ignore a cancellation.
+call, and all users share the connection. A question is then shown only if every open call is from
+one user, and those that have no question open are in one chat. Calls that were cancelled lately
+count as open, since a server may ignore a cancellation.
 """
 
 from collections.abc import Awaitable, Callable
@@ -54,6 +54,7 @@ class LiveCall:
 
     def __init__(self, ctx: Context) -> None:
         self.id = new_id()
+        self.user_id = ctx.user.id
         self.owner: Owner = ctx.user.id, ctx.chat_id
         self.questions: dict[str, OpenQuestion] = {}
         self._scope = anyio.CancelScope()
@@ -195,7 +196,7 @@ class LiveCalls:
 
     async def _find_asker(self) -> LiveCall:
         """Wait for calls to end, which the one that asked cannot do, until the asker is known."""
-        calls, refusals = _able_to_ask(list(self._running.values())), self._refusals
+        calls, refusals = list(self._running.values()), self._refusals
         deadline = anyio.current_time() + _WAIT_FOR_OTHERS
         self._prune_cancelled()
         self._untraced += 1
@@ -203,8 +204,10 @@ class LiveCalls:
             # A refusal ends a call that may have asked this too, so it refuses all that wait.
             while refusals == self._refusals:
                 calls = [call for call in calls if call.id in self._running]
-                free = _able_to_ask(calls)
-                has_one_owner = len({call.owner for call in calls} | self._cancelled.keys()) == 1
+                free = [call for call in calls if not call.questions] or calls
+                owners = {call.owner for call in free} | self._cancelled.keys()
+                # A call that waits for an answer can still ask again, so its user counts too.
+                has_one_owner = len(owners) == len({call.user_id for call in calls}) == 1
                 if self._untraced >= len(free):
                     # Each may be waiting for an answer. Among one owner's, any can show it.
                     if free and has_one_owner:
@@ -218,13 +221,8 @@ class LiveCalls:
             logger().warning("MCP question cannot be traced to one user", server=self._server)
             raise UnknownAsker(
                 "The question was not shown, because the client cannot tell which user's call "
-                "it is for. Try the call again."
+                "it is for. Try the call again later."
             )
         finally:
             self._untraced -= 1
             self._changed.fire()
-
-
-def _able_to_ask(calls: list[LiveCall]) -> list[LiveCall]:
-    """Return the calls that are not waiting for an answer, or all of them if each one is."""
-    return [call for call in calls if not call.questions] or calls

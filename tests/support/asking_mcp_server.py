@@ -1,9 +1,11 @@
 """An MCP server whose tools ask the user, in each way that the official package offers."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import Annotated
 
 import anyio
+from mcp import MCPError
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
 from mcp.shared.exceptions import UrlElicitationRequiredError
 from mcp_types import ElicitRequestURLParams
@@ -41,6 +43,19 @@ def make_server():
             finally:
                 gates[f"asked {item}"].set()
         return " ".join(str(a.data.size) if a.action == "accept" else a.action for a in answers)
+
+    @server.tool()
+    async def nag(ctx: Context, gate: str) -> str:
+        async def ask_again():
+            await gates[gate].wait()
+            with suppress(MCPError):
+                await ctx.elicit("And your other size?", Size)
+            gates["nagged"].set()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ask_again)
+            answer = await ctx.elicit("Your size?", Size)
+        return str(answer.data.size)
 
     @server.tool()
     async def work(ctx: Context, gate: str) -> str:

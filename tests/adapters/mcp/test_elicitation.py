@@ -149,7 +149,7 @@ async def test_a_tool_that_can_ask_only_on_an_older_protocol_gets_one():
         assert text_of(await reply(server, "c", message, {"size": 4})) == "4"
 
 
-@pytest.mark.parametrize("kind", ["http", "legacy", "legacy-sse"])
+@pytest.mark.parametrize("kind", ["http", "legacy"])
 async def test_two_users_who_wait_at_once_each_have_their_own_question(kind):
     async with shop(kind) as ann:
         bob = ann.as_user("bob")
@@ -187,6 +187,25 @@ async def test_a_question_waits_a_while_for_another_users_call_to_end(monkeypatc
         assert asked(await ended(ann, "a", hers)) == ["Size of hat?"] * other_ends
         ann.gates["done"].set()
         assert text_of(await ended(bob, "b", his)) == "worked"
+
+
+async def test_a_second_question_from_a_waiting_call_does_not_reach_another_user():
+    async with shop("legacy-sse") as ann:
+        bob = ann.as_user("bob")
+        hers = await say(ann, "a", calling("nag", gate="go"))
+        his = await running(bob, "b", calling("work", gate="done"))
+        ann.gates["go"].set()
+        await ann.gates["nagged"].wait()
+        ann.gates["done"].set()
+        assert text_of(await ended(bob, "b", his)) == "worked"
+        assert text_of(await reply(ann, "a", hers, {"size": 1})) == "1"
+
+
+async def test_a_question_left_open_does_not_keep_its_user_from_being_asked_in_another_chat():
+    async with shop("legacy-sse") as server:
+        await say(server, "a", calling("order", item="hat"))
+        message = await say(server, "b", calling("order", item="cap"))
+        assert text_of(await reply(server, "b", message, {"size": 2})) == "cap in 2"
 
 
 async def test_a_question_from_a_stopped_call_does_not_reach_the_next_user():
