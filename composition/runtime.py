@@ -48,7 +48,7 @@ class Runtime:
         page: ChatPage | None = None,
         **options: Unpack[ChatOptions],
     ) -> None:
-        self._agents = _named(handler)
+        self.agents = _named(handler)
         check_options(options)
         if not isinstance(cast(object, page), ChatPage | None):
             raise UsageError("page is a ChatPage. To serve the page, use asgi(page=True).")
@@ -70,7 +70,7 @@ class Runtime:
             store = app_store_path(self._module, self.handler, self)
         bus = load_bus(self.bus) if self.bus else None
         bucket = load_bucket(self.files) if self.files else None
-        session = open_supervisor(self._agents, load_store(store), bus, self.options, bucket)
+        session = open_supervisor(self.agents, load_store(store), bus, self.options, bucket)
         self._chats, self._session = Orchestrator(await session.__aenter__()), session
         return self
 

@@ -9,7 +9,7 @@ from ..transports.ipc.pipes import Pipes, claim_stdio
 from ..transports.ipc.sidecar import serve_pipes
 from . import process
 from .runtime import Runtime
-from .storage import named_store_path
+from .storage import id_store_path
 
 _EXIT_DEADLINE = 2.7
 
@@ -22,7 +22,7 @@ def sidecar_main(app_id: str, load: Callable[[], Runtime]) -> None:
     """
     claim_stdio()
     runtime = load()
-    runtime.store = runtime.store or named_store_path(app_id, app_id)
+    runtime.store = runtime.store or id_store_path(app_id)
     run_sidecar(runtime)
 
 

@@ -90,6 +90,9 @@ class SQLiteStore(SqlStore):
                 _use_wal(writer)
             stack.enter_context(hold_lock(self._locks, self.node))
             reads = _lane(_open_connection(self.path, stack), "BEGIN")
+        except FileExistsError as error:
+            cause = f"{error.filename} is not a folder"
+            raise UsageError(f"Cannot use {self.path} as a SQLite store: {cause}.") from error
         except (OSError, sqlite3.Error) as error:
             raise UsageError(f"Cannot use {self.path} as a SQLite store: {error}") from error
         self._eraser.open(self.node, lambda node: is_locked(self._locks / node))

@@ -13,7 +13,7 @@ from ...core.engine.limits import Limits
 from ...core.protocol.errors import UsageError
 from ..models import load_model
 from ..runtime import Runtime
-from ..storage import app_store_path, data_folder, named_store_path
+from ..storage import app_store_path, data_folder, id_store_path, named_store_path
 
 
 @attrs.frozen(kw_only=True)
@@ -21,6 +21,7 @@ class AppOptions:
     """What the commands that run an app have in common."""
 
     app: str | None = None
+    app_id: str | None = None
     store: str | None = None
     bus: str | None = None
     files: str | None = None
@@ -41,7 +42,9 @@ def load_runtime(options: AppOptions) -> Runtime:
         raise UsageError(
             "--mcp-config is for the built-in agent. In an app, use load_mcp_config()."
         )
-    runtime = _import_app(options.app, options.store) if options.app else _built_in(options)
+    runtime = _import_app(options.app, options) if options.app else _built_in(options)
+    if options.app_id is not None and not options.app:
+        runtime.store = id_store_path(options.app_id)
     runtime.store = options.store or runtime.store
     runtime.bus = options.bus or runtime.bus
     runtime.files = options.files or runtime.files
@@ -65,7 +68,7 @@ def _built_in(options: AppOptions) -> Runtime:
     return Runtime(agent, store=named_store_path(config.stem, str(config)))
 
 
-def _import_app(target: str, store: str | None) -> Runtime:
+def _import_app(target: str, options: AppOptions) -> Runtime:
     module_name, _, name = target.rpartition(":")
     if not module_name or not name:
         raise UsageError(f"Name the app as MODULE:NAME, such as app:handler, not {target!r}.")
@@ -73,8 +76,10 @@ def _import_app(target: str, store: str | None) -> Runtime:
     if (app := getattr(module, name, None)) is None:
         raise UsageError(f"{module_name} has nothing named {name!r}.")
     runtime = app if isinstance(app, Runtime) else Runtime(app)
-    if not (store or runtime.store):
+    if not (options.store or runtime.store):
         runtime.store = app_store_path(vars(module), runtime.handler, runtime)
+        if options.app_id is not None:
+            runtime.store = id_store_path(options.app_id, runtime.store)
     return runtime
 
 

@@ -10,6 +10,7 @@ from ...core.protocol.errors import ManywireError
 from .. import process
 from .copy import copy
 from .loading import AppOptions, load_runtime
+from .types import types
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -85,6 +86,11 @@ def serve(
 
 @main.command()
 @click.argument("app", metavar="[MODULE:NAME]", required=False)
+@click.option(
+    "--app-id",
+    metavar="ID",
+    help="A name such as com.example.notes for the default store, wherever the app is installed.",
+)
 @_app_options
 def sidecar(**options: Any) -> None:
     """Serve a handler or Runtime on standard input and output. Default: the demo."""
@@ -127,3 +133,4 @@ def chat(ctx: click.Context, /, chat: str | None, token: str | None, **options: 
 
 
 main.add_command(copy)
+main.add_command(types)

@@ -76,6 +76,7 @@ class Agent(Stage[Output]):
         self._instructions = instructions
         self._toolsets = [item for item in tools if isinstance(item, Toolset)]
         self._tools = [as_tool(item) for item in tools if not isinstance(item, Toolset)]
+        self.output_type = output
         self._output = None if output is str else OutputType(output)
         self._settings = settings or ModelSettings()
         self._max_steps = max_steps
@@ -105,9 +106,18 @@ class Agent(Stage[Output]):
         """
         return delegate(self, name, description, timeout)
 
+    @property
+    def listed_tools(self) -> Sequence[Tool]:
+        """The tools that are known before a run."""
+        return self._tools
+
+    @property
+    def has_unlisted_tools(self) -> bool:
+        """Whether a run may have more tools than those."""
+        return bool(self._toolsets or self._prepare_step)
+
     def may_call(self, tool_name: str) -> bool:
-        has_unlisted_tools = bool(self._toolsets or self._prepare_step)
-        return has_unlisted_tools or any(tool.name == tool_name for tool in self._tools)
+        return self.has_unlisted_tools or any(tool.name == tool_name for tool in self._tools)
 
     def dump(self, output: Output) -> Json:
         return None

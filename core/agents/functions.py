@@ -27,6 +27,8 @@ class FunctionTool(Tool):
     function: Function
     signature: Signature
     needs_instance: bool
+    agent: Stage[Any] | None = None
+    """The sub-agent that it runs, if `as_tool` made it."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -62,6 +62,13 @@ class Signature:
             raise ToolError(f"Invalid input: {explain_invalid(error)}") from None
         return {p.name: getattr(values, f"p{n}") for n, p in enumerate(self._parameters)}
 
+    def returns(self) -> Any:
+        """Return the hint of the result, which is `Any` if there is none. May raise `NameError`."""
+        hint = self._original.__annotations__.get("return", Any)
+        return self._hint(
+            inspect.Parameter("result", inspect.Parameter.KEYWORD_ONLY, annotation=hint)
+        )
+
     def _drop_first(self, test: Callable[[inspect.Parameter], bool]) -> bool:
         drops = bool(self._parameters) and test(self._parameters[0])
         del self._parameters[:drops]

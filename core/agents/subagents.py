@@ -61,7 +61,7 @@ def delegate(stage: Stage[Any], name: str, description: str, timeout: float | No
         timeout=timeout,
         to_model=lambda message: message["metadata"]["output"],
     )
-    return attrs.evolve(made, is_agent=True)
+    return attrs.evolve(made, is_agent=True, agent=stage)
 
 
 class _Child(Recorder):

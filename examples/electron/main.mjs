@@ -8,10 +8,16 @@ function fail(error) {
 }
 
 async function start() {
+  let lastCrash = 0;
   const sidecar = await startSidecar({
     // Put "MODULE:NAME" after "sidecar" to run your own handler in place of the demo.
     args: ["sidecar", "--store", join(app.getPath("userData"), "chats.db")],
-    onCrash: fail,
+    onCrash(error) {
+      // Windows keep their ports, and answers go on. A second crash within a minute ends the app.
+      if (Date.now() - lastCrash < 60_000) return fail(error);
+      lastCrash = Date.now();
+      sidecar.restart().catch(fail);
+    },
   });
   ipcMain.on("manywire", ({ ports }) => sidecar.serve(ports[0]));
   app.once("will-quit", (event) => {

@@ -4,7 +4,7 @@ import { createRoot } from "react-dom/client";
 
 const { port1, port2 } = new MessageChannel();
 window.postMessage("manywire", "*", [port2]);
-const transport = new ManywireTransport(messagePort(port1));
+const transport = new ManywireTransport(messagePort(port1), { storage: localStorage });
 
 function Chat() {
   const { messages, sendMessage, stop, error } = useRoom({ transport, id: "desktop" });

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import shutil
 import subprocess
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -109,6 +110,28 @@ class _Child:
         return b""
 
 
+def _why_not_started(
+    error: OSError,
+    program: str | os.PathLike[str],
+    cwd: str | os.PathLike[str],
+    environment: Mapping[str, str],
+) -> str:
+    """The system gives one error for a missing program, a missing folder or interpreter alike."""
+    if not os.path.isdir(cwd):
+        return f"its cwd, {cwd}, {'is not a folder' if os.path.exists(cwd) else 'does not exist'}"
+    if not os.access(cwd, os.X_OK):
+        return f"its cwd, {cwd}, may not be entered"
+    if isinstance(error, PermissionError):
+        return f"there is no permission to run {program}"
+    if not isinstance(error, FileNotFoundError):
+        return f"{program}: {error.strerror}"
+    place, path = os.path.abspath(os.path.join(cwd, program)), environment.get("PATH", "")
+    is_on_path = not os.path.dirname(program)
+    if found := shutil.which(os.fspath(program) if is_on_path else place, path=path):
+        return f"{found} needs an interpreter that is missing, as in a moved virtual environment"
+    return f"there is no program {f'{program} on the PATH {path}' if is_on_path else place}"
+
+
 @asynccontextmanager
 async def spawn(
     command: Sequence[str | os.PathLike[str]],
@@ -127,17 +150,19 @@ async def spawn(
     """
     if isinstance(command, str) or not command:
         raise UsageError('A command is a list of arguments, such as ["manywire", "sidecar"].')
+    environment = {**os.environ, **(env or {})}
     try:
         process = await anyio.open_process(
             command,
             cwd=cwd,
-            env={**os.environ, **(env or {})},
+            env=environment,
             # Each system ignores the other's way of keeping Ctrl-C from a child.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
     except OSError as error:
-        raise Disconnected(f"Cannot start the sidecar: {error}") from error
+        cause = _why_not_started(error, command[0], cwd or os.curdir, environment)
+        raise Disconnected(f"Cannot start the sidecar: {cause}.") from error
     child = _Child(process, buffer_size)
     async with process, background() as tasks:
         tasks.start_soon(child.read_log, on_log)

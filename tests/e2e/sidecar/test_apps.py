@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from manywire.composition.cli.loading import AppOptions, load_runtime
+from manywire.composition.storage import app_store_path, named_store_path
 from manywire.core import UsageError
 from support.puppets import result
 from support.servers import sidecar
@@ -82,6 +83,38 @@ async def test_an_app_named_by_its_file_finds_the_modules_beside_it(tmp_path):
     (tmp_path / "src/app.py").write_text("from greeting import handler")
     async with sidecar("src/app.py:handler", cwd=tmp_path) as frames:
         assert text_of(await (await frames.send("c", "hi")).rest()) == "Hello"
+
+
+async def test_an_app_with_an_id_keeps_its_chats_when_it_is_moved_and_renamed(load, tmp_path):
+    async with sidecar("my_app:public", cwd=tmp_path / "one") as frames:
+        await (await frames.send("c", "from before it had an id")).rest()
+    first = load("my_app:public", app_id="com.example.notes").store
+    assert load("my_app:public", app_id="com.example.other").store != first
+    (tmp_path / "one").rename(tmp_path / "moved")
+    async with sidecar("my_app:staff", "--app-id=com.example.notes", cwd=tmp_path / "moved") as new:
+        assert len(await result(new, "history", id="c")) == 2
+
+
+def test_an_id_names_a_store_unless_one_is_given(load):
+    stores = [load("my_app:public", project, app_id="a").store for project in ("one", "two")]
+    assert stores[0] == stores[1] == load(None, app_id="a").store != load(None, app_id="b").store
+    assert load("my_app:public", app_id="a", store="memory").store == "memory"
+    with pytest.raises(UsageError, match=r"com\.example\.notes"):
+        load("my_app:public", app_id="")
+
+
+def test_frozen_apps_of_one_name_share_no_store_and_the_first_keeps_the_old_one(
+    load, tmp_path, monkeypatch
+):
+    old = named_store_path("agent", "agent:public")
+    old.parent.mkdir(parents=True, exist_ok=True)
+    old.touch()
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    stores = []
+    for project in ("one", "two", "one"):
+        monkeypatch.setattr(sys, "executable", str(tmp_path / project / "agent"))
+        stores.append(app_store_path({"public": load}, load))
+    assert stores[0] == stores[2] == old != stores[1]
 
 
 def test_options_win_over_the_app(load):

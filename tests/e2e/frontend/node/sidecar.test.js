@@ -1,14 +1,16 @@
-import { ManywireTransport, messagePort } from "manywire";
+import { isReadyToContinue, ManywireTransport, messagePort } from "manywire";
 import { startSidecar } from "manywire/node";
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
+import { DatabaseSync } from "node:sqlite";
 import { describe, it } from "node:test";
-import { Chat, textOf, textsOf, until } from "./support.js";
+import { enter, settle } from "./rooms.js";
+import { Chat, outcomeOf, textOf, textsOf, until } from "./support.js";
 
-async function start(test, { store = "memory", ...options } = {}) {
-  const args = ["sidecar", "agent_app:handler", "--store", store];
+async function start(test, { app = "agent_app:handler", store = "memory", ...options } = {}) {
+  const args = ["sidecar", app, "--store", store];
   const sidecar = await startSidecar({ args, ...options });
   test.after(() => sidecar.close());
   return sidecar;
@@ -106,9 +108,63 @@ describe("a sidecar", { concurrency: 2 }, () => {
     await assert.rejects(transport.list(), { code: "crashed" });
   });
 
+  const DURABLE = "support.durable_app:runtime";
+  const isStalled = (chat) => textOf(chat.lastMessage) === "Paying.First try";
+
+  it("goes on with a durable answer, unnoticed, if it is restarted at the crash", async (t) => {
+    const onCrash = () => sidecar.restart();
+    const sidecar = await start(t, { app: DURABLE, store: "prompt.db", onCrash });
+    const init = { sendAutomaticallyWhen: isReadyToContinue, onError: assert.fail };
+    const { chat } = over(t, messagePort(windowOf(t, sidecar)), init);
+    void chat.sendMessage({ text: "other prompt" });
+    await until(() => isStalled(chat));
+    process.kill(sidecar.pid, "SIGKILL");
+    await until(() => outcomeOf(chat) === "completed");
+    assert.equal(textOf(chat.lastMessage), "Paying.Second try.");
+    assert.equal(readFileSync("prompt.paid", "utf8"), "paid\n");
+  });
+
+  it("brings a room back if it is restarted later, but not once it is closed", async (t) => {
+    const sidecar = await start(t, { app: DURABLE, store: "late.db" });
+    const ann = await enter(t, undefined, {}, over(t, sidecar.channel));
+    void ann.chat.sendMessage({ text: "other late" });
+    await until(() => isStalled(ann.chat));
+    process.kill(sidecar.pid, "SIGKILL");
+    await until(() => ann.room.state.refusal?.code === "crashed");
+    await Promise.all([sidecar.restart(), sidecar.restart()]);
+    await settle("completed", ann);
+    assert.ifError(ann.chat.error ?? ann.room.state.refusal);
+    assert.equal(textOf(ann.chat.lastMessage), "Paying.Second try.");
+    await sidecar.close();
+    await assert.rejects(sidecar.restart(), { code: "closed" });
+  });
+
   it("says why it did not start", async () => {
-    await assert.rejects(startSidecar({ command: "./absent" }), /could not be started.*ENOENT/);
-    await assert.rejects(startSidecar({ args: ["sidecar", "absent:app"] }), /exited[^]*absent/);
+    writeFileSync("plain", "These are no chats. ".repeat(20));
+    writeFileSync("moved", "#!/no/such/python\n", { mode: 0o755 });
+    writeFileSync("broken.py", "import no_such_library");
+    const locked = new DatabaseSync("locked.db");
+    locked.exec("BEGIN EXCLUSIVE");
+    const withStore = (store) => ({ args: ["sidecar", "--store", store] });
+    const causes = [
+      [{ command: "./absent" }, /no program \/.*absent/],
+      [{ command: "absent" }, /no program absent on the PATH/],
+      [{ cwd: "absent" }, /cwd, absent, does not exist/],
+      [{ cwd: "plain" }, /cwd, plain, is not a folder/],
+      [{ command: "./plain" }, /no permission to run .\/plain/],
+      [{ command: "./moved" }, /moved needs an interpreter that is missing/],
+      [{ args: ["sidecar", "absent:app"] }, /no module 'absent'/],
+      [{ args: ["sidecar", "broken:app"] }, /No module named 'no_such_library'$/],
+      [withStore("plain"), /plain as a SQLite store: file is not a database$/],
+      [withStore("plain/chats.db"), /chats.db as a SQLite store: .*plain is not a folder/],
+      [withStore("locked.db"), /locked.db as a SQLite store: database is locked$/],
+    ];
+    await Promise.all(
+      causes.map(([options, message]) =>
+        assert.rejects(startSidecar(options), { code: "crashed", message }),
+      ),
+    );
+    locked.close();
     const idle = { command: process.execPath, args: ["-e", "setInterval(() => {}, 1000)"] };
     await assert.rejects(startSidecar({ ...idle, startTimeout: 100 }), /not ready within 100 ms/);
   });

@@ -180,10 +180,10 @@ describe("a lost link", { concurrency: true }, () => {
 
   it("is noticed when it only goes silent", async (t) => {
     const { chat, wire } = open(t, {}, { heartbeat: 500 });
-    const { done } = await hold(chat);
+    await hold(chat);
     wire.isSilent = true;
     release(chat);
-    await done;
+    await until(() => chat.status === "ready");
     assert.deepEqual(textsOf(chat), ["hold", "one two three four"]);
   });
 

@@ -1,0 +1,1 @@
+"""Writes the TypeScript types of an app's tools, for `manywire types`."""
