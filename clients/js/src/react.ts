@@ -13,7 +13,7 @@ export type UseRoomHelpers<Message extends UIMessage> = Omit<
 > &
   Pick<RoomState<Message>, "unsent" | "connection" | "members" | "self" | "hasEarlier"> &
   RoomActions<Message> &
-  Pick<Room<Message, Chat<Message>>, "continue" | "loadEarlier" | "decide" | "answer" | "decline">;
+  Pick<Room<Message, Chat<Message>>, "continue" | "loadEarlier">;
 
 /**
  * `useChat` for a chat that others may be in. It loads the history and shows every run live.
@@ -34,7 +34,6 @@ export function useRoom<Message extends UIMessage = UIMessage>(
   const chat = useChat({ chat: room.chat, experimental_throttle: UPDATE_INTERVAL });
   const error = refusal ?? chat.error;
   const status = activity !== "idle" ? activity : error ? "error" : chat.status;
-  const { stop, loadEarlier, decide, answer, decline } = room;
-  const controls = { stop, continue: room.continue, loadEarlier, decide, answer, decline };
+  const controls = { stop: room.stop, continue: room.continue, loadEarlier: room.loadEarlier };
   return { ...chat, ...presence, ...room.actions, ...controls, status, error };
 }

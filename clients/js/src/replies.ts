@@ -1,9 +1,9 @@
 /** What a user can say to a paused answer, beyond what the AI SDK has a method for. */
 
-import type { UIMessage } from "ai";
+import type { AbstractChat, UIMessage } from "ai";
 import { isToolPart, toolParts } from "./pauses.ts";
 
-export const ASK_USER = "ask_user";
+const ASK_USER = "ask_user";
 
 /** The input of `ask_user`, by which a tool on the server asks the user something. */
 export interface Question {
@@ -47,4 +47,26 @@ export function withEditedInput<Message extends UIMessage>(
     const parts = message.parts.map((part) => (part === call ? { ...part, input } : part));
     return { ...message, parts };
   });
+}
+
+/** A room's ways to reply to an answer that is paused in `chat`. */
+export function repliesTo<Message extends UIMessage>(chat: AbstractChat<Message>) {
+  return {
+    /** Approves or denies a call, with another `input` if its tool is editable. Needs `ai` 6. */
+    async decide({ input, ...decision }: Decision): Promise<void> {
+      if (input !== undefined && decision.approved) {
+        chat.messages = withEditedInput(chat.messages, decision.id, input);
+      }
+      await Reflect.get(chat, "addToolApprovalResponse")(decision);
+    },
+    /** Answers a tool's question with a value that fits its `responseSchema`. */
+    async answer(toolCallId: string, output: unknown): Promise<void> {
+      await chat.addToolOutput({ tool: ASK_USER, toolCallId, output } as never);
+    },
+    /** Gives a tool's question no answer. */
+    async decline(toolCallId: string, errorText = "The user declined."): Promise<void> {
+      const reply = { tool: ASK_USER, toolCallId, state: "output-error", errorText };
+      await chat.addToolOutput(reply as never);
+    },
+  };
 }

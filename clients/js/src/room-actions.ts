@@ -1,16 +1,19 @@
-import type { UIMessage } from "ai";
+import type { AbstractChat, UIMessage } from "ai";
 import type { Post, UploadOptions } from "./api.ts";
 import type { Rating } from "./frames.ts";
+import { repliesTo } from "./replies.ts";
 import type { ManywireTransport } from "./transport.ts";
 
 export type RoomActions<Message extends UIMessage> = ReturnType<typeof roomActions<Message>>;
 
-/** The transport's requests for one chat. A change reaches the room as it does everyone else. */
+/** The requests for one chat. A change reaches the room as it does everyone else. */
 export function roomActions<Message extends UIMessage>(
   transport: ManywireTransport<Message>,
-  id: string,
+  chat: AbstractChat<Message>,
 ) {
+  const { id } = chat;
   return {
+    ...repliesTo(chat),
     /** Adds a user's message that starts and stops no run. */
     post: (post: Post<Message>) => transport.post(id, post),
     /** Every version of the message at this place, oldest first. */

@@ -5,7 +5,6 @@ import { isEnding, withDefaults } from "./frames.ts";
 import { endingWith, lastAnswer } from "./messages.ts";
 import { newMessages, type SendOptions } from "./outgoing.ts";
 import { withLocalAnswers } from "./pauses.ts";
-import { ASK_USER, withEditedInput, type Decision } from "./replies.ts";
 import { roomActions, type RoomActions } from "./room-actions.ts";
 import { RoomPauses } from "./room-pauses.ts";
 import type { RoomOptions, RoomState } from "./room-types.ts";
@@ -61,7 +60,6 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
 
   constructor(options: RoomOptions<Message>, createChat: (init: ChatInit<Message>) => Chat) {
     this.options = options;
-    this.actions = roomActions(options.transport, options.id);
     const transport: ChatTransport<Message> = {
       sendMessages: (send) => this.#send(send),
       reconnectToStream: async () => null,
@@ -75,6 +73,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
       sendAutomaticallyWhen: ({ messages }) =>
         emptyIfRestarted(messages) || this.#pauses.shouldContinue(messages),
     });
+    this.actions = roomActions(options.transport, this.chat);
     // A chat that waits for a queued message reports a reply to an earlier answer in no other way.
     for (const name of ["addToolOutput", "addToolApprovalResponse"]) {
       const reply = Reflect.get(this.chat, name) as ((reply: unknown) => Promise<void>) | undefined;
@@ -119,28 +118,6 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
   readonly continue = (options?: ChatRequestOptions): Promise<void> => {
     this.#pauses.moveAnswerLast();
     return this.options.transport.continue(this.chat, options);
-  };
-
-  /** Approves or denies a call, with another `input` if its tool is editable. Needs `ai` 6. */
-  readonly decide = async ({ input, ...decision }: Decision): Promise<void> => {
-    if (input !== undefined && decision.approved) {
-      this.chat.messages = withEditedInput(this.chat.messages, decision.id, input);
-    }
-    await Reflect.get(this.chat, "addToolApprovalResponse")(decision);
-  };
-
-  /** Answers a tool's question with a value that fits its `responseSchema`. */
-  readonly answer = async (toolCallId: string, output: unknown): Promise<void> => {
-    await this.chat.addToolOutput({ tool: ASK_USER, toolCallId, output } as never);
-  };
-
-  /** Gives a tool's question no answer. */
-  readonly decline = async (
-    toolCallId: string,
-    errorText = "The user declined.",
-  ): Promise<void> => {
-    const reply = { tool: ASK_USER, toolCallId, state: "output-error", errorText };
-    await this.chat.addToolOutput(reply as never);
   };
 
   /** Adds the page before the first message. Calls that overlap add it once. */

@@ -120,9 +120,11 @@ async def handler(ctx: Context) -> None:
         case "wipe":
             await agent(*[("wipe", {"path": path}) for path in rest.split()])(ctx)
         case "refund":
-            await agent(("refund", {"euros": 250}), tools=[refund])(ctx)
+            clerk = agent(("refund", {"euros": 250}), tools=[refund])
+            boss = agent(("ask", {"task": "Refund"}), tools=[clerk.as_tool("ask", "Ask.")])
+            await (boss if rest == "delegated" else clerk)(ctx)
         case "order":
-            await agent(("order", {}), tools=[order])(ctx)
+            await agent(("order", {}), tools=[tool(order.function, needs_approval=bool(rest))])(ctx)
         case "locate":
             if rest == "later":
                 await gate(ctx)

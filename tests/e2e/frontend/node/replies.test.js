@@ -22,7 +22,7 @@ describe("what a user brings", { concurrency: true }, () => {
 
     await ann.chat.sendMessage({ text: "refund" });
     ann.room.options.body = () => ({ mark: " later" });
-    await ann.room.decide({ id: callsOf(ann.chat)[0].approval.id, approved: true });
+    await ann.room.actions.decide({ id: callsOf(ann.chat)[0].approval.id, approved: true });
     await settle("completed", ann);
     assert.equal(callsOf(ann.chat)[0].output, "250 back later");
 
@@ -40,7 +40,7 @@ describe("what a user brings", { concurrency: true }, () => {
     await settle("paused", ann, bo);
     const [{ approval, toolCallId }] = callsOf(bo.chat);
     assert.deepEqual(bo.chat.lastMessage.metadata.editable, [toolCallId]);
-    await bo.room.decide({ id: approval.id, approved: true, input: { euros: 100 } });
+    await bo.room.actions.decide({ id: approval.id, approved: true, input: { euros: 100 } });
     await settle("completed", ann, bo);
     const [{ input, output }] = callsOf(ann.chat);
     assert.deepEqual([input, output], [{ euros: 100 }, "100 back"]);
@@ -55,12 +55,34 @@ describe("what a user brings", { concurrency: true }, () => {
     };
     const { toolCallId, ...asked } = await ask();
     assert.deepEqual(asked, { question: "Which size?", responseSchema: { type: "integer" } });
-    await ann.room.answer(toolCallId, 38);
+    await ann.room.actions.answer(toolCallId, 38);
     await settle("completed", ann);
     assert.equal(callsOf(ann.chat)[0].output, "size 38");
-    await ann.room.decline((await ask()).toolCallId);
+    await ann.room.actions.decline((await ask()).toolCallId);
     await settle("completed", ann);
     assert.match(callsOf(ann.chat)[0].errorText, /The user declined/);
+  });
+
+  it("answers the question of a call that it approved", withApprovals, async (t) => {
+    const ann = await enter(t);
+    await ann.chat.sendMessage({ text: "order approved" });
+    await ann.room.actions.decide({ id: callsOf(ann.chat)[0].approval.id, approved: true });
+    await until(() => callsOf(ann.chat).some(questionOf));
+    await settle("paused", ann);
+    await ann.room.actions.answer(callsOf(ann.chat).find(questionOf).toolCallId, 38);
+    await settle("completed", ann);
+    assert.equal(callsOf(ann.chat)[0].output, "size 38");
+  });
+
+  it("edits a sub-agent's call", withApprovals, async (t) => {
+    const ann = await enter(t);
+    await ann.chat.sendMessage({ text: "refund delegated" });
+    await settle("paused", ann);
+    const { approval, toolCallId } = callsOf(ann.chat).at(-1);
+    assert.deepEqual(ann.chat.lastMessage.metadata.editable, [toolCallId]);
+    await ann.room.actions.decide({ id: approval.id, approved: true, input: { euros: 1 } });
+    await settle("completed", ann);
+    assert.equal(callsOf(ann.chat).at(-1).output, "1 back");
   });
 
   it("uploads a file with progress, or cancels it", async (t) => {
