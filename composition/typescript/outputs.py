@@ -8,7 +8,7 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Union, cast, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -32,7 +32,7 @@ def output_schema(tool: FunctionTool) -> JsonObject:
         # Each value that it yields is shown as the output, until the one that it returns.
         yielded, *others = get_args(hint) or (Any,)
         returned = [kind for kind in others[1:] if kind not in (None, type(None))]
-        hint = Union[yielded, *returned]
+        return value_schema(cast(Any, Union)[yielded, *returned])
     return value_schema(hint)
 
 

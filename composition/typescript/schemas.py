@@ -12,7 +12,7 @@ from ...core.protocol.codec import Json, JsonObject
 FILE_FORMAT = "manywire-file"
 """The `format` of a schema that stands for a file part."""
 
-_PLAIN = {"string": "string", "integer": "number", "number": "number", "boolean": "boolean"}
+_PLAIN = {name: name for name in ("string", "number", "boolean", "null")} | {"integer": "number"}
 _IDENTIFIER = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 
 
@@ -103,12 +103,12 @@ class Declarations:
                 return "FileUIPart"
             case {"type": [*names]}:
                 return union(self._own_type({**schema, "type": name}, root) for name in names)
+            case {"type": str(name)} if name in _PLAIN:
+                return _PLAIN[name]
             case {"type": "array"}:
                 return self._array(schema, root)
             case {"type": "object"} | {"properties": _}:
                 return self._object(schema, root)
-            case {"type": name}:
-                return "null" if name == "null" else _PLAIN.get(name, "unknown")
             case _:
                 return "unknown"
 

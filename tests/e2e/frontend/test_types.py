@@ -37,7 +37,7 @@ for (const part of chat.messages[0]!.parts) {
   }
   if (part.type === "tool-draw" && part.state === "output-available") part.output.image.url.trim();
   if (part.type === "tool-research" && part.state === "output-available") {
-    part.output.metadata?.output?.children[0]?.name.trim();
+    part.output.metadata?.output?.city.trim();
     for (const inner of part.output.parts) if (inner.type === "tool-count") inner.output?.toFixed();
   }
   // @ts-expect-error

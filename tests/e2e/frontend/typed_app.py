@@ -106,7 +106,7 @@ def other_weather(postcode: int) -> str:
 TREE = {"type": ["object", "null"], "properties": {"next": {"$ref": "#"}, "x": {"$ref": "#/none"}}}
 by_hand = Tool(name="by_hand", describe=lambda: ("", TREE))
 
-child = Agent(ScriptedModel(['{"name": "root"}']), tools=[locate, count], output=Node)
+child = Agent(ScriptedModel(['{"city": "Oslo"}']), tools=[locate, count], output=Place)
 SAMPLES = [
     Call("weather", {"city": "Oslo"}),
     Call("prune", {"tree": {"name": "a", "children": [{"name": "b"}]}}),
