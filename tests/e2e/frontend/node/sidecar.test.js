@@ -124,17 +124,22 @@ describe("a sidecar", { concurrency: 2 }, () => {
     assert.equal(readFileSync("prompt.paid", "utf8"), "paid\n");
   });
 
-  it("brings a room back if it is restarted later, but not once it is closed", async (t) => {
+  it("brings chats back if it is restarted later, but not once it is closed", async (t) => {
     const sidecar = await start(t, { app: DURABLE, store: "late.db" });
     const ann = await enter(t, undefined, {}, over(t, sidecar.channel));
     void ann.chat.sendMessage({ text: "other late" });
-    await until(() => isStalled(ann.chat));
+    const init = { sendAutomaticallyWhen: isReadyToContinue };
+    const { chat } = over(t, sidecar.channel, init);
+    void chat.sendMessage({ text: "other alone" });
+    await until(() => isStalled(ann.chat) && isStalled(chat));
     process.kill(sidecar.pid, "SIGKILL");
     await until(() => ann.room.state.refusal?.code === "crashed");
     await Promise.all([sidecar.restart(), sidecar.restart()]);
     await settle("completed", ann);
     assert.ifError(ann.chat.error ?? ann.room.state.refusal);
     assert.equal(textOf(ann.chat.lastMessage), "Paying.Second try.");
+    await chat.resumeStream();
+    assert.deepEqual(textsOf(chat), ["other alone", "Paying.Second try."]);
     await sidecar.close();
     await assert.rejects(sidecar.restart(), { code: "closed" });
   });
