@@ -56,7 +56,8 @@ def test_electron_main_and_preload(project, run):
 
 def test_documented_examples_have_sound_types(project, run):
     folder = project()
-    pages = [ROOT / "README.md", ROOT / "docs/front-ends.md", PACKAGE / "README.md"]
+    pages = [ROOT / "README.md", PACKAGE / "README.md"]
+    pages += [ROOT / "docs" / name for name in ("front-ends.md", "vercel-template.md")]
     blocks = re.findall(r"```tsx?\n(.*?)```", "".join(p.read_text() for p in pages), re.S)
     assert blocks
     for number, block in enumerate(blocks):
