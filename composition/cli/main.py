@@ -86,11 +86,7 @@ def serve(
 
 @main.command()
 @click.argument("app", metavar="[MODULE:NAME]", required=False)
-@click.option(
-    "--app-id",
-    metavar="ID",
-    help="A name such as com.example.notes for the default store, wherever the app is installed.",
-)
+@_option("--app-id", "ID", "A name such as com.example.notes for the default store.")
 @_app_options
 def sidecar(**options: Any) -> None:
     """Serve a handler or Runtime on standard input and output. Default: the demo."""

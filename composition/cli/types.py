@@ -14,13 +14,19 @@ from .loading import AppOptions, load_runtime
 @click.argument("extras", metavar="[MODULE:NAME]...", nargs=-1)
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=click.Path(dir_okay=False),
     help="The file to write. Default: standard output.",
+    envvar="MANYWIRE_OUT",
+    show_envvar=True,
 )
 @click.option(
-    "--model", metavar="SPEC", help="For an app that calls load_model(). It is not asked."
+    "--model",
+    metavar="SPEC",
+    help="For an app that calls load_model(). It is not asked.",
+    envvar="MANYWIRE_MODEL",
+    show_envvar=True,
 )
-def types(app: str, extras: list[str], out: Path | None, model: str | None) -> None:
+def types(app: str, extras: list[str], out: str | None, model: str | None) -> None:
     """Write the TypeScript types of an app's tools, for useChat.
 
     The tools of a plain handler cannot be seen. Name the agents and tools that it uses after it.
@@ -39,6 +45,6 @@ def types(app: str, extras: list[str], out: Path | None, model: str | None) -> N
     if out is None:
         return click.echo(source, nl=False)
     try:
-        out.write_bytes(source)
+        Path(out).write_bytes(source)
     except OSError as error:
-        raise click.FileError(str(out), error.strerror) from error
+        raise click.FileError(out, error.strerror) from error

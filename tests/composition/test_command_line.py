@@ -33,10 +33,12 @@ def run(tmp_path, monkeypatch):
 
 def test_help_lists_the_commands(run):
     assert re.findall(r"(?m)^  ([a-z]+) ", run("--help").output.partition("Commands:")[2]) == [
+        "acp",
         "chat",
         "copy",
         "serve",
         "sidecar",
+        "types",
     ]
 
 
