@@ -10,8 +10,11 @@ import io
 import os
 import queue
 import select
+import socket
+import stat
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -50,6 +53,21 @@ class Pipes:
         threading.Thread(target=self._write_all, args=[pieces], daemon=True).start()
         return pieces
 
+    @functools.cached_property
+    def _send_short(self) -> Callable[[bytes], int] | None:
+        """A write of up to `PIPE_BUF` bytes that cannot block once the output polls as writable.
+
+        Terminals and files have none: they poll as writable even if a write would have to wait.
+        """
+        if sys.platform == "win32":
+            return None
+        mode = os.fstat(self._outgoing).st_mode
+        if stat.S_ISSOCK(mode):  # Node gives its children sockets.
+            connection = socket.socket(fileno=self._outgoing)
+            weakref.finalize(self, connection.detach)
+            return lambda data: connection.send(data, socket.MSG_DONTWAIT)
+        return functools.partial(os.write, self._outgoing) if stat.S_ISFIFO(mode) else None
+
     async def read(self) -> bytes:
         """Return the next bytes, or none at the end."""
         return await anyio.to_thread.run_sync(
@@ -58,9 +76,10 @@ class Pipes:
 
     async def write(self, data: bytes) -> None:
         """Return once this, and all before it, is with the host."""
-        if self._is_idle and self._write_directly(data):
+        if not self.write_now(data):
+            self._unwritten.put(data)
+        if self._is_idle:
             return
-        self._unwritten.put(data)
         await anyio.to_thread.run_sync(
             self._unwritten.join, abandon_on_cancel=True, limiter=self._limiter
         )
@@ -71,33 +90,30 @@ class Pipes:
         """Start a write without waiting for it, unless an earlier one is unfinished or failed."""
         if not self._is_idle:
             return False
-        if not self._write_directly(data):
-            self._unwritten.put(data)
+        if rest := data[self._write_directly(data) :]:
+            self._unwritten.put(rest)
         return True
 
     @property
     def _is_idle(self) -> bool:
         return not (self._unwritten.unfinished_tasks or self._failure)
 
-    def _write_directly(self, data: bytes) -> bool:
-        """Write if that cannot block. A pipe that has room takes `PIPE_BUF` bytes at once."""
-        if sys.platform == "win32" or len(data) > select.PIPE_BUF:
-            return False
+    def _write_directly(self, data: bytes) -> int:
+        """Write as much as cannot block, and return how many bytes that was."""
+        if self._send_short is None or len(data) > select.PIPE_BUF:
+            return 0
         poller = select.poll()
         poller.register(self._outgoing, select.POLLOUT)
         if poller.poll(0) != [(self._outgoing, select.POLLOUT)]:
-            return False
+            return 0
         try:
-            rest = data[os.write(self._outgoing, data) :]
+            return self._send_short(data)
         except OSError:
-            return False  # The thread meets the same failure, and records it.
-        if rest:
-            self._unwritten.put(rest)
-        return True
+            return 0  # The thread waits for room, or records the failure.
 
     def _read_all(self, pieces: queue.Queue[bytes]) -> None:
         with suppress(OSError):
-            while data := os.read(self._incoming, _READ_SIZE):
+            while data := _read(self._incoming):
                 pieces.put(data)
         self.on_end()
         pieces.put(b"")
@@ -107,11 +123,29 @@ class Pipes:
             rest = memoryview(pieces.get())
             try:
                 while rest:
-                    rest = rest[os.write(self._outgoing, rest) :]
+                    rest = rest[_write(self._outgoing, rest) :]
             except OSError as error:
                 self._failure = error
             del rest  # Even an empty view keeps its bytes alive.
             pieces.task_done()
+
+
+def _read(descriptor: int) -> bytes:
+    """Wait for input, even if a process that shares the descriptor has made it non-blocking."""
+    while True:
+        try:
+            return os.read(descriptor, _READ_SIZE)
+        except BlockingIOError:
+            select.select([descriptor], [], [])
+
+
+def _write(descriptor: int, data: memoryview) -> int:
+    """Return how many bytes were written. If there was no room, that is 0, once there is some."""
+    try:
+        return os.write(descriptor, data)
+    except BlockingIOError:
+        select.select([], [descriptor], [])
+        return 0
 
 
 @functools.cache
