@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Mapping
 from typing import get_args
 
+from ..chats.access import Action
 from ..chats.catalog import ChatSummary, Feedback, Rating
 from ..engine.context import User
 from ..protocol.codec import Json, JsonObject
@@ -69,6 +70,10 @@ class Listing(ChatService):
         await self._node.require(user, "read", chat.info)
         return chat.to_wire()
 
+    async def check_access(self, chat_id: str, user: User, action: Action) -> None:
+        """Raise a `Refusal` unless the user may do this to a chat, which may still be unused."""
+        await self._allowed(chat_id, user, action)
+
     async def rename(self, chat_id: str, title: str, user: User) -> None:
         """Give a chat a title, which no generated one replaces. It needs `write` access."""
         chat = await self._allowed(chat_id, user, "write")
@@ -76,6 +81,11 @@ class Listing(ChatService):
             raise BadRequest("title: it is empty")
         if not (chat.version and await self._node.store.rename(chat_id, title, user.id)):
             raise await self._missing(chat_id)
+
+    async def until_titled(self, chat_id: str) -> None:
+        """Wait for the title that this node's `title_model` owes a chat, or for its failure."""
+        if done := self._node.titling.get(chat_id):
+            await done.wait()
 
     async def rate(
         self,

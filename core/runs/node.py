@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVarTuple, get_args
 
+import anyio
 import attrs
 from anyio.abc import TaskGroup
 
@@ -98,6 +99,8 @@ class Node:
         factory=dict[tuple[str, str], list[Toolset]]
     )
     """By the ids of the chat and the user whose runs get them."""
+    titling: dict[str, anyio.Event] = attrs.field(factory=dict[str, anyio.Event])
+    """The chats whose titles are yet to be generated. Each event is set after the attempt."""
 
     @property
     def is_closed(self) -> bool:

@@ -41,7 +41,17 @@ def title_later(node: Node, turn: Turn, agent: str) -> Callable[[], None]:
     text = asked.text[:_CHARACTERS_SHOWN].strip()
     question = attrs.evolve(Message.user(text), id=asked.id, author=asked.author)
     chat_id, account = turn.chat_id, node.ledger.account(turn, None, agent, "title")
-    return lambda: node.spawn(_generate_title, node, model, chat_id, question, account)
+    done = node.titling[chat_id] = anyio.Event()
+
+    async def generate() -> None:
+        try:
+            await _generate_title(node, model, chat_id, question, account)
+        finally:
+            done.set()
+            if node.titling.get(chat_id) is done:
+                del node.titling[chat_id]
+
+    return lambda: node.spawn(generate)
 
 
 def _is_answer(message: Message) -> bool:

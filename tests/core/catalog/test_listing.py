@@ -33,12 +33,6 @@ async def title(chats, chat_id="c"):
     return (await chats.describe(chat_id, ANN))["title"]
 
 
-async def until_titled(chats, wanted, chat_id="c"):
-    with anyio.fail_after(10):
-        while await title(chats, chat_id) != wanted:
-            await anyio.sleep(0.01)
-
-
 async def test_pages_are_full_although_most_chats_are_refused(puppet):
     def authorize(user, action, chat):
         return chat.metadata["open"]
@@ -160,7 +154,8 @@ async def test_a_generated_title_is_cleaned_and_made_once(puppet, reply, wanted)
     model = ScriptedModel(lambda request: reply)
     async with live(puppet, title_model=model) as ann:
         await ann.ask("c", "hello " * 9999)
-        await until_titled(ann.runtime.chats, wanted)
+        await ann.runtime.chats.until_titled("c")
+        assert await title(ann.runtime.chats) == wanted
         await ann.ask("c", "more")
         assert await ids(ann.runtime.chats, query=wanted) == ["c"]
     [request] = model.requests
@@ -176,7 +171,7 @@ async def test_a_late_title_holds_nothing_up_and_undoes_nothing(puppet, event):
         await proceed.wait()
 
     last = ModelError("down") if event == "failure" else "Generated"
-    model = ScriptedModel([[wait, last], "Later"])
+    model = ScriptedModel([[wait, last]])
     limits = Limits(title_timeout=0.05 if event == "timeout" else 30)
     async with live(puppet, title_model=model, limits=limits) as ann:
         chats = ann.runtime.chats
@@ -191,8 +186,7 @@ async def test_a_late_title_holds_nothing_up_and_undoes_nothing(puppet, event):
             await chats.erase_user("ann")
         if event != "timeout":
             proceed.set()
-        await ann.ask("next", "hi")
-        await until_titled(chats, "Later", "next")
+        await chats.until_titled("c")
         titles = [chat["title"] for chat in (await chats.list_chats(BOB))["chats"]]
         assert titles == {"rename": ["Mine"], "delete": [], "erase": [""]}.get(event, ["hello"])
 

@@ -33,6 +33,8 @@ async def test_sessions_are_listed_by_folder_in_pages_with_other_front_ends_chat
         await editor.chats.create("web", owner=LOCAL_USER)
         await editor.chats.create("another user's", owner="ann")
         made = [await editor.new(f"/{'ab'[number % 2]}/") for number in range(104)]
+        for session in made:
+            await editor.call("session/set_title", sessionId=session, title="Plan")
         first = await editor.call("session/list", cwd="/a")
         rest = await editor.call("session/list", cwd="/a", cursor=first["nextCursor"])
         assert len((await editor.call("session/list"))["sessions"]) == 50
@@ -66,6 +68,31 @@ async def test_a_session_is_titled_closed_resumed_and_deleted():
         for unknown in (session, "never", "\0"):
             gone = await fails(editor, "session/load", sessionId=unknown, cwd="/", mcpServers=[])
             assert gone.code == -32002
+
+
+async def test_a_session_has_no_chat_until_its_first_prompt():
+    async with editor_of(saying("Hi.")) as editor:
+        session, deleted = await editor.new("/a"), await editor.new("/b")
+        listed = await editor.call("session/list", cwd="/a")
+        assert listed == {"sessions": [{"sessionId": session, "cwd": "/a"}]}
+        await editor.call("session/delete", sessionId=deleted)
+        assert (await fails(editor, "session/resume", sessionId=deleted, cwd="/")).code == -32002
+        await editor.call("session/load", sessionId=session, cwd="/a/", mcpServers=[])
+        assert not (await editor.chats.list_chats(LOCAL_USER))["chats"]
+        for prompt in [editor.start_prompt(session, text) for text in ("One", "Two")]:
+            await editor.result(prompt)
+        (chat,) = (await editor.chats.list_chats(LOCAL_USER))["chats"]
+        assert (chat["id"], chat["title"], chat["metadata"]) == (session, "One", {"cwd": "/a"})
+        assert len((await editor.call("session/list"))["sessions"]) == 1
+
+
+async def test_a_generated_title_holds_no_prompt_up_and_needs_no_second_one():
+    proceed = anyio.Event()
+    titles = ScriptedModel([[proceed.wait, "Oslo in May"]])
+    async with editor_of(saying("Hi."), title_model=titles) as editor:
+        await editor.prompt(await editor.new(), "Plan a trip")
+        proceed.set()
+        await editor.until(lambda: editor.updates[-1].get("title") == "Oslo in May")
 
 
 async def test_loading_follows_a_live_run_and_closing_leaves_it_to_its_sender():
@@ -109,7 +136,7 @@ async def test_access_holds():
         for method in ("load", "resume", "delete", "set_title", "close"):
             params = {"sessionId": "c", "cwd": "/", "mcpServers": [], "title": "Mine"}
             assert (await fails(editor, f"session/{method}", **params)).data["code"] == "forbidden"
-    async with editor_of(saying("Hi."), authorize=lambda *_: False) as editor:
+    async with editor_of(saying("Hi."), authorize=lambda _, action, __: action == "read") as editor:
         assert (await fails(editor, "session/new", cwd="/", mcpServers=[])).data["status"] == 403
 
 

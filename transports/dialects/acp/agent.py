@@ -3,7 +3,6 @@
 import importlib.metadata
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from acp import PROTOCOL_VERSION, WIRE_VALIDATION_CONTEXT, RequestError, schema
@@ -27,7 +26,7 @@ from ....core.runs.orchestrator import Orchestrator
 from ...requests import ChatRequest, read_fields
 from .connection import Peer, Reply
 from .content import read_prompt
-from .listing import CWD, list_sessions
+from .listing import list_sessions
 from .session import Client, ClientTools, Session
 
 ConnectServer = Callable[..., ClientTools]
@@ -72,9 +71,7 @@ class Agent:
 
     async def new(self, asked: schema.NewSessionRequest) -> JsonObject:
         chat_id, servers = new_id(), self._prepare(asked)
-        with suppress(NotFound):
-            await self._chats.describe(chat_id, LOCAL_USER)  # Unlike `create`, it checks access.
-        await self._chats.create(chat_id, owner=LOCAL_USER, metadata={CWD: _folder(asked.cwd)})
+        await self._chats.check_access(chat_id, LOCAL_USER, "write")
         session = await self._open(chat_id, asked.cwd, None, servers)
         return {"sessionId": chat_id, **self._settings(session)}
 
@@ -87,7 +84,14 @@ class Agent:
 
     async def list(self, asked: schema.ListSessionsRequest) -> JsonObject:
         cwd = None if asked.cwd is None else _folder(asked.cwd)
-        return await list_sessions(self._chats, cwd, asked.cursor)
+        page = await list_sessions(self._chats, cwd, asked.cursor)
+        if not asked.cursor:
+            page["sessions"][:0] = [
+                {"sessionId": session.id, "cwd": session.cwd}
+                for session in reversed(self._sessions.values())
+                if not session.has_chat and cwd in (None, session.cwd)
+            ]
+        return page
 
     async def prompt(self, asked: schema.PromptRequest) -> JsonObject:
         session, limits = self._session(asked.session_id), self._chats.limits
@@ -103,7 +107,7 @@ class Agent:
         if session := self._sessions.pop(asked.session_id, None):
             await session.close()
         else:
-            await self._describe(asked.session_id)
+            await self._find(asked.session_id)
         return {}
 
     async def delete(self, asked: schema.DeleteSessionRequest) -> JsonObject:
@@ -113,10 +117,13 @@ class Agent:
         return {}
 
     async def set_title(self, asked: schema.SetSessionTitleRequest) -> JsonObject:
-        await self._chats.rename(_chat_id(asked.session_id), asked.title, LOCAL_USER)
-        if session := self._sessions.get(asked.session_id):
+        chat_id = _chat_id(asked.session_id)
+        if session := self._sessions.get(chat_id):
+            await session.ensure_chat()
+        await self._chats.rename(chat_id, asked.title, LOCAL_USER)
+        if session:
             await session.tell_title()
-        return {"title": (await self._describe(asked.session_id))["title"]}
+        return {"title": (await self._chats.describe(chat_id, LOCAL_USER))["title"]}
 
     async def set_mode(self, asked: schema.SetSessionModeRequest) -> JsonObject:
         await self._choose_agent(self._session(asked.session_id), asked.mode_id)
@@ -144,8 +151,15 @@ class Agent:
             return session
         raise NotFound("sessionId: no such session is open. Make one, or load it first.")
 
-    async def _describe(self, session_id: str) -> JsonObject:
-        return await self._chats.describe(_chat_id(session_id), LOCAL_USER)
+    async def _find(self, session_id: str) -> JsonObject | None:
+        """Describe a session's chat. Return `None` if the session is open and has no chat yet."""
+        chat_id = _chat_id(session_id)
+        try:
+            return await self._chats.describe(chat_id, LOCAL_USER)
+        except NotFound:
+            if chat_id in self._sessions:
+                return None
+            raise
 
     def _prepare(self, asked: Opening) -> Sequence[ClientTools]:
         """Check a request that opens a session, and return its servers, which have not started."""
@@ -160,25 +174,33 @@ class Agent:
     async def _reopen(
         self, asked: schema.LoadSessionRequest | schema.ResumeSessionRequest
     ) -> Session:
-        servers, chat = self._prepare(asked), await self._describe(asked.session_id)
-        agent = chat["agent"] if chat["agent"] in self._chats.agent_names else None
-        return await self._open(chat["id"], asked.cwd, agent, servers)
+        servers, chat = self._prepare(asked), await self._find(asked.session_id)
+        return await self._open(asked.session_id, asked.cwd, chat, servers)
 
     async def _open(
-        self, chat_id: str, cwd: str, agent: str | None, servers: Sequence[ClientTools]
+        self, chat_id: str, cwd: str, chat: JsonObject | None, servers: Sequence[ClientTools]
     ) -> Session:
         while earlier := self._sessions.pop(chat_id, None):
             await earlier.close()
-        session = Session(chat_id, cwd, agent, self._chats, self.peer, self._client, self._tasks)
-        session.open(servers)
-        self._sessions[chat_id] = session
+        agent = chat["agent"] if chat and chat["agent"] in self._chats.agent_names else None
+        self._sessions[chat_id] = session = Session(
+            id=chat_id,
+            cwd=_folder(cwd),
+            agent=agent,
+            has_chat=chat is not None,
+            chats=self._chats,
+            peer=self.peer,
+            client=self._client,
+            tasks=self._tasks,
+        )
+        await session.open(servers)
         return session
 
     async def _choose_agent(self, session: Session, name: str) -> None:
         if name not in (names := self._chats.agent_names):
             raise BadRequest(f"There is no such agent. The agents are: {', '.join(names)}.")
-        kept = (await self._describe(session.id))["agent"]
-        if kept in names and kept != name:
+        chat = await self._find(session.id)
+        if chat and (kept := chat["agent"]) in names and kept != name:
             raise Conflict(f"This chat belongs to {kept}. Start a new one for another agent.")
         session.agent = name
 

@@ -5,19 +5,20 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 
 import anyio
 import attrs
-from anyio.abc import TaskGroup
+from anyio.abc import TaskGroup, TaskStatus
 
 from ....core.agents.tools import Toolset
 from ....core.engine.context import LOCAL_USER
 from ....core.protocol import codec
 from ....core.protocol.chunks import Error
-from ....core.protocol.errors import Refusal
+from ....core.protocol.errors import Conflict, Refusal
 from ....core.protocol.messages import Message
 from ....core.runs.orchestrator import Orchestrator
 from ....core.runs.replies import retell
 from .asking import Asker
 from .connection import Peer
 from .encoder import UpdateEncoder, notification, user_message
+from .listing import CWD
 from .turn import Turn
 
 ClientTools = AbstractAsyncContextManager[Toolset]
@@ -32,7 +33,7 @@ class Client:
     has_forms: bool = False
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, kw_only=True)
 class Session:
     """Holds what is not stored with the chat: the client's MCP servers and standing permissions.
 
@@ -45,19 +46,31 @@ class Session:
     chats: Orchestrator
     peer: Peer
     client: Client
-    _tasks: TaskGroup
+    tasks: TaskGroup
+    has_chat: bool
+    """A new session has none until it is used, since an editor opens many that never are."""
     title: str = ""
     """The title that the client has been told."""
     asker: Asker = attrs.field(init=False)
     _turns: list[Turn] = attrs.field(init=False, factory=list[Turn])
     _call_owners: dict[str, str] = attrs.field(init=False, factory=dict[str, str])
+    _creating: anyio.Lock = attrs.field(init=False, factory=anyio.Lock)
     _closing: anyio.Event = attrs.field(init=False, factory=anyio.Event)
     _closed: anyio.Event = attrs.field(init=False, factory=anyio.Event)
 
-    def open(self, servers: Sequence[ClientTools]) -> None:
+    async def open(self, servers: Sequence[ClientTools]) -> None:
         """Start to connect the servers, and lend them to this chat's runs until `close`."""
         self.asker = Asker(self.peer, self.id)
-        self._tasks.start_soon(self._hold, servers)
+        await self.tasks.start(self._hold, servers)
+
+    async def ensure_chat(self) -> None:
+        """Make the session's chat, unless it exists. Prompts that wait here keep their order."""
+        async with self._creating:
+            if not self.has_chat:
+                await self.chats.check_access(self.id, LOCAL_USER, "write")
+                with suppress(Conflict):
+                    await self.chats.create(self.id, owner=LOCAL_USER, metadata={CWD: self.cwd})
+                self.has_chat = True
 
     async def close(self) -> None:
         """End the open turns, and then the client's servers."""
@@ -97,6 +110,7 @@ class Session:
             await turn.ended.wait()
             raise
         await self.tell_title()
+        self.tasks.start_soon(self._tell_generated_title)
         if isinstance(outcome := outcomes[0] if outcomes else "cancelled", Exception):
             raise outcome
         return outcome
@@ -135,6 +149,11 @@ class Session:
                 update = {"sessionUpdate": "session_info_update", "title": title}
                 self.write([notification(self.id, update)])
 
+    async def _tell_generated_title(self) -> None:
+        await self.chats.until_titled(self.id)
+        if not self._closing.is_set():
+            await self.tell_title()
+
     def _new_encoder(self, show_notices: bool) -> UpdateEncoder:
         return UpdateEncoder(self.id, self._call_owners, show_notices=show_notices)
 
@@ -146,16 +165,17 @@ class Session:
                 self._turns.remove(turn)
                 turn.ended.set()
 
-        self._tasks.start_soon(run_to_end)
+        self.tasks.start_soon(run_to_end)
         self._turns.append(turn)
         if self._closing.is_set():
             turn.leave()
 
-    async def _hold(self, servers: Sequence[ClientTools]) -> None:
+    async def _hold(self, servers: Sequence[ClientTools], *, task_status: TaskStatus[None]) -> None:
         try:
             async with AsyncExitStack() as stack:
                 toolsets = [await stack.enter_async_context(server) for server in servers]
                 with self.chats.lend_toolsets(self.id, LOCAL_USER, toolsets):
+                    task_status.started()
                     await self._closing.wait()
                     while self._turns:
                         await self._turns[0].ended.wait()

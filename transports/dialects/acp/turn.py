@@ -66,6 +66,7 @@ class Turn:
     async def prompt(self, message: Message, earlier: Collection["Turn"]) -> str:
         """Have a message answered. Return the stop reason, or raise the failure."""
         try:
+            await self._session.ensure_chat()
             for turn in earlier:
                 if turn.is_cancelled:
                     await turn.ended.wait()  # Or its stop could reach this turn's run.
