@@ -8,6 +8,7 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
+from enum import Flag
 from typing import Any, Union, cast, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, create_model
@@ -32,6 +33,8 @@ def output_schema(tool: FunctionTool) -> JsonObject:
         # Each value that it yields is shown as the output, until the one that it returns.
         yielded, *others = get_args(hint) or (Any,)
         returned = [kind for kind in others[1:] if kind not in (None, type(None))]
+        if not tool.signature.is_generator:  # It may return a generator, or any collection.
+            returned.append(list[yielded])
         return value_schema(cast(Any, Union)[yielded, *returned])
     return value_schema(hint)
 
@@ -58,6 +61,10 @@ class _AsWritten(GenerateJsonSchema):
         public = [field for field in schema["fields"] if not field["name"].startswith("_")]
         changed: Any = {**schema, "fields": public}
         return super().dataclass_args_schema(changed)
+
+    def enum_schema(self, schema: Any) -> JsonSchemaValue:
+        is_flag = issubclass(schema["cls"], Flag)  # Its members combine.
+        return {"type": "integer"} if is_flag else super().enum_schema(schema)
 
     def bytes_schema(self, schema: Any) -> JsonSchemaValue:
         return {"anyOf": [{"type": "string"}, {"format": FILE_FORMAT}]}

@@ -1,10 +1,12 @@
 """Turns JSON Schemas into TypeScript types. Bounds and patterns are left out."""
 
 import json
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
+from urllib.parse import unquote
 
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
@@ -89,16 +91,17 @@ class Declarations:
         for choices in filter(None, (given.get("anyOf"), given.get("oneOf"))):
             kinds.append(union(self.type_of(one, root) for one in choices))
         known = [kind for kind in kinds if kind != "unknown"] or ["unknown"]
-        return known[0] if len(known) == 1 else " & ".join(f"({kind})" for kind in known)
+        kind = known[0] if len(known) == 1 else " & ".join(f"({kind})" for kind in known)
+        return union([kind, "null"]) if given.get("nullable") else kind  # OpenAPI 3.0 says it so.
 
     def _own_type(self, schema: JsonObject, root: Json) -> str:
         match schema:
             case {"$ref": str(reference)}:
                 return self._named(reference, root)
             case {"const": value}:
-                return literal(value)
+                return _exactly(value)
             case {"enum": values}:
-                return union(map(literal, values))
+                return union(map(_exactly, values))
             case {"format": label} if label == FILE_FORMAT:
                 return "FileUIPart"
             case {"type": [*names]}:
@@ -122,12 +125,13 @@ class Declarations:
 
     def _object(self, schema: JsonObject, root: Json) -> str:
         properties: JsonObject = schema.get("properties", {})
+        required = _listed(schema, "required")
         members = [
             member(
                 name,
                 self.type_of(field, root),
                 _description(field),
-                is_optional=name not in schema.get("required", ()),
+                is_optional=name not in required,
             )
             for name, field in properties.items()
         ]
@@ -140,14 +144,40 @@ class Declarations:
         return block(members)
 
     def _named(self, reference: str, root: Json) -> str:
-        if (target := _resolve(reference, root)) is None:
+        target = _resolve(reference, root)
+        # TypeScript lets a type hold itself, but not be itself.
+        if target is None or reference in _stands_for(target, root, set()):
             return "unknown"
         key = literal(_reachable(reference, root, {}))
         if key not in self._names:
             # The name comes first, for a type that holds itself.
-            name = self._names[key] = self.reserve(reference.rpartition("/")[2])
+            name = self._names[key] = self.reserve(unquote(reference).rpartition("/")[2])
             self.declare(name, self.type_of(target, root), _description(target))
         return self._names[key]
+
+
+def _exactly(value: Json) -> str:
+    has_no_literal = isinstance(value, float) and not math.isfinite(value)
+    return "unknown" if has_no_literal else literal(value)
+
+
+def _listed(schema: JsonObject, keyword: str) -> list[Json]:
+    found = schema.get(keyword)
+    return cast(list[Json], found) if isinstance(found, list) else []
+
+
+def _stands_for(schema: Json, root: Json, found: set[str]) -> set[str]:
+    """Add to `found` the references that a schema reaches through no object and no array."""
+    if not isinstance(schema, dict):
+        return found
+    given: JsonObject = {**schema}
+    inner = [one for keyword in ("allOf", "anyOf", "oneOf") for one in _listed(given, keyword)]
+    if isinstance(reference := given.get("$ref"), str) and reference not in found:
+        found.add(reference)
+        inner.append(_resolve(reference, root))
+    for one in inner:
+        _stands_for(one, root, found)
+    return found
 
 
 def _description(schema: Any) -> object:
@@ -156,7 +186,7 @@ def _description(schema: Any) -> object:
 
 def _resolve(reference: str, root: Json) -> Json:
     """Return what a pointer such as `#/$defs/Name` names, or `None`."""
-    start, *steps = reference.split("/")
+    start, *steps = unquote(reference).split("/")
     found: Json = root if start == "#" else None
     for step in steps:
         name = step.replace("~1", "/").replace("~0", "~")

@@ -62,6 +62,12 @@ class Signature:
             raise ToolError(f"Invalid input: {explain_invalid(error)}") from None
         return {p.name: getattr(values, f"p{n}") for n, p in enumerate(self._parameters)}
 
+    @property
+    def is_generator(self) -> bool:
+        """Whether the function's own body yields."""
+        original = self._original
+        return inspect.isgeneratorfunction(original) or inspect.isasyncgenfunction(original)
+
     def returns(self) -> Any:
         """Return the hint of the result, which is `Any` if there is none. May raise `NameError`."""
         hint = self._original.__annotations__.get("return", Any)

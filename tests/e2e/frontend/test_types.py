@@ -59,6 +59,7 @@ export const agent: App.AgentName = "absent";
 // @ts-expect-error
 export type Injected = typeof App.injected;
 export const both: App.ChatTools["weather"]["input"][] = [{ city: "Oslo" }, { postcode: 1 }];
+export const age: Same<App.AdoptTool["input"]["age"], number | null | undefined> = true;
 export const linked: App.ByHandTool["input"] = { next: { next: null } };
 """
 
@@ -71,7 +72,7 @@ def test_the_types_take_right_uses_and_real_messages_and_no_wrong_use(release, p
     (folder / "app.ts").write_text(source)
     run(sys.executable, "-c", RUN_SAMPLES, folder / "real.json")
     real = json.loads((folder / "real.json").read_text())
-    assert sum(part.get("state") == "output-available" for part in real["parts"]) == 7
+    assert sum(part.get("state") == "output-available" for part in real["parts"]) == 8
     sample = f'export const real: App.ChatMessage<App.AgentTools["main"]> = {json.dumps(real)};'
     (folder / "uses.ts").write_text(USES + sample)
     run(*TSC, "uses.ts", cwd=folder)

@@ -2,7 +2,7 @@
 
 import datetime
 import enum
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncIterator, Generator, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Literal, NotRequired, TypedDict
@@ -21,6 +21,11 @@ ODD = '*/ export const injected = 1; /* @ts-nocheck\n"quoted" `${x}` \u2028 \\ ä
 class Unit(enum.Enum):
     METRIC = "metric"
     IMPERIAL = "imperial"
+
+
+class Right(enum.Flag):
+    READ = 1
+    WRITE = 2
 
 
 class Weather(BaseModel):
@@ -84,6 +89,10 @@ def search() -> Generator[str, None, list[str]]:
     return ["found"]
 
 
+def rights() -> Iterable[Right]:
+    return [Right.READ | Right.WRITE]
+
+
 def untyped(anything):
     return anything
 
@@ -105,6 +114,21 @@ def other_weather(postcode: int) -> str:
 
 TREE = {"type": ["object", "null"], "properties": {"next": {"$ref": "#"}, "x": {"$ref": "#/none"}}}
 by_hand = Tool(name="by_hand", describe=lambda: ("", TREE))
+# A schema from an API's description, in which a kind and its parent name each other.
+PETS = {
+    "properties": {
+        "pet": {"$ref": "#/$defs/Pet"},
+        "age": {"$ref": "#/$defs/In%20years"},
+        "owner": {"type": "object", "properties": {"name": {}}, "required": True},
+        "limit": {"enum": [1, float("inf")]},
+    },
+    "$defs": {
+        "Pet": {"oneOf": [{"$ref": "#/$defs/Cat"}]},
+        "Cat": {"allOf": [{"$ref": "#/$defs/Pet"}, {"properties": {"lives": {}}}]},
+        "In years": {"type": "integer", "nullable": True},
+    },
+}
+adopt = Tool(name="adopt", describe=lambda: ("", PETS))
 
 child = Agent(ScriptedModel(['{"city": "Oslo"}']), tools=[locate, count], output=Place)
 SAMPLES = [
@@ -112,9 +136,9 @@ SAMPLES = [
     Call("prune", {"tree": {"name": "a", "children": [{"name": "b"}]}}),
     Call("weigh", {"node": {"weight": 1}}),
     Call("research", {"task": "Look"}),
-    *(Call(name, {}) for name in ("draw", "count", "search")),
+    *(Call(name, {}) for name in ("draw", "count", "search", "rights")),
 ]
-tools = [weather, prune, weigh, draw, count, search, untyped, odd, by_hand]
+tools = [weather, prune, weigh, draw, count, search, rights, untyped, odd, by_hand, adopt]
 main = Agent(ScriptedModel([SAMPLES, "Done."]), tools=[*tools, child.as_tool("research", "Ask.")])
 other = Agent(ScriptedModel([]), tools=[other_weather], prepare_step=lambda *_: None)
 
