@@ -43,8 +43,10 @@ def load_runtime(options: AppOptions) -> Runtime:
             "--mcp-config is for the built-in agent. In an app, use load_mcp_config()."
         )
     runtime = _import_app(options.app, options) if options.app else _built_in(options)
-    if options.app_id is not None and not options.app:
-        runtime.store = id_store_path(options.app_id)
+    if options.app_id is not None and not (options.app or options.store):
+        # An --mcp-config has a store of its own to take over. The demo's belongs to no one app.
+        earlier = Path(str(runtime.store)) if options.mcp_config else None
+        runtime.store = id_store_path(options.app_id, earlier)
     runtime.store = options.store or runtime.store
     runtime.bus = options.bus or runtime.bus
     runtime.files = options.files or runtime.files

@@ -103,6 +103,19 @@ def test_an_id_names_a_store_unless_one_is_given(load):
         load("my_app:public", app_id="")
 
 
+def test_an_id_takes_over_the_store_of_an_mcp_config(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("MANYWIRE_MODEL", "")  # Loading sets it, and this undoes that.
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    configs = [tmp_path / "mcp.json", tmp_path / "moved.json"]
+    for config in configs:
+        config.write_text('{"mcpServers": {"notes": {"command": "notes"}}}')
+    old = load(None, model="openai:any", mcp_config=str(configs[0])).store
+    old.parent.mkdir(parents=True, exist_ok=True)
+    old.touch()
+    for config in configs:
+        assert load(None, model="openai:any", mcp_config=str(config), app_id="mcp").store == old
+
+
 def test_frozen_apps_of_one_name_share_no_store_and_the_first_keeps_the_old_one(
     load, tmp_path, monkeypatch
 ):
