@@ -68,6 +68,7 @@ class _History(ChatRequest):
 
 class _Post(ChatRequest):
     message: Any
+    body: dict[str, Any] | None = None
 
 
 class _MessageRequest(ChatRequest):
@@ -114,7 +115,8 @@ async def _history(chats: Orchestrator, user: User, asked: _History) -> Result:
 
 async def _post(chats: Orchestrator, user: User, asked: _Post) -> Result:
     message = await read_post({"message": asked.message}, chats.limits)
-    return [codec.dumps((await chats.post(asked.id, message, user=user)).to_wire())]
+    stored = await chats.post(asked.id, message, user=user, body=asked.body)
+    return [codec.dumps(stored.to_wire())]
 
 
 async def _versions(chats: Orchestrator, user: User, asked: _MessageRequest) -> Result:

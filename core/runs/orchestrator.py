@@ -125,10 +125,18 @@ class Orchestrator(History, Listing, Importing, DataRights, Spending, FileAccess
         await submission.accepted()
         return StartedRun(submission.run_id, chat_id, user, message.id, self._node, self._registry)
 
-    async def post(self, chat_id: str, message: str | Message, *, user: User) -> Message:
+    async def post(
+        self,
+        chat_id: str,
+        message: str | Message,
+        *,
+        user: User,
+        body: Mapping[str, Json] | None = None,
+    ) -> Message:
         """Add a message to a chat at once, and return it. It starts and stops nothing.
 
-        It may be a user's or an assistant's. Posting it again changes nothing.
+        It may be a user's or an assistant's. Posting it again changes nothing. `body` is for
+        `before_send`, and is not stored.
         """
         check_chat_id(chat_id)
         check_type("message", message, str, Message)
@@ -139,8 +147,9 @@ class Orchestrator(History, Listing, Importing, DataRights, Spending, FileAccess
         (message,) = await read_messages([message.to_wire()])
         if not all(call.is_settled for call in message.tool_calls):
             raise UsageError("Nothing answers a post, so each of its tool calls needs a result.")
+        request = SendRequest(chat_id, Post(message), body=body or {})
         with self._registry.hold(chat_id) as open_chat:
-            submission = self._submit(open_chat, SendRequest(chat_id, Post(message)), user, None)
+            submission = self._submit(open_chat, request, user, None)
         await submission.accepted()
         # Its files are stored by now, so this only looks their links up.
         return written_by(user, await Attachments(self._node.files, chat_id, user).take(message))

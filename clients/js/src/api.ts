@@ -3,6 +3,7 @@ import type { Channel, OnProgress } from "./channels.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import { fromBase64, passiveType, toBase64 } from "./files.ts";
 import type { ChatPage, ChatQuery, ChatSummary, Feedback, HistoryPage, Rating } from "./frames.ts";
+import { withDefaults, type SendDefaults } from "./frames.ts";
 
 /** Text, or a message's parts. Posting the same `id` again adds nothing. */
 export type Post<Message extends UIMessage> =
@@ -25,8 +26,11 @@ interface FilePiece {
 export class ChatApi<Message extends UIMessage> {
   /** @internal */
   readonly connection: Connection;
+  /** @internal */
+  readonly defaults: SendDefaults;
 
-  constructor(channel: Channel, options: ConnectionOptions) {
+  constructor(channel: Channel, options: ConnectionOptions & SendDefaults) {
+    this.defaults = options;
     this.connection = new Connection(channel, options);
   }
 
@@ -55,10 +59,15 @@ export class ChatApi<Message extends UIMessage> {
   }
 
   /** Adds a user's message that starts and stops no run, and returns it as it was stored. */
-  post(chatId: string, post: Post<Message>): Promise<Message> {
+  async post(
+    chatId: string,
+    post: Post<Message>,
+    options: { body?: object } = {},
+  ): Promise<Message> {
     const given = typeof post === "string" ? { parts: [{ type: "text", text: post }] } : post;
     const message = { ...given, id: ("id" in given && given.id) || generateId(), role: "user" };
-    return this.connection.call({ type: "post", id: chatId, message });
+    const body = await withDefaults(options.body, { body: this.defaults.body });
+    return this.connection.call({ type: "post", id: chatId, message, body });
   }
 
   /** Every version of the message at this place, oldest first. */

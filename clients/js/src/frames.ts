@@ -56,7 +56,7 @@ export interface Feedback {
 export interface SendDefaults {
   /**
    * Reaches the handler as `ctx.body` with every message, edit, regeneration, decision, tool result
-   * and Continue. A function is asked each time.
+   * and Continue, and `before_send` with a post too. A function is asked each time.
    */
   body?: object | (() => object | Promise<object>) | undefined;
   /** What a message does to an answer that is being written. The default is the server's. */

@@ -1,21 +1,24 @@
 import type { AbstractChat, UIMessage } from "ai";
 import type { Post, UploadOptions } from "./api.ts";
-import type { Rating } from "./frames.ts";
+import { withDefaults, type Rating } from "./frames.ts";
 import { repliesTo } from "./replies.ts";
-import type { ManywireTransport } from "./transport.ts";
+import type { RoomOptions } from "./room-types.ts";
 
 export type RoomActions<Message extends UIMessage> = ReturnType<typeof roomActions<Message>>;
 
 /** The requests for one chat. A change reaches the room as it does everyone else. */
-export function roomActions<Message extends UIMessage>(
-  transport: ManywireTransport<Message>,
-  chat: AbstractChat<Message>,
-) {
-  const { id } = chat;
+export function roomActions<Message extends UIMessage>(room: {
+  options: RoomOptions<Message>;
+  chat: AbstractChat<Message>;
+}) {
+  const { transport, id } = room.options;
   return {
-    ...repliesTo(chat),
+    ...repliesTo(room.chat),
     /** Adds a user's message that starts and stops no run. */
-    post: (post: Post<Message>) => transport.post(id, post),
+    async post(post: Post<Message>, options: { body?: object } = {}) {
+      const body = await withDefaults(options.body, { body: room.options.body });
+      return transport.post(id, post, { body });
+    },
     /** Every version of the message at this place, oldest first. */
     versions: (messageId: string) => transport.versions(id, messageId),
     /** Shows another version of a message, counted from 0, and what followed it. */

@@ -73,7 +73,7 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
       sendAutomaticallyWhen: ({ messages }) =>
         emptyIfRestarted(messages) || this.#pauses.shouldContinue(messages),
     });
-    this.actions = roomActions(options.transport, this.chat);
+    this.actions = roomActions<Message>(this);
     // A chat that waits for a queued message reports a reply to an earlier answer in no other way.
     for (const name of ["addToolOutput", "addToolApprovalResponse"]) {
       const reply = Reflect.get(this.chat, name) as ((reply: unknown) => Promise<void>) | undefined;

@@ -48,11 +48,9 @@ export class ManywireTransport<Message extends UIMessage = UIMessage>
   readonly #loaded = new Map<string, { id: string; outcome: string | undefined }>();
   /** By chat, the last user's message that the server is known to have. */
   readonly #lastStored = new Map<string, string>();
-  readonly #defaults: SendDefaults;
 
   constructor(channel: Channel, options: TransportOptions = {}) {
     super(channel, options);
-    this.#defaults = options;
     this.outbox = new Outbox(options);
     for (const delivery of this.outbox.restore()) {
       this.#send(delivery.request, AbortSignal.abort(), { delivery });
@@ -187,7 +185,7 @@ export class ManywireTransport<Message extends UIMessage = UIMessage>
     const cancelled = new AbortController();
     const left = AbortSignal.any([cancelled.signal, ...(abortSignal ? [abortSignal] : [])]);
     const signal = delivery?.cancel.signal ?? left;
-    const answer = new Answer(this.connection, request, signal, this.#defaults, how);
+    const answer = new Answer(this.connection, request, signal, this.defaults, how);
     const asked = request.type === "send";
     const source = needsReplay ? afterReplayOf(continued!, answer.chunks()) : answer.chunks();
     const chunks: Chunks = this.claims.guard(chatId, source, { asked, continued });

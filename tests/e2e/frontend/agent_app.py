@@ -156,5 +156,9 @@ async def handler(ctx: Context) -> None:
             await say(ctx, f"Heard {text}, message {len(ctx.messages)}{ctx.body.get('mark', '')}")
 
 
-runtime = Runtime(handler, should_answer=lambda send: not send.text.startswith("psst"))
+runtime = Runtime(
+    handler,
+    should_answer=lambda send: not send.text.startswith("psst"),
+    before_send=lambda send: not send.body.get("banned"),
+)
 strict = Runtime(handler, on_busy="queue", limits=Limits(request_size=100_000))

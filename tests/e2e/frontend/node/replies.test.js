@@ -34,6 +34,14 @@ describe("what a user brings", { concurrency: true }, () => {
     assert.match(heard(), / again$/);
   });
 
+  it("gives a post the same body, for the server's hook", async (t) => {
+    const { room } = await enter(t, undefined, {}, connect(t, { body: () => ({ banned: true }) }));
+    await assert.rejects(room.actions.post("a"), { code: "forbidden" });
+    room.options.body = { banned: false };
+    assert.equal(textOf(await room.actions.post("b")), "b");
+    await assert.rejects(room.actions.post("c", { body: { banned: true } }), { code: "forbidden" });
+  });
+
   it("approves a call with another input", withApprovals, async (t) => {
     const [ann, bo] = await pair(t);
     await ann.chat.sendMessage({ text: "refund" });
