@@ -1,62 +1,31 @@
-import { useEffect, useMemo, useState } from "react";
-import { hasStatus } from "../src/errors.ts";
-import { ChatPane } from "./chat-pane.tsx";
-import { Server } from "./server.ts";
-import { openNewChat, useAddress, useSetting, type Wire } from "./settings.ts";
-import { Sidebar } from "./sidebar.tsx";
+import { useEffect, useSyncExternalStore } from "react";
+import { useAddress } from "./address.ts";
+import type { Session } from "./session.ts";
+import { useSetting } from "./settings.ts";
 import { SignIn } from "./sign-in.tsx";
-import { useChatList } from "./use-chat-list.ts";
-import { useDrafts } from "./use-drafts.ts";
+import { Workspace } from "./workspace.tsx";
 
-export function App() {
-  const { chatId, token, setToken } = useAddress();
-  const server = useMemo(() => new Server(token), [token]);
-  const list = useChatList(server);
-  const drafts = useDrafts(chatId);
-  const [wire, setWire] = useSetting<Wire>("wire", "websocket");
+export function App({ session }: { session: Session }) {
+  const { token, profile, problem } = useSyncExternalStore(session.subscribe, () => session.state);
+  const chatId = useAddress(session.signIn);
   const [theme, setTheme] = useSetting<string>("theme", "");
-  const [isMenuOpen, setMenuOpen] = useState(false);
-  const title = list.chats?.find(({ id }) => id === chatId)?.title || "New chat";
-
-  useEffect(() => () => server.disconnect(), [server]);
   useEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
-  useEffect(() => void (document.title = `${title} · manywire`), [title]);
-  useEffect(() => setMenuOpen(false), [chatId]);
-  useEffect(() => {
-    const onKey = (event: KeyboardEvent) => {
-      if (event.key === "Escape") setMenuOpen(false);
-      if ((event.ctrlKey || event.metaKey) && event.shiftKey && event.code === "KeyO") {
-        event.preventDefault();
-        openNewChat();
-      }
-    };
-    addEventListener("keydown", onKey);
-    return () => removeEventListener("keydown", onKey);
-  }, []);
-
-  const toggleTheme = () => {
+  const onToggleTheme = () => {
     const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     setTheme(isDark ? "light" : "dark");
   };
 
-  if (hasStatus(list.error, 401)) return <SignIn wasRefused={token !== ""} onToken={setToken} />;
+  if (profile === null) return <SignIn problem={problem} onToken={session.signIn} />;
+  if (!profile) {
+    return (
+      <main className="sign-in">{problem && <p role="alert">{problem} Reconnecting…</p>}</main>
+    );
+  }
+  // The key keeps everything that one user has on the page from the next.
   return (
-    <div className="app">
-      <Sidebar
-        list={list}
-        chatId={chatId}
-        isOpen={isMenuOpen}
-        onClose={() => setMenuOpen(false)}
-        onToggleTheme={toggleTheme}
-      />
-      <ChatPane
-        key={`${token} ${chatId}`}
-        {...{ server, chatId, title, wire }}
-        {...drafts}
-        onWire={setWire}
-        onMenu={() => setMenuOpen(true)}
-        onChange={list.refresh}
-      />
-    </div>
+    <Workspace
+      key={profile.user.id}
+      {...{ session, token, profile, problem, chatId, onToggleTheme }}
+    />
   );
 }

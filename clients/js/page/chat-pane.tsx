@@ -1,38 +1,76 @@
-import { useEffect, useState } from "react";
-import type { Member } from "../src/index.ts";
+import { useEffect, useState, type DragEvent, type ReactNode } from "react";
+import type { ChatSummary, Member } from "../src/index.ts";
 import { useRoom } from "../src/react.ts";
 import { IconButton } from "./buttons.tsx";
 import { ChunkLog } from "./chunk-log.ts";
 import { Conversation } from "./conversation.tsx";
+import type { Drafts } from "./drafts.ts";
 import { Inspector } from "./inspector.tsx";
-import type { Server } from "./server.ts";
-import { useSetting, type Wire } from "./settings.ts";
-import type { useDrafts } from "./use-drafts.ts";
+import type { Transport } from "./message.ts";
+import { Banner } from "./notices.tsx";
+import type { Profile } from "./session.ts";
+import { useSetting } from "./settings.ts";
 
-interface Props extends ReturnType<typeof useDrafts> {
-  server: Server;
+interface Props {
+  transport: Transport;
   chatId: string;
   title: string;
-  wire: Wire;
-  onWire(wire: Wire): void;
+  summary: ChatSummary | undefined;
+  profile: Profile;
+  drafts: Drafts;
   onMenu(): void;
   /** Called when the chat list may have changed. */
   onChange(): void;
+  /** Banners. */
+  children: ReactNode;
 }
 
-const WIRES = { websocket: "WebSocket", sse: "SSE" };
+const MESSAGES_AT_A_TIME = 50;
+/** Milliseconds after an answer, by which a model has usually named the chat. */
+const TITLE_DELAY = 4_000;
 
 export function ChatPane(props: Props) {
-  const { server, chatId, title, wire, draft, onDraft, onUnsent, onWire, onMenu, onChange } = props;
+  const { transport, chatId, title, summary, profile, drafts, onMenu, onChange, children } = props;
   const [log] = useState(() => new ChunkLog());
-  const transport = server.transports[wire];
-  const chat = useRoom({ transport, id: chatId, onChunk: log.add, onUnsent });
+  const [choice, setChoice] = useSetting<string>("agent", "");
+  const chosen = profile.agents.includes(choice) ? choice : profile.agents[0];
+  const [isDropping, setDropping] = useState(false);
   const [inspector, setInspector] = useSetting<"open" | "closed">("inspector", "closed");
   const isInspecting = inspector === "open";
-  useEffect(() => void onChange(), [chat.status, chat.connection, onChange]);
+  const chat = useRoom({
+    transport,
+    id: chatId,
+    limit: MESSAGES_AT_A_TIME,
+    onChunk: log.add,
+    onUnsent: (messages, error) => drafts.restore(chatId, messages, `Not sent. ${error.message}`),
+  });
+  const isNew = chat.messages.length === 0;
+
+  useEffect(() => {
+    onChange();
+    const timer = setTimeout(onChange, TITLE_DELAY);
+    return () => clearTimeout(timer);
+  }, [chat.status, chat.connection, chat.unsent, chat.messages.at(-1)?.id, onChange]);
+
+  const attach = (files: FileList) => void drafts.attach(chatId, [...files], transport);
+  function onDrag(event: DragEvent) {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    setDropping(event.type === "dragover");
+    if (event.type === "drop") attach(event.dataTransfer.files);
+  }
+
   return (
     <>
-      <main className="chat" data-status={chat.status} data-connection={chat.connection}>
+      <main
+        className="chat"
+        data-status={chat.status}
+        data-connection={chat.connection}
+        data-dropping={isDropping}
+        onDragOver={onDrag}
+        onDragLeave={onDrag}
+        onDrop={onDrag}
+      >
         <header>
           <IconButton
             icon="menu"
@@ -41,18 +79,21 @@ export function ChatPane(props: Props) {
             onClick={onMenu}
           />
           <h1>{title}</h1>
+          {profile.agents.length > 1 && (
+            <select
+              className="field"
+              aria-label="Agent"
+              title={isNew ? undefined : "A chat keeps its agent"}
+              disabled={!isNew}
+              value={isNew ? chosen : (summary?.agent ?? chosen)}
+              onChange={({ target }) => setChoice(target.value)}
+            >
+              {profile.agents.map((name) => (
+                <option key={name}>{name}</option>
+              ))}
+            </select>
+          )}
           <Presence members={chat.members} self={chat.self} />
-          <div className="switch" role="group" aria-label="Transport">
-            {Object.entries(WIRES).map(([value, label]) => (
-              <button
-                key={value}
-                aria-pressed={wire === value}
-                onClick={() => onWire(value as Wire)}
-              >
-                {label}
-              </button>
-            ))}
-          </div>
           <IconButton
             icon="pulse"
             label="Inspector"
@@ -60,7 +101,15 @@ export function ChatPane(props: Props) {
             onClick={() => setInspector(isInspecting ? "closed" : "open")}
           />
         </header>
-        <Conversation key={wire} {...{ chat, log, draft, onDraft }} />
+        {children}
+        {chat.connection === "offline" && (
+          <Banner icon="spinner">The server cannot be reached. Reconnecting…</Banner>
+        )}
+        <Conversation
+          {...{ chat, log, profile, drafts }}
+          agent={isNew && !summary?.title ? chosen : undefined}
+          onFiles={attach}
+        />
       </main>
       {isInspecting && (
         <Inspector

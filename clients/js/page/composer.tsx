@@ -1,79 +1,68 @@
-import { convertFileListToFileUIParts } from "ai";
-import { useLayoutEffect, useRef, useState, type ComponentProps, type KeyboardEvent } from "react";
+import { useRef, useState, type ClipboardEvent } from "react";
 import { IconButton } from "./buttons.tsx";
+import { useDraft, type Draft, type Drafts } from "./drafts.ts";
 import { Icon } from "./icons.tsx";
-import type { Draft } from "./use-drafts.ts";
-
-/** Files travel inside the message, a third larger, and the server limits a request's size. */
-const MAX_MEGABYTES = 20;
+import { isTouchScreen } from "./keys.ts";
+import type { Content } from "./message.ts";
+import { isShownImage } from "./parts.tsx";
+import { TextBox } from "./text-box.tsx";
 
 interface Props {
-  draft: Draft;
-  onDraft(draft: Draft): void;
-  onSend(draft: Draft): void;
+  drafts: Drafts;
+  chatId: string;
+  onFiles(files: FileList): void;
+  onSend(content: Content, whenBusy?: "steer"): void;
   /** Given while there is something to stop. */
   onStop: (() => void) | undefined;
+  /** Given while there are others to talk to. Returns whether the server has the post. */
+  onPost: ((content: Content) => Promise<boolean>) | undefined;
 }
 
-export function Composer({ draft, onDraft, onSend, onStop }: Props) {
+export function Composer({ drafts, chatId, onFiles, onSend, onStop, onPost }: Props) {
+  const frame = useRef<HTMLDivElement>(null);
   const picker = useRef<HTMLInputElement>(null);
-  const latest = useRef(draft);
-  latest.current = draft;
-  const [problem, setProblem] = useState("");
-  const { text, files } = draft;
-  const isEmpty = text.trim() === "" && files.length === 0;
+  const draft = useDraft(drafts, chatId);
+  const [isPosting, setPosting] = useState(false);
+  const { text, files, uploads, problem } = draft;
+  const isReady = (text.trim() !== "" || files.length > 0) && uploads.length === 0 && !isPosting;
 
-  async function attach(picked: FileList) {
-    const attached = files.reduce((sum, { url }) => sum + url.length * 0.75, 0);
-    if ([...picked].reduce((sum, { size }) => sum + size, attached) > MAX_MEGABYTES * 2 ** 20) {
-      return setProblem(`The files of one message can be ${MAX_MEGABYTES} MB in all.`);
-    }
-    try {
-      const parts = await convertFileListToFileUIParts(picked);
-      for (const part of parts) part.mediaType ||= "application/octet-stream";
-      onDraft({ ...latest.current, files: [...latest.current.files, ...parts] });
-      setProblem("");
-    } catch {
-      setProblem("That could not be read as a file.");
-    }
+  function send(whenBusy?: "steer") {
+    if (!isReady) return;
+    drafts.clear(chatId);
+    onSend(draft, whenBusy);
+    frame.current!.querySelector("textarea")!.focus();
   }
-  function take(event: { preventDefault(): void }, { files }: DataTransfer) {
-    if (files.length === 0) return;
+  /** A post stays in the box until the server has it. */
+  async function post() {
+    setPosting(true);
+    if (await onPost!(draft)) drafts.clear(chatId);
+    setPosting(false);
+  }
+  function onPaste(event: ClipboardEvent) {
+    const { clipboardData } = event;
+    // A copy from an office program holds a picture of the text as well.
+    if (clipboardData.getData("text") || clipboardData.files.length === 0) return;
     event.preventDefault();
-    void attach(files);
-  }
-  function submit() {
-    if (isEmpty) return;
-    setProblem("");
-    onSend({ text: text.trim() && text.trimEnd(), files });
+    onFiles(clipboardData.files);
   }
 
   return (
-    <div
-      className="composer"
-      onDragOver={(event) => event.preventDefault()}
-      onDrop={(event) => take(event, event.dataTransfer)}
-    >
+    <div className="composer" ref={frame}>
       {problem && <p role="alert">{problem}</p>}
-      {files.length > 0 && (
-        <ul className="attachments">
-          {files.map((file, index) => (
-            <li key={index} className="chip">
-              {file.mediaType.startsWith("image/") ? (
-                <img src={file.url} alt="" />
-              ) : (
-                <Icon name="file" />
-              )}
-              <span>{file.filename}</span>
-              <IconButton
-                icon="close"
-                label={`Remove ${file.filename}`}
-                onClick={() => onDraft({ text, files: files.toSpliced(index, 1) })}
-              />
-            </li>
-          ))}
-        </ul>
-      )}
+      <Attachments
+        draft={draft}
+        onRemove={(index) => drafts.change(chatId, { files: files.toSpliced(index, 1) })}
+      />
+      <TextBox
+        aria-label="Message"
+        placeholder="Send a message"
+        value={text}
+        autoFocus={!isTouchScreen()}
+        readOnly={isPosting}
+        onChange={({ target }) => drafts.change(chatId, { text: target.value })}
+        onPaste={onPaste}
+        onEnter={send}
+      />
       <div className="composer-row">
         <IconButton icon="attach" label="Attach files" onClick={() => picker.current?.click()} />
         <input
@@ -81,48 +70,63 @@ export function Composer({ draft, onDraft, onSend, onStop }: Props) {
           type="file"
           multiple
           hidden
-          onChange={({ target }) => attach(target.files!).then(() => (target.value = ""))}
+          onChange={({ target }) => (onFiles(target.files!), (target.value = ""))}
         />
-        <TextBox
-          aria-label="Message"
-          placeholder="Send a message"
-          value={text}
-          onChange={({ target }) => onDraft({ text: target.value, files })}
-          // A copy from an office program holds a picture of the text as well.
-          onPaste={(event) =>
-            event.clipboardData.getData("text") || take(event, event.clipboardData)
-          }
-          onEnter={submit}
-        />
-        {onStop && <IconButton icon="stop" label="Stop" className="round" onClick={onStop} />}
-        {!(onStop && isEmpty) && (
-          <IconButton
-            icon="send"
-            label="Send"
-            className="round primary"
-            disabled={isEmpty}
-            onClick={submit}
-          />
+        {onPost && (
+          <button
+            className="button"
+            title="Say it to the others, and ask the agent nothing"
+            disabled={!isReady}
+            onClick={post}
+          >
+            Post
+          </button>
         )}
+        {onStop && isReady && (
+          <button
+            className="button"
+            title="Let the agent finish its step, then answer this"
+            onClick={() => send("steer")}
+          >
+            Steer
+          </button>
+        )}
+        {/* Stop never takes the place of Send, where the second click of a double click lands. */}
+        {onStop && <IconButton icon="stop" label="Stop" className="round" onClick={onStop} />}
+        <IconButton
+          icon="send"
+          label="Send"
+          className="round primary"
+          disabled={!isReady}
+          onClick={() => send()}
+        />
       </div>
     </div>
   );
 }
 
-/** Grows with its text. Enter submits; Shift+Enter, and Enter in an input method, do not. */
-export function TextBox({ onEnter, ...rest }: ComponentProps<"textarea"> & { onEnter(): void }) {
-  const box = useRef<HTMLTextAreaElement>(null);
-  useLayoutEffect(() => {
-    const { style } = box.current!;
-    style.height = "auto";
-    style.height = `${box.current!.scrollHeight}px`;
-  }, [rest.value]);
-  function onKeyDown(event: KeyboardEvent) {
-    // Safari reports the Enter that ends a composition only by this key code.
-    const isComposing = event.nativeEvent.isComposing || event.keyCode === 229;
-    if (event.key !== "Enter" || event.shiftKey || isComposing) return;
-    event.preventDefault();
-    onEnter();
-  }
-  return <textarea ref={box} rows={1} dir="auto" autoFocus onKeyDown={onKeyDown} {...rest} />;
+function Attachments({ draft, onRemove }: { draft: Draft; onRemove(index: number): void }) {
+  if (draft.files.length + draft.uploads.length === 0) return null;
+  return (
+    <ul className="attachments">
+      {draft.files.map((file, index) => (
+        <li key={index} className="chip">
+          {isShownImage(file) ? <img src={file.url} alt="" /> : <Icon name="file" />}
+          <span>{file.filename}</span>
+          <IconButton
+            icon="close"
+            label={`Remove ${file.filename}`}
+            onClick={() => onRemove(index)}
+          />
+        </li>
+      ))}
+      {draft.uploads.map(({ name, progress, cancel }, index) => (
+        <li key={`upload ${index}`} className="chip">
+          <span>{name}</span>
+          <progress aria-label={`Uploading ${name}`} value={progress} />
+          <IconButton icon="close" label={`Remove ${name}`} onClick={() => cancel.abort()} />
+        </li>
+      ))}
+    </ul>
+  );
 }

@@ -1,130 +1,145 @@
-import { useEffect, useMemo, useState, useSyncExternalStore } from "react";
+import { useEffect, useSyncExternalStore } from "react";
 import { hasStatus } from "../src/errors.ts";
 import { lastAnswer } from "../src/messages.ts";
-import type { UseRoomHelpers } from "../src/react.ts";
+import { openNewChat } from "./address.ts";
+import { Answer } from "./answer.tsx";
 import { IconButton } from "./buttons.tsx";
 import type { ChunkLog } from "./chunk-log.ts";
 import { Composer } from "./composer.tsx";
-import { Icon } from "./icons.tsx";
-import { Failure, Turn, type Actions } from "./message.tsx";
-import type { Message } from "./server.ts";
-import { openNewChat } from "./settings.ts";
-import { draftOf, EMPTY_DRAFT, type Draft } from "./use-drafts.ts";
+import { useDraft, type Drafts } from "./drafts.ts";
+import { isAnothers, partsOf, type Chat, type Content } from "./message.ts";
+import { Failure, type Remedies } from "./notices.tsx";
+import type { Profile } from "./session.ts";
+import { useActions } from "./use-actions.ts";
 import { useStickToEnd } from "./use-stick-to-end.ts";
-
-const STARTERS = {
-  "What's the weather in Paris and Tokyo?": "Tools that run side by side",
-  "Clean up my old drafts": "A tool that asks you first",
-  "Show me some Markdown": "Tables, lists and code",
-};
+import { UserTurn } from "./user-turn.tsx";
 
 interface Props {
-  chat: UseRoomHelpers<Message>;
+  chat: Chat;
   log: ChunkLog;
-  draft: Draft;
-  onDraft(draft: Draft): void;
+  profile: Profile;
+  drafts: Drafts;
+  /** The agent to ask for, while the chat has none. */
+  agent: string | undefined;
+  onFiles(files: FileList): void;
 }
 
-export function Conversation({ chat, log, draft, onDraft }: Props) {
+export function Conversation({ chat, log, profile, drafts, agent, onFiles }: Props) {
   const { messages, status, connection } = chat;
-  const { scroller, content, isAway, toEnd } = useStickToEnd();
-  const [stopError, setStopError] = useState<Error>();
+  const { user } = profile;
+  const { scroller, content, isAway, toEnd, keepPlace } = useStickToEnd();
+  const { actions, ratings, error, dismiss } = useActions(chat, drafts);
   const isBusy = status === "submitted" || status === "streaming";
   const last = messages.at(-1);
   // Posts may follow an answer that can still be continued.
-  const latest = isBusy ? last : lastAnswer(messages);
+  const latest = status === "submitted" ? undefined : lastAnswer(messages);
+  // The server lets nobody hide another user's turn.
+  const lastOfOthers = messages.findLastIndex((message) => isAnothers(message, user));
+  const isShared = lastOfOthers >= 0 || chat.members.some((member) => member.user !== user.id);
 
-  const actions = useMemo<Actions>(
-    () => ({
-      decide: (id, approved) => void chat.addToolApprovalResponse({ id, approved }),
-      regenerate: (messageId) => void chat.regenerate({ messageId }),
-      continue: () => void chat.continue(),
-      edit(message, text) {
-        void chat.sendMessage({ ...draftOf(message), text, messageId: message.id });
-      },
-    }),
-    [chat.regenerate],
-  );
-  function send({ text, files }: Draft) {
-    setStopError(undefined);
-    void chat.sendMessage(text ? { text, files } : { files });
+  function send(sent: Content, whenBusy?: "steer") {
+    void actions.attempt(chat.sendMessage({ parts: partsOf(sent) }, { body: { agent, whenBusy } }));
     toEnd();
   }
-  const stop = () => chat.stop().catch(setStopError);
 
   useEffect(() => {
     if (!isBusy) return;
     const onKey = (event: KeyboardEvent) => {
-      if (event.key === "Escape" && !event.defaultPrevented && !event.isComposing) void stop();
+      if (event.key === "Escape" && !event.defaultPrevented && !event.isComposing) actions.stop();
     };
     addEventListener("keydown", onKey);
     return () => removeEventListener("keydown", onKey);
   }, [isBusy]);
 
-  // A failed run tells its own error, from its metadata.
-  const isTold = chat.error?.message === last?.metadata?.errorText;
-  const error = stopError ?? (isTold || isBusy ? undefined : chat.error);
-  const isUnanswered = last?.role === "user" || last?.metadata?.outcome === "paused";
-  const isCut = ["stopped", "failed", "interrupted"].includes(last?.metadata?.outcome ?? "");
-  const retry = () =>
-    void (isUnanswered ? chat.sendMessage() : isCut ? chat.continue() : chat.regenerate());
-  // After a conflict the page shows what the server has, and only a message can be left to send.
-  const isOvertaken = hasStatus(error, 409) && last?.role !== "user";
-  const remedy = hasStatus(error, 403, 410)
-    ? { label: "New chat", onClick: openNewChat }
-    : connection === "refused"
-      ? { label: "Reload", onClick: () => location.reload() }
-      : isOvertaken
-        ? undefined
-        : { label: "Try again", onClick: stopError ? stop : retry };
-
   return (
     <>
-      {connection === "offline" && (
-        <p className="offline" role="alert">
-          <Icon name="spinner" /> The server cannot be reached. Reconnecting…
-        </p>
-      )}
       <div className="thread" ref={scroller}>
         <div className="column" ref={content} role="log" aria-label="Messages" aria-busy={isBusy}>
           {!last && connection === "online" && (
-            <Welcome onPick={(text) => send({ text, files: [] })} />
+            <Welcome profile={profile} onPick={(text) => send({ text, files: [] })} />
           )}
-          {messages.map((message) => (
-            <Turn key={message.id} {...{ message, actions, isBusy }} isLast={message === latest} />
-          ))}
+          {chat.hasEarlier && (
+            <button
+              className="button quiet"
+              onClick={() => (keepPlace(), actions.attempt(chat.loadEarlier()))}
+            >
+              Show earlier messages
+            </button>
+          )}
+          {messages.map((message, index) => {
+            const shared = { message, actions, isBusy, canReplace: index > lastOfOthers };
+            return message.role === "user" ? (
+              <UserTurn
+                key={message.id}
+                {...shared}
+                isOwn={!isAnothers(message, user)}
+                showsAuthor={isShared}
+                unsent={chat.unsent.find((unsent) => unsent.message.id === message.id)}
+              />
+            ) : (
+              <Answer
+                key={message.id}
+                {...shared}
+                isLast={message === latest}
+                rating={ratings.get(message.id)}
+              />
+            );
+          })}
           {isBusy && <StatusLine log={log} isOffline={connection === "offline"} />}
-          {error && <Failure text={error.message} remedy={remedy} />}
+          {!isBusy && <RoomFailure {...{ chat, drafts }} />}
         </div>
       </div>
       <div className="dock column">
         {isAway && last && (
           <IconButton icon="down" label="Go to the end" className="to-end" onClick={toEnd} />
         )}
+        {error && <Failure text={error.message} remedies={{ Dismiss: dismiss }} />}
         <Composer
-          {...{ draft, onDraft }}
-          onStop={isBusy ? stop : undefined}
-          onSend={(sent) => {
-            send(sent);
-            onDraft(EMPTY_DRAFT);
-          }}
+          {...{ drafts, onFiles }}
+          chatId={chat.id}
+          onSend={send}
+          onStop={isBusy ? actions.stop : undefined}
+          onPost={
+            isShared
+              ? (sent) => (toEnd(), actions.attempt(chat.post({ parts: partsOf(sent) })))
+              : undefined
+          }
         />
       </div>
     </>
   );
 }
 
-function Welcome({ onPick }: { onPick(text: string): void }) {
+/** Why the room or this tab's last request was refused. */
+function RoomFailure({ chat, drafts }: Pick<Props, "chat" | "drafts">) {
+  const { error, connection, messages } = chat;
+  const { problem } = useDraft(drafts, chat.id);
+  const answer = lastAnswer(messages)?.metadata;
+  // A failed answer tells its own error, and so does the box to which a message has returned.
+  const isTold = error?.message === answer?.errorText || problem.endsWith(error?.message ?? "");
+  const isShut = hasStatus(error, 403, 410);
+  if (!error || (isTold && !isShut)) return null;
+  let remedies: Remedies = { Dismiss: chat.clearError };
+  if (isShut) remedies = { "New chat": openNewChat };
+  else if (connection === "refused") remedies = { Reload: () => location.reload() };
+  // After a conflict the page shows what the server has. Otherwise a reply may be left to send.
+  else if (answer?.outcome === "paused" && !hasStatus(error, 409)) {
+    remedies = { "Try again": () => void chat.sendMessage() };
+  }
+  return <Failure text={error.message} remedies={remedies} />;
+}
+
+function Welcome({ profile, onPick }: { profile: Profile; onPick(text: string): void }) {
   return (
     <section className="welcome">
       <img src="icon.svg" alt="" width={52} height={52} />
-      <h2>Talk to your agent</h2>
-      <p>Reload the page or open a second tab, and the answer carries on.</p>
+      <h2>{profile.title}</h2>
+      <p>Send a message to begin.</p>
       <div className="starters">
-        {Object.entries(STARTERS).map(([prompt, shows]) => (
-          <button key={prompt} onClick={() => onPick(prompt)}>
-            <strong>{prompt}</strong>
-            <span>{shows}</span>
+        {profile.prompts.map((prompt, index) => (
+          // `detail` counts the clicks of a double click.
+          <button key={index} onClick={({ detail }) => detail < 2 && onPick(prompt)}>
+            {prompt}
           </button>
         ))}
       </div>

@@ -3,6 +3,7 @@ import type { AnswerMetadata } from "../src/index.ts";
 import { IconButton } from "./buttons.tsx";
 import type { ChunkLog, Entry } from "./chunk-log.ts";
 import { Json } from "./code.tsx";
+import { onEscape } from "./keys.ts";
 import { useStickToEnd } from "./use-stick-to-end.ts";
 
 interface Props {
@@ -27,7 +28,7 @@ export function Inspector({ log, metadata = {}, onClose }: Props) {
   };
   const dropped = log.count - log.entries.length;
   return (
-    <aside className="inspector" aria-label="Inspector">
+    <aside className="inspector" aria-label="Inspector" onKeyDown={onEscape(onClose)}>
       <header>
         <h2>Inspector</h2>
         <IconButton icon="close" label="Close the inspector" onClick={onClose} />

@@ -1,19 +1,28 @@
 import type { FileUIPart, UIMessage } from "ai";
-import { Component, useState, type ReactNode } from "react";
-import { isToolPart, type ToolPart } from "../src/pauses.ts";
+import { Component, type ReactNode } from "react";
+import { questionOf, type MessageMetadata } from "../src/index.ts";
+import { isToolPart } from "../src/pauses.ts";
 import { Json } from "./code.tsx";
-import { Icon, type IconName } from "./icons.tsx";
+import { Fold, gistOf, Heading } from "./fold.tsx";
+import { Icon } from "./icons.tsx";
 import { isStored, Link, Picture } from "./links.tsx";
 import { Markdown } from "./markdown/markdown.tsx";
+import { Question } from "./question.tsx";
+import { Tool } from "./tool.tsx";
+import type { Actions } from "./use-actions.ts";
 
 type Part = UIMessage["parts"][number];
 
-export type Decide = (approvalId: string, approved: boolean) => void;
+/** The answer that parts belong to. It has `actions` while it can take the user's replies. */
+export interface Owner {
+  actions?: Actions | undefined;
+  metadata?: MessageMetadata | undefined;
+}
 
-export function Parts({ parts, decide }: { parts: Part[]; decide?: Decide | undefined }) {
+export function Parts({ parts, owner }: { parts: Part[]; owner: Owner }) {
   return parts.map((part, index) => (
     <Contained key={index} part={part}>
-      <AnyPart part={part} decide={decide} />
+      <AnyPart part={part} owner={owner} />
     </Contained>
   ));
 }
@@ -31,8 +40,11 @@ class Contained extends Component<{ part: unknown; children: ReactNode }, { hasF
   }
 }
 
-function AnyPart({ part, decide }: { part: Part; decide: Decide | undefined }) {
-  if (isToolPart(part)) return <Tool part={part} decide={decide} />;
+function AnyPart({ part, owner }: { part: Part; owner: Owner }) {
+  if (isToolPart(part)) {
+    const question = questionOf(part);
+    return question ? <Question {...{ part, question, owner }} /> : <Tool {...{ part, owner }} />;
+  }
   switch (part.type) {
     case "step-start":
       return null;
@@ -76,120 +88,6 @@ function AnyPart({ part, decide }: { part: Part; decide: Decide | undefined }) {
   );
 }
 
-interface FoldProps {
-  className: string;
-  summary: ReactNode;
-  /** How it stands until the reader opens or closes it. */
-  isOpen?: boolean;
-  children: ReactNode;
-}
-
-/** Draws its content only while it is open. */
-function Fold({ className, summary, isOpen = false, children }: FoldProps) {
-  const [choice, setChoice] = useState<boolean>();
-  const open = choice ?? isOpen;
-  return (
-    <div className={`fold ${className}`}>
-      <button aria-expanded={open} onClick={() => setChoice(!open)}>
-        {summary}
-        <Icon name="chevron" />
-      </button>
-      {open && <div className="fold-body">{children}</div>}
-    </div>
-  );
-}
-
-function Heading({ icon, name, gist }: { icon: IconName; name: string; gist: string }) {
-  return (
-    <>
-      <Icon name={icon} />
-      <b>{name}</b>
-      <span className="gist">{gist}</span>
-    </>
-  );
-}
-
-/** A value on one line. */
-function gistOf(value: unknown): string {
-  if (typeof value !== "object" || value === null) return String(value ?? "").slice(0, 160);
-  const items = Object.entries(value).slice(0, 8);
-  const label = (key: string) => (Array.isArray(value) ? "" : `${key}: `);
-  return items
-    .map(([key, item]) => label(key) + gistOf(item))
-    .join(", ")
-    .slice(0, 160);
-}
-
-function standing({
-  state,
-  approval,
-  preliminary,
-  providerExecuted,
-}: ToolPart): [IconName, string, tone: string] {
-  if (state === "approval-requested") return ["shield", "Needs approval", "asking"];
-  if (state === "output-denied" || approval?.approved === false)
-    return ["close", "Denied", "quiet"];
-  if (state === "output-error") return ["alert", "Failed", "bad"];
-  if (state === "output-available" && !preliminary) return ["check", "Done", "good"];
-  if (state === "input-available" && !providerExecuted)
-    return ["data", "Waiting for a client", "quiet"];
-  return ["spinner", state === "approval-responded" ? "Approved" : "Running", "quiet"];
-}
-
-function Tool({ part, decide }: { part: ToolPart; decide: Decide | undefined }) {
-  const { input, output, errorText, approval } = part;
-  const [icon, label, tone] = standing(part);
-  const name = part.title ?? part.toolName ?? part.type.slice("tool-".length);
-  const isAsking = part.state === "approval-requested";
-  const summary = (
-    <>
-      <Heading icon={icon} name={name} gist={gistOf(input)} />
-      <em>{label}</em>
-    </>
-  );
-  return (
-    <section className={`card tool ${tone}`} aria-label={`Tool ${name}`}>
-      <Fold className="" summary={summary} isOpen={isAsking || !!errorText || isMessage(output)}>
-        {input !== undefined && (
-          <>
-            <h4>Input</h4>
-            <Json value={input} />
-          </>
-        )}
-        {output !== undefined && (
-          <>
-            <h4>{isMessage(output) ? "Sub-agent" : "Output"}</h4>
-            {isMessage(output) ? (
-              <div className="nested">
-                <Parts parts={output.parts} />
-              </div>
-            ) : (
-              <Json value={output} />
-            )}
-          </>
-        )}
-        {errorText && <p className="tool-error">{errorText}</p>}
-      </Fold>
-      {isAsking && approval && decide && (
-        <div className="buttons">
-          <span>Let the agent run this?</span>
-          <button className="button" onClick={() => decide(approval.id, false)}>
-            Deny
-          </button>
-          <button className="button primary" onClick={() => decide(approval.id, true)}>
-            Approve
-          </button>
-        </div>
-      )}
-    </section>
-  );
-}
-
-function isMessage(value: unknown): value is UIMessage {
-  const { role, parts } = (value ?? {}) as Partial<UIMessage>;
-  return role === "assistant" && Array.isArray(parts);
-}
-
 interface Progress {
   title: string;
   done: number;
@@ -216,8 +114,12 @@ function Task({ title, done, total }: Progress) {
 
 const SHOWN_IMAGE = /^image\/(png|jpeg|gif|webp|avif|bmp|svg\+xml)$/;
 
+export function isShownImage({ url, mediaType }: { url: string; mediaType: string }): boolean {
+  return isStored(url) && SHOWN_IMAGE.test(mediaType);
+}
+
 export function Attachment({ url, mediaType, filename = mediaType }: Omit<FileUIPart, "type">) {
-  if (isStored(url) && SHOWN_IMAGE.test(mediaType))
+  if (isShownImage({ url, mediaType }))
     return (
       <a href={url} download={filename}>
         <img className="picture" src={url} alt={filename} />

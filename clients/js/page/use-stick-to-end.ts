@@ -6,6 +6,8 @@ const NEAR = 32;
 export function useStickToEnd() {
   const scroller = useRef<HTMLDivElement>(null);
   const content = useRef<HTMLDivElement>(null);
+  /** What the reader is looking at while earlier content is added, and where it stands. */
+  const anchor = useRef<{ element: HTMLElement; offset: number }>(undefined);
   const [isAway, setAway] = useState(false);
 
   useEffect(() => {
@@ -20,6 +22,12 @@ export function useStickToEnd() {
       setAway(away);
     };
     const observer = new ResizeObserver(() => {
+      if (anchor.current) {
+        const { element, offset } = anchor.current;
+        const moved = element.offsetTop - offset;
+        box.scrollTop += moved;
+        if (moved !== 0) anchor.current = undefined;
+      }
       if (away) return;
       box.scrollTop = box.scrollHeight;
       top = box.scrollTop;
@@ -34,5 +42,10 @@ export function useStickToEnd() {
   }, []);
 
   const toEnd = () => scroller.current?.scrollTo({ top: scroller.current.scrollHeight });
-  return { scroller, content, isAway, toEnd };
+  /** Call it before content is added above the first article, which then stays where it is. */
+  function keepPlace() {
+    const element = content.current!.querySelector("article");
+    anchor.current = element ? { element, offset: element.offsetTop } : undefined;
+  }
+  return { scroller, content, isAway, toEnd, keepPlace };
 }

@@ -60,11 +60,14 @@ class Server:
     def __exit__(self, *_):
         self._held.close()
 
-    def start(self):
+    def command(self):
         options = ["--port", str(self.port), "--token", self.token, "--store", "chats.db"]
+        return [BIN / "manywire", "serve", *self.app, *options]
+
+    def start(self):
         with (self.folder / "server.log").open("a") as log:
             self.process = subprocess.Popen(
-                [BIN / "manywire", "serve", *self.app, *options],
+                self.command(),
                 cwd=self.folder,
                 env=environment(),
                 stdout=subprocess.PIPE,
@@ -86,6 +89,22 @@ class Server:
     def release(self, chat_id):
         """Let the run that waits at this chat's gate go on."""
         (self.folder / chat_id).touch()
+
+
+class TeamServer(Server):
+    """team_app.py, which is mounted under a path."""
+
+    token = "ann"
+
+    def command(self):
+        return [sys.executable, HERE / "team_app.py", str(self.port)]
+
+
+@pytest.fixture(scope="session")
+def team_server(tmp_path_factory):
+    with TeamServer(tmp_path_factory.mktemp("team")) as server:
+        server.url += "help/"
+        yield server
 
 
 @pytest.fixture(scope="session")

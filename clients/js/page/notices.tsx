@@ -1,0 +1,43 @@
+import type { ReactNode } from "react";
+import { IconButton } from "./buttons.tsx";
+import { Icon, type IconName } from "./icons.tsx";
+
+interface BannerProps {
+  icon: IconName;
+  onDismiss?: () => void;
+  children: ReactNode;
+}
+
+export function Banner({ icon, onDismiss, children }: BannerProps) {
+  return (
+    <p className="banner" role="alert">
+      <Icon name={icon} /> {children}
+      {onDismiss && <IconButton icon="close" label="Dismiss" onClick={onDismiss} />}
+    </p>
+  );
+}
+
+/** Buttons by their labels. */
+export type Remedies = Record<string, () => void>;
+
+interface FailureProps {
+  text: string;
+  advice?: string | undefined;
+  remedies?: Remedies | undefined;
+}
+
+export function Failure({ text, advice, remedies = {} }: FailureProps) {
+  return (
+    <div className="failure" role="alert">
+      <Icon name="alert" />
+      <span>
+        {text} {advice && <small>{advice}</small>}
+      </span>
+      {Object.entries(remedies).map(([label, act]) => (
+        <button key={label} className="button" onClick={() => act()}>
+          {label}
+        </button>
+      ))}
+    </div>
+  );
+}
