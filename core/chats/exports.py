@@ -3,6 +3,7 @@
 from ..protocol import notes
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message
+from ..protocol.usage import ModelCall
 from .chat import ROOT, StoredMessage
 from .commands import Answer, Append, Edit, decode_command
 from .erasure import repliers, replies_of, without_replies
@@ -39,6 +40,20 @@ async def export_chat(chat_id: str, records: UserRecords | None, user_id: str) -
             exported["queued"] += [reply.to_wire() for reply in command.replies]
     exported["feedback"] = [item.to_wire() for item in records.feedback]
     return exported
+
+
+def export_call(call: ModelCall) -> JsonObject:
+    """Return a model call, without the user and the chat that it is listed under."""
+    return {
+        "id": call.id,
+        "startedAt": int(call.started_at.timestamp() * 1000),
+        "messageId": call.message_id,
+        "agent": call.agent,
+        "model": call.model,
+        "purpose": call.purpose,
+        "estimated": call.estimated,
+        **call.to_wire(),
+    }
 
 
 def _place(stored: StoredMessage, records: UserRecords) -> JsonObject:

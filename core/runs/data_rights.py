@@ -2,17 +2,18 @@
 
 import base64
 import datetime
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection
 
 import anyio
 
-from ..chats.exports import export_chat
+from ..chats.exports import export_call, export_chat
 from ..protocol.codec import JsonObject
 from ..protocol.errors import Unavailable
 from ..protocol.messages import new_id
 from . import inbox
 from .arguments import check_user_id, time_before
-from .service import ChatService
+from .spending import Spending
 
 _CHATS_AT_ONCE = 200
 _STOP_TIMEOUT = 30
@@ -20,25 +21,32 @@ _POLL_INTERVAL = 0.05
 _OWN = ("isOwner", "title", "messages", "queued", "decisions", "results", "feedback", "files")
 
 
-class DataRights(ChatService):
+class DataRights(Spending):
     """For the server's own use: these methods check nobody's access."""
 
     async def export_user(self, user_id: str) -> AsyncGenerator[JsonObject]:
         """Yield, as JSON and one chat at a time, all that a user wrote and the answers to it.
 
-        Of a chat that others wrote in too, it gives none of their words.
+        Of a chat that others wrote in too, it gives none of their words. Of one that is gone, it
+        gives the user's model calls.
         """
         check_user_id("user_id", user_id)
+        calls = defaultdict[str, list[JsonObject]](list)
+        async for call in self.usage(user_id):
+            calls[call.chat_id].append(export_call(call))
         store, page = self._node.store, [""]
         while page := await store.chats_of(user_id, _CHATS_AT_ONCE, page[-1]):
             for chat_id in page:
                 chat = await export_chat(chat_id, await store.records_of(user_id, chat_id), user_id)
                 chat["files"] = await self._files_of(user_id, chat_id)
-                if any(chat[key] for key in _OWN):
+                chat["usage"] = calls.pop(chat_id, [])
+                if chat["usage"] or any(chat[key] for key in _OWN):
                     yield chat
+        for chat_id, usage in calls.items():
+            yield await export_chat(chat_id, None, user_id) | {"files": [], "usage": usage}
 
     async def erase_user(self, user_id: str) -> None:
-        """Stop a user's runs, and erase their name and all that `export_user` gives.
+        """Stop a user's runs, and erase their name and all that they wrote.
 
         Others' turns stay, and so do the token counts, under an id that no user has. If it raises
         `Unavailable`, some chats are left: call it again.

@@ -29,7 +29,6 @@ from .open_chat import OpenChat
 from .replies import retell
 from .running import Running
 from .service import check_chat_id, check_type
-from .spending import Spending
 from .started import StartedRun
 from .stopping import stop_runs
 from .submit import Submission
@@ -37,7 +36,7 @@ from .submit import Submission
 _RESUMABLE_AFTER_END = 10
 
 
-class Orchestrator(History, Listing, Importing, DataRights, Spending, FileAccess, Running):
+class Orchestrator(History, Listing, Importing, DataRights, FileAccess, Running):
     """This is `runtime.chats`. A method that takes a `user` checks access, or raises a `Refusal`.
 
     On one node, the requests for a chat take effect in the order of the calls.

@@ -23,6 +23,7 @@ from manywire.core import (
 from support.chatting import decide, say
 from support.files import on_disk, until
 from support.mock_openai import CUT, DONE, delta, mock_openai, refusal, says
+from support.puppets import anyone
 from support.servers import MANYWIRE, command, live, serve
 from support.usage import counts, recorded, until_estimate
 
@@ -212,6 +213,19 @@ async def test_the_record_outlasts_its_chat_and_loses_an_erased_users_id(tmp_pat
         assert await chats.purge_usage(datetime.timedelta(days=1)) == 0
         assert await chats.purge_usage(datetime.timedelta(0)) == 2
         assert await recorded(server) == []
+
+
+async def test_an_export_has_the_users_calls_also_in_a_deleted_chat():
+    async with live(Agent(Costs(lambda request: "Hi")), authorize=anyone) as server:
+        bob = server.as_user("bob")
+        for client, chat in ((server, "kept"), (bob, "gone"), (server, "gone")):
+            await say(client, chat, "Hello")
+        await bob.call("DELETE", "/gone")
+        kept, gone = [chat async for chat in server.runtime.chats.export_user("ann")]
+    assert (kept["id"], gone["id"], gone["messages"]) == ("kept", "gone", [])
+    assert kept.keys() == gone.keys()
+    assert [call["totalTokens"] for call in kept["usage"] + gone["usage"]] == [110, 110]
+    assert kept["usage"][0]["messageId"] == kept["messages"][1]["id"]
 
 
 async def test_a_long_record_is_read_in_pages_and_copied(db, postgres):
