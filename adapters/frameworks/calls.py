@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
+from ...core.agents.arguments import read_arguments
 from ...core.agents.output import StreamedCall
 from ...core.agents.stage_context import StageContext
 from ...core.agents.tool_files import show_files
 from ...core.engine.endings import CALL_IN_FLIGHT, CALL_INTERRUPTED, ON_HOLD
 from ...core.engine.log import report
 from ...core.protocol import codec, notes
-from ...core.protocol.codec import Json
+from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import ChunkError, JSONError
 from ...core.protocol.file_parts import held_files, may_hold_files
 from ...core.protocol.messages import ToolPart, new_id
@@ -40,6 +41,8 @@ class Calls:
         """The id of each in the message."""
         self.has_new_files: bool = record.get("has_new_files", False)
         """Whether a result has held a file since the framework was last given a prompt."""
+        self.schemas: dict[str, JsonObject] = {}
+        """The input schema of each tool that a model was offered, by its name."""
         self._ctx = ctx
         self._streaming: dict[str, tuple[StageContext, StreamedCall]] = {}
 
@@ -65,7 +68,7 @@ class Calls:
 
     def unstarted(self) -> dict[str, tuple[str, Json]]:
         """Return the name and input of each call that is neither running nor waiting."""
-        return {key: (call.name, _input_of(call)) for key, (_, call) in self._streaming.items()}
+        return {key: (call.name, self._input(call)) for key, (_, call) in self._streaming.items()}
 
     def part(self, key: str) -> ToolPart:
         """Return an open call as it stands in the message."""
@@ -198,13 +201,18 @@ class Calls:
             ToolInputAvailable(
                 call.id,
                 call.name,
-                _input_of(call) if arguments is UNSET else arguments,
+                self._input(call) if arguments is UNSET else arguments,
                 provider_executed=provider_executed,
                 provider_metadata=call.metadata,
             )
         )
         del self._streaming[key]
         return True
+
+    def _input(self, call: StreamedCall) -> Json:
+        """Return the input that the tool is given, which the model may have encoded twice."""
+        given, schema = _input_of(call), self.schemas.get(call.name)
+        return read_arguments(given, schema) if schema else given
 
     def _show_error(self, key: str, text: str) -> None:
         if key in self._streaming and isinstance(_input_of(self._streaming[key][1]), str):

@@ -148,8 +148,9 @@ class HostedPrompt:
             return False
         self.rules = before.corrected(rejection.complaint)
         if self.rules != before:
-            # Another agent on this model may have tools, so its calls must stay calls.
-            (await self._learned()).rules = attrs.evolve(self.rules.for_all_chats(), calls=True)
+            # Another agent or front end on this model may have other tools.
+            shared = attrs.evolve(self.rules.for_all_chats(), calls=True, narrow_schemas=False)
+            (await self._learned()).rules = shared
             return True
         # The framework sends its own steps as the model wrote them, with any invented name.
         added = self._added()

@@ -62,6 +62,9 @@ class Quirks:
             changes["response_format"] = False
         if re.search(r"\bcontent\W.{0,60}\b(null|None)\b|NoneType", complaint):
             changes["null_content"] = False
+        elif re.search(r"(content|text)\b.{0,60}\b(empty|blank)", complaint):
+            # A gateway's passing fault may have said NoneType too.
+            changes["null_content"] = True
         if re.search(r"missing.{0,8}thought.?signature", complaint, re.I):
             changes["signs_calls"] = True
         elif "extra_content" in complaint:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ...core.agents.model import INVALID_INPUT, ModelOutput, ModelResponse
+from ...core.agents.model import ModelOutput, ModelResponse
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.content import File
@@ -12,7 +12,6 @@ from .chat_calls import CallSorter
 from .chat_held import HeldBytes
 from .chat_reasoning import BLOCK_FIELDS, TEXT_FIELDS, ReasoningWriter, text_in
 from .event_stream import EventReader
-from .failed_generations import failed_generation
 from .failures import Rejection
 from .finish_reasons import NOT_FINISHED, finish_reason
 from .reported_usage import billed_usage
@@ -44,7 +43,6 @@ class AnswerReader(EventReader):
     def __init__(self, output: ModelOutput, tools: Collection[str], origin: str) -> None:
         super().__init__()
         self._output = output
-        self._tools = tools
         self._calls = CallSorter(output, tools, held := HeldBytes(), origin)
         self._reasoning = ReasoningWriter(output, held, origin)
         self._sources = SourceWriter(output, held)
@@ -69,7 +67,7 @@ class AnswerReader(EventReader):
         return usage if (usage := billed_usage(self._counts)).total_tokens else None
 
     def finish(self) -> ModelResponse:
-        """Write what was held back and say how the answer ended. Call it once `is_whole`."""
+        """Write what was held back and say how the answer ended."""
         self._tags.end()
         self._reasoning.keep_blocks()
         self._calls.finish()
@@ -77,18 +75,6 @@ class AnswerReader(EventReader):
         if self._is_refusal and reason == "stop":
             reason = "content-filter"
         return ModelResponse(reason, billed_usage(self._counts), self._model)
-
-    def recover(self, rejection: Rejection) -> ModelResponse | None:
-        if not (failed := failed_generation(rejection.body, [*self._tools])):
-            return None
-        self._reason = "stop"
-        response = self.finish()
-        if failed.tool_name:
-            self._output.tool_call(failed, failed.tool_name)
-            self._output.tool_input(failed, failed.text, INVALID_INPUT)
-            return ModelResponse("tool-calls", response.usage, response.model)
-        self._output.text(failed.text)
-        return response
 
     def _flush(self) -> None:
         if self._text:

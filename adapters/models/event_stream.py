@@ -37,15 +37,11 @@ class EventReader(abc.ABC):
 
     @abc.abstractmethod
     def finish(self) -> ModelResponse:
-        """Write what was held back and say how the answer ended. Call it once `is_whole`."""
+        """Write what was held back and say how the answer ended."""
 
     @property
     def usage(self) -> Usage | None:
         """What the server has billed so far, if it has said."""
-        return None
-
-    def recover(self, rejection: Rejection) -> ModelResponse | None:
-        """End the answer with what the model wrote, if an error only reports a fault in that."""
         return None
 
     @abc.abstractmethod

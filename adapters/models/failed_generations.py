@@ -7,7 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...core.agents.model import INVALID_INPUT, ModelOutput
 from ...core.protocol import codec
+from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import Json
 from ...core.protocol.errors import JSONError
 
@@ -21,9 +23,20 @@ class FailedGeneration(NamedTuple):
     text: str
     tool_name: str | None = None
 
+    def write(self, output: ModelOutput) -> FinishReason:
+        """Write it as the end of a step, and return the step's finish reason."""
+        if not self.tool_name:
+            output.text(self.text)
+            return "stop"
+        output.tool_call(self, self.tool_name)
+        output.tool_input(self, self.text, INVALID_INPUT)
+        return "tool-calls"
+
 
 def failed_generation(body: Json, tools: Sequence[str]) -> FailedGeneration | None:
     """Return what the model wrote, if an error's body is such a report."""
+    if body.__class__ is list and body:
+        body = body[-1]  # `rejection_in` puts the words of an SDK's error before the body.
     error: Json = body.get("error", body) if body.__class__ is dict else None
     if error.__class__ is not dict:
         return None

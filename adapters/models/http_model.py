@@ -13,7 +13,9 @@ from ...core.agents.prompting.memory import check_window
 from ...core.protocol.errors import ModelError
 from .endpoint import Endpoint
 from .event_stream import EventReader
+from .failed_generations import failed_generation
 from .failures import Rejection
+from .learned import Learned
 from .prompt_rules import PromptRules
 from .refused_settings import STOP, RefusedSettings, refused_setting, without
 from .stop_sequences import stopping_at
@@ -110,37 +112,38 @@ class HTTPModel(Model):
         check_window(context_window)
         self.name, self.context_window = name, context_window
         self._endpoint = Endpoint(base_url, api_key, headers or {}, connect_timeout, read_timeout)
-        self._apis = self._first_apis(send_reasoning)
+        self._learned = Learned((self._first_apis(send_reasoning), PromptRules.for_model(name)))
         self._refused = RefusedSettings(name)
-        self._rules = PromptRules.for_model(name)
 
     @abc.abstractmethod
     def _first_apis(self, send_reasoning: bool | None) -> list[Api]:
         """Return the one or two APIs that may be used, with the preferred one first."""
 
     def takes_file(self, media_type: str, is_link: bool) -> bool:
-        return self._apis[0].takes_file(media_type, is_link)
+        apis, _ = self._learned.common
+        return apis[0].takes_file(media_type, is_link)
 
     async def generate(self, request: ModelRequest, output: ModelOutput) -> ModelResponse:
-        api, *others = sorted(self._apis, key=lambda api: not api.suits(request))
+        apis, rules = self._learned.form_of(request)
+        api, *others = sorted(apis, key=lambda api: not api.suits(request))
         refused = self._refused.among(request.settings)
-        attempt = _Attempt(api, next(iter(others), None), refused, self._rules)
-        tried = set[_Attempt]()
+        attempt = _Attempt(api, next(iter(others), None), refused, rules)
+        complaints: dict[_Attempt, str] = {}
         while True:
             is_stop_sent = attempt.api.TAKES_STOP and STOP not in attempt.refused
             sequences = None if is_stop_sent else request.settings.stop_sequences
-            call = partial(self._call, attempt, request, is_corrected=bool(tried))
+            call = partial(self._call, attempt, request, [*complaints.values()])
             try:
                 return await stopping_at(sequences, call, output)
             except Rejection as rejection:
-                tried.add(attempt)
+                complaints[attempt] = rejection.complaint
                 better = attempt.corrected(rejection.complaint, request)
-                if better in tried or not rejection.blames_request:
+                if better in complaints or not rejection.blames_request:
                     raise await self._explain(rejection, attempt, request) from None
                 attempt = better
 
     async def _call(
-        self, attempt: _Attempt, request: ModelRequest, output: ModelOutput, *, is_corrected: bool
+        self, attempt: _Attempt, request: ModelRequest, complaints: list[str], output: ModelOutput
     ) -> ModelResponse:
         """Make one attempt. It raises `Rejection` only if nothing has been written."""
         api, adapted = attempt.api, attempt.adapt(request)
@@ -149,8 +152,8 @@ class HTTPModel(Model):
             body = partial(api.body, adapted)
             await self._endpoint.post(api.ROUTE, body, reader, request.resources)
         except Rejection as rejection:
-            if response := reader.recover(rejection):
-                return response
+            if failed := failed_generation(rejection.body, [tool.name for tool in request.tools]):
+                return attrs.evolve(reader.finish(), finish_reason=failed.write(output))
             rejection.usage = rejection.usage or reader.usage
             if not reader.has_output:
                 raise
@@ -160,17 +163,16 @@ class HTTPModel(Model):
             raise
         finally:
             # Output shows that the server took the request, even if the answer was then stopped.
-            if is_corrected and (reader.has_output or reader.is_whole):
-                self._remember(attempt, request)
+            if complaints and (reader.has_output or reader.is_whole):
+                self._remember(attempt, request, complaints)
         return reader.finish()
 
-    def _remember(self, attempt: _Attempt, request: ModelRequest) -> None:
+    def _remember(self, attempt: _Attempt, request: ModelRequest, complaints: list[str]) -> None:
         self._refused.remember(request.settings, attempt.refused)
-        api, self._rules = attempt.api.for_all_chats(), attempt.rules.for_all_chats()
-        if attempt.other is None:
-            self._apis = [api]
-        else:
-            self._apis = [api if known.ROUTE == api.ROUTE else known for known in self._apis]
+        api, (known, _) = attempt.api.for_all_chats(), self._learned.form_of(request)
+        apis = [api if each.ROUTE == api.ROUTE else each for each in known]
+        form = apis if attempt.other else [api], attempt.rules.for_all_chats()
+        self._learned.remember(request, form, complaints)
 
     async def _explain(
         self, rejection: Rejection, attempt: _Attempt, request: ModelRequest

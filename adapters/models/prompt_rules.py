@@ -13,7 +13,7 @@ import attrs
 from ...core.agents.arguments import plain_keys
 from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompting.conversation import result_text
-from ...core.agents.prompting.portable import short_id
+from ...core.agents.prompting.portable import short_id, stand_in_name
 from ...core.protocol import codec
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
@@ -24,6 +24,7 @@ _MISTRAL: JsonObject = {"ids": "nine", "alternating_roles": True}
 _BY_NAME: list[tuple[str, JsonObject]] = [
     (r"(mis|mix|minis|magis|devs|codes|pix|vox)tral", _MISTRAL),
     (r"gemini|gemma", {"alternating_roles": True}),
+    (r"gemini", {"stand_in_names": True}),
     (r"claude", {"plain_keys": True}),
     (r"kimi", {"ids": "named"}),
 ]
@@ -33,8 +34,10 @@ _BY_COMPLAINT: list[tuple[str, JsonObject]] = [
     (BAD_ORDER.pattern, {"alternating_roles": True}),
     (r"toolConfig|without .tools=|must define .?tools|tools.? must be defined", {"calls": False}),
     (r"property keys should match", {"plain_keys": True}),
+    (r"function name.{0,20}must start with a letter", {"stand_in_names": True}),
     (
-        r"function_?declaration|response_?schema|invalid schema for|json schema is invalid",
+        r"function_?declaration(?!\S*\.name: invalid)|response_?schema|invalid schema for"
+        r"|json schema is invalid",
         {"narrow_schemas": True},
     ),
     (
@@ -57,6 +60,8 @@ class PromptRules:
     """Whether a request without tools may hold calls. Bedrock refuses that."""
     plain_keys: bool = False
     """Whether the names of a tool's parameters must be plain ASCII, as Anthropic's must."""
+    stand_in_names: bool = False
+    """Whether a tool's name must start with a letter or `_`, as Gemini's must."""
     narrow_schemas: bool = False
     signatures: bool = True
     """Whether what providers kept with earlier parts goes back. A new key can make it void."""
@@ -65,6 +70,11 @@ class PromptRules:
     def for_model(cls, name: str) -> Self:
         """Return the rules that a model of this name is known to have."""
         return cls()._changed(_BY_NAME, name)
+
+    @property
+    def strict(self) -> Literal[False] | None:
+        """pydantic-ai's `strict` for a schema. Unless it is off, keywords are added to that."""
+        return False if self.narrow_schemas else None
 
     def corrected(self, complaint: str) -> Self:
         """Return a copy with the rules that a server's error names."""
@@ -79,7 +89,9 @@ class PromptRules:
         if self == _NONE:
             return request
         messages = self.messages(request.messages, has_tools=bool(request.tools))
-        instructions = request.instructions
+        instructions, settings = request.instructions, request.settings
+        if choice := settings.tool_choice:
+            settings = attrs.evolve(settings, tool_choice=self._name(choice))
         if self.alternating_roles and messages and messages[0].role == "system":
             instructions = "\n\n".join(filter(None, [instructions, messages[0].text]))
             messages = messages[1:]
@@ -87,6 +99,7 @@ class PromptRules:
             request,
             instructions=instructions,
             messages=messages,
+            settings=settings,
             tools=[self._tool(tool) for tool in request.tools],
             output_schema=request.output_schema and self.schema(request.output_schema),
         )
@@ -97,9 +110,9 @@ class PromptRules:
             messages = [attrs.evolve(m, parts=map(_unsigned, m.parts)) for m in messages]
         if not (self.calls or has_tools):
             messages = [each for message in messages for each in _calls_as_text(message)]
-        elif self.ids:
+        elif self.ids or self.stand_in_names:
             numbers = itertools.count()
-            messages = [self._with_ids(m, numbers) if m.tool_calls else m for m in messages]
+            messages = [self._renamed(m, numbers) if m.tool_calls else m for m in messages]
         return alternating(messages) if self.alternating_roles else messages
 
     def schema(self, schema: JsonObject) -> JsonObject:
@@ -117,18 +130,23 @@ class PromptRules:
                 "properties": {names.get(k, k): v for k, v in schema["properties"].items()},
                 "required": [names.get(name, name) for name in schema.get("required", ())],
             }
-        return attrs.evolve(tool, parameters=self.schema(schema))
+        return attrs.evolve(tool, name=self._name(tool.name), parameters=self.schema(schema))
 
-    def _with_ids(self, step: Message, numbers: Iterator[int]) -> Message:
+    def _name(self, name: str) -> str:
+        return stand_in_name(name) if self.stand_in_names else name
+
+    def _renamed(self, step: Message, numbers: Iterator[int]) -> Message:
         parts: list[Part] = []
         for part in step.parts:
             if isinstance(part, ToolPart):
                 call_id = part.tool_call_id
                 if self.ids == "named":
                     call_id = f"functions.{part.tool_name}:{next(numbers)}"
-                elif not (len(call_id) == 9 and call_id.isalnum()):
+                elif self.ids and not (len(call_id) == 9 and call_id.isalnum()):
                     call_id = short_id(call_id)
-                part = attrs.evolve(part, tool_call_id=call_id)
+                part = attrs.evolve(
+                    part, tool_call_id=call_id, tool_name=self._name(part.tool_name)
+                )
             parts.append(part)
         return attrs.evolve(step, parts=parts)
 

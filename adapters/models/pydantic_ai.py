@@ -12,7 +12,9 @@ from ...core.protocol.errors import ModelError, UsageError
 from ..extras import MissingExtra, needs_extra
 from .content import takes_inline_media
 from .deadline import OutputDeadline
+from .failed_generations import failed_generation
 from .failures import Rejection
+from .learned import Learned
 from .metadata import instructions_for
 from .prompt_rules import PromptRules
 from .pydantic_ai_cuts import candidates, check_whole, finish_reason_of, require_finish_reason
@@ -20,6 +22,7 @@ from .pydantic_ai_messages import PartWriter, to_model_messages
 from .pydantic_ai_usage import read_usage
 from .refused_settings import STOP, RefusedSettings, refused_setting, without
 from .sdk_errors import rejection_in
+from .stop_sequences import stopping_at
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import exceptions, models
@@ -69,7 +72,7 @@ class PydanticAIModel(Model):
         require_finish_reason(self._model)
         self.name = self._model.model_name
         self.provider = self._model.system
-        self._rules = PromptRules.for_model(self.name)
+        self._learned = Learned(PromptRules.for_model(self.name))
         self._refused = RefusedSettings(self.name)
         self._read_timeout = read_timeout
 
@@ -82,28 +85,33 @@ class PydanticAIModel(Model):
             model = await request.resources.get((__name__, self._spec), lambda: self._model)
         server = f"The provider {self.provider}"
         settings = request.settings
-        refused, rules = self._refused.among(settings), self._rules
+        refused, rules = self._refused.among(settings), self._learned.form_of(request)
+        complaints: list[str] = []
         while True:
-            writer = PartWriter(output)
             request = attrs.evolve(request, settings=without(settings, refused))
             deadline = OutputDeadline(self._read_timeout)
+            call = _Call(model, rules.request(request), rules, deadline)
+            sequences = settings.stop_sequences if STOP in refused else None
             try:
                 with deadline.scope:
-                    response = await _stream(model, rules.request(request), writer, deadline)
-                    self._refused.remember(settings, refused)
-                    self._rules = rules.for_all_chats()
+                    response = await stopping_at(sequences, call.stream, output)
+                    if complaints:
+                        self._refused.remember(settings, refused)
+                        self._learned.remember(request, rules.for_all_chats(), complaints)
                     return response
                 raise deadline.error(server)
             except _FAILURES as error:
                 rejection = _rejection(error)
-            may_correct = rejection.blames_request and not writer.has_output
-            if may_correct and (stricter := rules.corrected(rejection.complaint)) != rules:
-                rules = stricter
-                continue
-            name = refused_setting(rejection.complaint, request.settings)
-            if may_correct and name and name != STOP:
-                refused |= {name}
-                continue
+            if failed := failed_generation(rejection.body, [tool.name for tool in request.tools]):
+                return ModelResponse(failed.write(output))
+            complaints.append(rejection.complaint)
+            if rejection.blames_request and not call.has_output:
+                if (stricter := rules.corrected(rejection.complaint)) != rules:
+                    rules = stricter
+                    continue
+                if name := refused_setting(rejection.complaint, request.settings):
+                    refused |= {name}
+                    continue
             key = getattr(getattr(model, "client", None), "api_key", "")
             raise await rejection.explain(
                 request.messages,
@@ -114,30 +122,38 @@ class PydanticAIModel(Model):
             )
 
 
-async def _stream(
-    model: models.Model,
-    request: ModelRequest,
-    writer: PartWriter,
-    deadline: OutputDeadline,
-) -> ModelResponse:
-    async with model_request_stream(
-        model,
-        await to_model_messages(request.messages),
-        model_settings=_settings(model, request),
-        model_request_parameters=_parameters(model, request),
-        instrument=False,
-    ) as events:
-        count = 0
-        async for event in events:
-            writer.write(event)
-            if _is_output(event):
-                deadline.renew()
-            if (count := count + 1) % _EVENTS_AT_ONCE == 0:
-                await anyio.lowlevel.checkpoint()
-        response = events.get()
-    check_whole(response)
-    usage = read_usage(response.usage)
-    return ModelResponse(finish_reason_of(response), usage, response.model_name)
+@attrs.define
+class _Call:
+    """One attempt at a request."""
+
+    model: models.Model
+    request: ModelRequest
+    rules: PromptRules
+    deadline: OutputDeadline
+    has_output: bool = False
+
+    async def stream(self, output: ModelOutput) -> ModelResponse:
+        model, request, writer = self.model, self.request, PartWriter(output)
+        async with model_request_stream(
+            model,
+            await to_model_messages(request.messages),
+            model_settings=_settings(model, request),
+            model_request_parameters=_parameters(model, request, self.rules),
+            instrument=False,
+        ) as events:
+            count = 0
+            async for event in events:
+                writer.write(event)
+                self.has_output = writer.has_output
+                if _is_output(event):
+                    self.deadline.renew()
+                if (count := count + 1) % _EVENTS_AT_ONCE == 0:
+                    await anyio.lowlevel.checkpoint()
+            response = events.get()
+        check_whole(response)
+        writer.finish(response)
+        usage = read_usage(response.usage)
+        return ModelResponse(finish_reason_of(response), usage, response.model_name)
 
 
 def _is_output(event: object) -> bool:
@@ -168,13 +184,18 @@ def _settings(model: models.Model, request: ModelRequest) -> ModelSettings:
     return cast(ModelSettings, {key: value for key, value in settings.items() if value is not None})
 
 
-def _parameters(model: models.Model, request: ModelRequest) -> models.ModelRequestParameters:
+def _parameters(
+    model: models.Model, request: ModelRequest, rules: PromptRules
+) -> models.ModelRequestParameters:
     instructions = instructions_for(request)
     parameters = models.ModelRequestParameters(
         instruction_parts=[ai.InstructionPart(instructions)] if instructions else None,
         function_tools=[
             ToolDefinition(
-                name=tool.name, description=tool.description, parameters_json_schema=tool.parameters
+                name=tool.name,
+                description=tool.description,
+                parameters_json_schema=tool.parameters,
+                strict=rules.strict,
             )
             for tool in request.tools
         ],
@@ -182,7 +203,9 @@ def _parameters(model: models.Model, request: ModelRequest) -> models.ModelReque
     can_enforce = all(each.profile.get("supports_json_schema_output") for each in candidates(model))
     if request.output_schema and can_enforce and not request.tools:
         parameters.output_mode = "native"
-        parameters.output_object = OutputObjectDefinition(request.output_schema, name="output")
+        parameters.output_object = OutputObjectDefinition(
+            request.output_schema, name="output", strict=rules.strict
+        )
         parameters.prompted_output_template = False
     return parameters
 

@@ -14,8 +14,10 @@ from ...core.protocol.content import File
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from ...core.protocol.records import ProviderMetadata
 from ..extras import needs_extra
+from .chat_held import HeldBytes
 from .content import Item, Media, content_of
 from .metadata import PYDANTIC_AI, kept
+from .sources import SourceWriter
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import messages as ai
@@ -72,6 +74,14 @@ class PartWriter:
         elif isinstance(event, ai.PartEndEvent):
             self._end(event.index, event.part)
 
+    def finish(self, response: ai.ModelResponse) -> None:
+        """Write what only the whole response has: the words of a refusal, and the sources."""
+        refusal = (response.provider_details or {}).get("refusal")
+        if isinstance(refusal, str) and not response.text:
+            self._output.end_part()
+            self._output.text(refusal)
+        SourceWriter(self._output, HeldBytes()).add([*_sources(response)])
+
     def _start(self, index: int, part: ai.ModelResponsePart) -> None:
         if isinstance(part, ai.ToolCallPart):
             if index not in self._parts:
@@ -125,6 +135,15 @@ class PartWriter:
                 self._open, self.has_output = index, True
             is_text = isinstance(self._parts[index], ai.TextPart)
             (self._output.text if is_text else self._output.reasoning)(text, metadata)
+
+
+def _sources(response: ai.ModelResponse) -> Iterator[JsonObject]:
+    texts = (part for part in response.parts if isinstance(part, ai.TextPart))
+    for source in (s for text in texts for cited in text.citations or () for s in cited.sources):
+        if isinstance(source, ai.WebCitationSource):
+            yield {"url": source.url, "title": source.title}
+        else:
+            yield {"filename": source.title}
 
 
 def _metadata(part: object) -> ProviderMetadata | None:

@@ -8,6 +8,7 @@ from ...core.agents.model import ModelOutput, ModelResponse
 from ...core.protocol import codec
 from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import JsonObject
+from ...core.protocol.records import ProviderMetadata
 from ...core.protocol.usage import Usage
 from .chat_held import HeldBytes
 from .event_stream import EventReader
@@ -16,6 +17,7 @@ from .finish_reasons import finish_reason
 from .reported_usage import billed_usage
 from .responses_items import KeptItem
 from .sources import SourceWriter
+from .think_tags import ThinkTags
 
 _TEXT = "response.output_text.delta"
 _REFUSAL = "response.refusal.delta"
@@ -70,6 +72,9 @@ class ResponseReader(EventReader):
         self._open: _Item | None = None
         """The item whose text or reasoning part is open."""
         self._sources = SourceWriter(output, self._held)
+        self._tags = ThinkTags(self._say, output.reasoning)
+        self._unsaid: ProviderMetadata | None = None
+        """The metadata of the open message, until it has text that is not reasoning in tags."""
         self._is_refusal = False
         self._ending: ModelResponse | None = None
         self._deltas: list[str] = []
@@ -82,8 +87,8 @@ class ResponseReader(EventReader):
         return self._ending is not None
 
     def finish(self) -> ModelResponse:
-        assert self._ending is not None
-        return self._ending
+        self._tags.end()
+        return self._ending or ModelResponse("other")
 
     def _event(self, event: JsonObject) -> None:
         kind = event.get("type")
@@ -134,12 +139,21 @@ class ResponseReader(EventReader):
             item.kept = attrs.evolve(item.kept, is_raw=kind == _RAW_REASONING)
             metadata = item.kept.to_metadata()
             self._switch_to(item)
-        self._is_refusal |= kind == _REFUSAL
-        (self._output.reasoning if is_reasoning else self._output.text)(text, metadata)
+        if is_reasoning:
+            self._output.reasoning(text, metadata)
+        else:
+            self._is_refusal |= kind == _REFUSAL
+            self._unsaid = metadata or self._unsaid
+            self._tags.write(text)
+
+    def _say(self, text: str) -> None:
+        self._output.text(text, self._unsaid)
+        self._unsaid = None
 
     def _switch_to(self, item: _Item | None) -> None:
         if self._open is not item:
             if self._open:
+                self._tags.end()
                 self._output.end_part()
             self._open = item
 
@@ -195,7 +209,9 @@ class ResponseReader(EventReader):
             self._switch_to(item)
             self._output.reasoning("", metadata)
         elif self._open is item:
-            self._output.text("", metadata)
+            self._tags.end()
+            if not self._unsaid:
+                self._output.text("", metadata)
         if self._open is item:
             self._switch_to(None)
 

@@ -55,3 +55,12 @@ class ThinkTags:
         if text := piece.lstrip():
             self.write = self._say
             self._say(text)
+
+
+def without_thoughts(text: str) -> str:
+    """Return what `ThinkTags` says of a whole answer."""
+    said: list[str] = []
+    tags = ThinkTags(said.append, lambda _thought: None)
+    tags.write(text)
+    tags.end()
+    return "".join(said)

@@ -1,6 +1,6 @@
 """Writes what a model says as chunks."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Sequence
 from io import StringIO
 
 import attrs
@@ -22,7 +22,9 @@ from ..protocol.records import ProviderMetadata
 from ..protocol.reducer import merge_metadata
 from ..protocol.tool_chunks import ToolInputDelta, ToolInputStart
 from .metering import OutputCounter
+from .prompting.portable import stand_in_name
 from .stage_context import StageContext
+from .tools import Tool
 
 
 @attrs.define
@@ -43,9 +45,7 @@ class StreamedCall:
 class StepWriter:
     """The `ModelOutput` of one step. Its calls stay open for the caller to finish."""
 
-    def __init__(
-        self, ctx: StageContext, is_dynamic: Callable[[str], bool] = lambda _: False
-    ) -> None:
+    def __init__(self, ctx: StageContext, tools: Sequence[Tool] = ()) -> None:
         self.calls: dict[Hashable, StreamedCall] = {}
         self.has_output = False
         self.has_answer = False
@@ -57,7 +57,7 @@ class StepWriter:
         self._call_count = 0
         self._ctx = ctx
         self._write = ctx.source.write
-        self._is_dynamic = is_dynamic
+        self._tools = tools
         self._kind: type[Delta] | None = None
         self._id = ""
         self._metadata: ProviderMetadata | None = None
@@ -85,8 +85,10 @@ class StepWriter:
         self._count(name)
         if call_id is None or not self._ctx.is_free(call_id):
             call_id = f"call_{new_id()}"
-        self.calls[key] = StreamedCall(call_id, name)
-        self._ctx.write(ToolInputStart(call_id, name, dynamic=self._is_dynamic(name) or None))
+        tool = next((t for t in self._tools if name in (t.name, stand_in_name(t.name))), None)
+        self.calls[key] = call = StreamedCall(call_id, tool.name if tool else name)
+        dynamic = True if tool and tool.dynamic else None
+        self._ctx.write(ToolInputStart(call_id, call.name, dynamic=dynamic))
 
     def tool_input(
         self, key: Hashable, delta: str, metadata: ProviderMetadata | None = None

@@ -65,7 +65,7 @@ class ModelCaller:
     async def call(self, plan: StepPlan) -> tuple[StepWriter, ModelResponse]:
         """Stream one model call into the message, trying again only while it has shown nothing."""
         ctx, model, settings = self.ctx, plan.model, plan.settings
-        writer = StepWriter(ctx, {tool.name for tool in plan.tools if tool.dynamic}.__contains__)
+        writer = StepWriter(ctx, plan.tools)
         facts = {
             "gen_ai.conversation.id": ctx.chat_id,
             "gen_ai.provider.name": model.provider,

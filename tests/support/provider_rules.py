@@ -166,6 +166,12 @@ def gemini_compatible(body, issued):
             yield Particular("Function call is missing a thought_signature in functionCall parts.")
         if calls and not (index and messages[index - 1]["role"] in ("user", "tool")):
             yield Particular("Please ensure that function call turn comes immediately after a user")
+    names = [each["function"]["name"] for each in [*(body.get("tools") or ()), *calls_in(body)]]
+    if not all(re.match(r"[a-zA-Z_]", name) for name in names):
+        yield Particular(
+            "function_declarations[0].name: Invalid function name. Must start with a letter or an "
+            "underscore."
+        )
     for schema in schemas_in(body):
         yield from openapi_schema(schema)
 

@@ -13,18 +13,23 @@ from pydantic import ValidationError
 from ....core.agents.inputs import explain_failure
 from ....core.agents.prompting.tokens import count_overhead
 from ....core.protocol.chunks import FinishReason
+from ....core.protocol.codec import JsonObject
 from ....core.protocol.errors import explain_invalid
 from .private import answers_by_call, recursion_limit
 from .responses import check_response, reason_of
+from .schemas import decode_inputs, make_portable, schemas_of
 
 
 class RunListener(BaseCallbackHandler):
-    """Listens to one run. Its callbacks may come from any thread, so they write no chunks."""
+    """Listens to one run. Its callbacks may come from any thread, so they write no chunks.
+
+    It adds to `schemas` those of the tools that models are offered.
+    """
 
     run_inline = True
     raise_error = True
 
-    def __init__(self) -> None:
+    def __init__(self, schemas: dict[str, JsonObject]) -> None:
         self.finish_reason: FinishReason = "stop"
         """Why the latest model call ended."""
         self.model_errors: list[BaseException] = []
@@ -38,7 +43,9 @@ class RunListener(BaseCallbackHandler):
         self.subgraph_steps_left: int | None = None
         """What is left of the recursion limit, if a subgraph made the latest model call."""
         self._latest: tuple[list[BaseMessage], list[object]] = [], []
-        self._tool_choices: dict[UUID, object] = {}
+        self._schemas = schemas
+        self._offered: dict[UUID, tuple[dict[str, JsonObject], object]] = {}
+        """The tools' schemas and the `tool_choice` of each model call that is under way."""
         self._pieces = defaultdict[UUID, list[ToolCallChunk]](list)
         self._raised: dict[object, BaseException] = {}
         self._structured: dict[int, object] = {}
@@ -68,8 +75,11 @@ class RunListener(BaseCallbackHandler):
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **facts: Any) -> None:
         parameters: dict[str, Any] = facts.get("invocation_params") or {}
-        self._tool_choices[facts["run_id"]] = parameters.get("tool_choice")
-        self._latest = [m for m in messages[0] if m.type == "system"], parameters.get("tools") or []
+        tools: list[object] = parameters.get("tools") or []
+        make_portable(tools)
+        self._schemas.update(schemas := schemas_of(tools))
+        self._offered[facts["run_id"]] = schemas, parameters.get("tool_choice")
+        self._latest = [m for m in messages[0] if m.type == "system"], tools
         metadata: dict[str, Any] = facts.get("metadata") or {}
         self.asked.add(str(metadata.get("ls_model_name", "")))
         self.subgraph_steps_left = None
@@ -85,15 +95,17 @@ class RunListener(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, **facts: Any) -> None:
         pieces, self.last_error = self._pieces.pop(facts["run_id"], []), None
-        tool_choice = self._tool_choices.pop(facts["run_id"], None)
+        schemas, tool_choice = self._offered.pop(facts["run_id"], ({}, None))
         for first, *_others in filter(None, response.generations):
             if isinstance(message := getattr(first, "message", None), AIMessage):
                 self.is_empty = not (message.text.strip() or message.tool_calls)
                 self.finish_reason = reason_of(message)
                 check_response(message, pieces, tool_choice)
+                decode_inputs(message, schemas)
 
     def on_llm_error(self, error: BaseException, **facts: Any) -> None:
         self._pieces.pop(facts["run_id"], None)
+        self._offered.pop(facts["run_id"], None)
         if isinstance(error, Exception):
             self.model_errors.append(error)
             self.last_error = error

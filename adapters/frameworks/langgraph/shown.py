@@ -15,6 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, conver
 
 from ....core.agents.stage_context import StageContext, sources_of
 from ....core.protocol.messages import ToolPart
+from ...models.think_tags import without_thoughts
 
 REWRITTEN = "text"
 """The annotation whose text stands for all the text that a source wrote."""
@@ -157,7 +158,8 @@ class ShownMessages:
 
 def text_of(message: BaseMessage) -> str:
     """Return the text that showing this message writes."""
-    return "".join(b.get("text", "") for b in message.content_blocks if b["type"] == "text")
+    texts = (block.get("text", "") for block in message.content_blocks if block["type"] == "text")
+    return without_thoughts("".join(texts))
 
 
 def digest_of(message: BaseMessage) -> str:

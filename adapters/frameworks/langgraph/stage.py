@@ -161,7 +161,7 @@ class GraphStage(Stage[str]):
             record = {"checkpoints": saver.dump(), "ledger": shown.entries(), "usage": total}
             return record | {"from_chat": sorted(stream.from_chat)}
 
-        listener, meter = RunListener(), UsageListener(ctx)
+        listener, meter = RunListener(calls.schemas), UsageListener(ctx)
         mask = ErrorMask(listener.model_errors, prompt.explain)
         stream = GraphStream(ctx, listener, mask, calls, shown)
         open_ids: dict[str, str] = saved.get("open", {})

@@ -13,6 +13,9 @@ from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
 from ....core.protocol.content import Data
 from ....core.protocol.messages import new_id
+from ...models.chat_held import HeldBytes
+from ...models.sources import SourceWriter
+from ...models.think_tags import ThinkTags
 from ..calls import Calls
 from .callbacks import RunListener
 from .gate import Gate
@@ -30,6 +33,8 @@ class _Step:
         self.ctx = ctx.branch(new_id()[:8])
         self.writer = StepWriter(self.ctx)
         self.pieces: list[str] = []
+        self.tags = ThinkTags(self._write_text, self.writer.reasoning)
+        self._sources = SourceWriter(self.writer, HeldBytes())
         self.ctx.write(StartStep())
         # Steering stops the run as a step begins. Its message must not count as shown.
         if ctx.stopped:
@@ -38,11 +43,12 @@ class _Step:
     def write_content(self, message: AIMessage) -> None:
         content: object = message.content
         if isinstance(content, str) and not message.additional_kwargs:
-            self._write_text(content)
+            self.tags.write(content)
             return
         for block in message.content_blocks:
             if block["type"] == "text":
-                self._write_text(block.get("text", ""))
+                self.tags.write(block.get("text", ""))
+                self._sources.add(block.get("annotations"))
             elif block["type"] == "reasoning":
                 self.writer.reasoning(block.get("reasoning", ""))
 
@@ -207,6 +213,7 @@ class GraphStream:
         self.gate.announce_result(key)
 
     def _begin_call(self, step: _Step, key: object, name: str, call_id: str | None) -> None:
+        step.tags.end()
         step.writer.tool_call(key, name, call_id)
         call = step.writer.calls[key]
         self.calls.adopt(call_id or call.id, call, step.ctx)
@@ -214,6 +221,7 @@ class GraphStream:
         self._unanswered.setdefault(step, set()).add(call_id or call.id)
 
     def _end(self, step: _Step) -> None:
+        step.tags.end()
         step.writer.end_part()
         self.shown.said(step.ctx.key, "".join(step.pieces))
         self._finish_if_answered(step)

@@ -1,9 +1,5 @@
 """Counts a graph's model calls, also those inside tools and those that are not streamed."""
 
-import asyncio
-import threading
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -15,7 +11,10 @@ from ....core.agents.metering import OutputCounter
 from ....core.agents.prompting.tokens import FRAME_TOKENS, count_overhead, count_tokens
 from ....core.agents.stage_context import StageContext
 from ....core.engine.meter import MeteredCall
+from ....core.protocol.codec import JsonObject
 from ....core.protocol.usage import Usage
+from ...models.reported_usage import billed_usage
+from ..threads import LoopCaller
 
 
 class UsageListener(BaseCallbackHandler):
@@ -28,7 +27,7 @@ class UsageListener(BaseCallbackHandler):
         self.total = Usage()
         """What providers have reported."""
         self._ctx = ctx
-        self._loop = asyncio.get_running_loop()
+        self._on_loop = LoopCaller()
         self._calls: dict[UUID, MeteredCall] = {}
         self._outputs: dict[UUID, OutputCounter] = {}
 
@@ -86,22 +85,20 @@ class UsageListener(BaseCallbackHandler):
         self._outputs.pop(facts["run_id"], None)
         self._on_loop(end)
 
-    def _on_loop(self, work: Callable[[], None]) -> None:
-        if threading.get_ident() == self._ctx.run.thread:
-            work()
-        else:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(work)
-
 
 def _read_usage(message: AIMessage) -> Usage:
-    if not (used := message.usage_metadata):
-        return Usage()
-    read, written = used.get("input_token_details", {}), used.get("output_token_details", {})
-    return Usage(
-        used["input_tokens"],
-        used["output_tokens"],
-        cached_tokens=read.get("cache_read") or 0,
-        cache_write_tokens=read.get("cache_creation") or 0,
-        reasoning_tokens=written.get("reasoning") or 0,
+    used: JsonObject = dict(message.usage_metadata or {})
+    details = used.get("input_token_details", {}) | used.get("output_token_details", {})
+
+    def detail(name: str) -> int:
+        # OpenAI's service tier may come before the name, as in `flex_cache_read`.
+        return sum(count or 0 for key, count in details.items() if key.endswith(name))
+
+    return billed_usage(
+        {
+            **used,
+            "cached_tokens": detail("cache_read"),
+            "cache_write_tokens": detail("cache_creation"),
+            "reasoning_tokens": detail("reasoning"),
+        }
     )

@@ -1,6 +1,7 @@
 """Writes what a pydantic-ai run does as chunks."""
 
 from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 from pydantic_ai import ModelRequestNode, ModelRetry, RunContext, ToolDefinition
@@ -12,11 +13,14 @@ from pydantic_ai.output import OutputContext
 from pydantic_ai.settings import ToolOrOutput
 from pydantic_ai.ui.vercel_ai.response_types import BaseChunk
 
+from ....core.agents.arguments import read_arguments
 from ....core.agents.inputs import explain_failure
 from ....core.agents.output import StepWriter
 from ....core.agents.stage_context import StageContext
+from ....core.protocol import codec
 from ....core.protocol.chunks import Chunk, FinishStep, StartStep
-from ....core.protocol.codec import Json
+from ....core.protocol.codec import Json, JsonObject
+from ....core.protocol.errors import JSONError
 from ...models.pydantic_ai_cuts import check_whole, finish_reason_of, require_finish_reason
 from ...models.pydantic_ai_messages import PartWriter
 from ..calls import Calls
@@ -80,8 +84,10 @@ class RunWriter(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         # This runs for each attempt, since a fallback may change the model between them.
         require_finish_reason(request_context.model)
-        tools = request_context.model_request_parameters.output_tools
-        self._output_tools = {tool.name for tool in tools}
+        parameters = request_context.model_request_parameters
+        self._output_tools = {tool.name for tool in parameters.output_tools}
+        for tool in (*parameters.function_tools, *parameters.output_tools):
+            self._calls.schemas[tool.name] = tool.parameters_json_schema
         return request_context
 
     async def after_model_request(
@@ -94,11 +100,14 @@ class RunWriter(AbstractCapability[Any]):
         # pydantic-ai itself goes on with a response that the provider has suspended.
         if response.state != "suspended":
             check_whole(response)
+        self._parts.finish(response)
         calls, reason = response.tool_calls, finish_reason_of(response)
         allowed = _allowed(request_context, self._output_tools)
         self._objections = {}
         for call in calls:
             key, name = call.tool_call_id, call.tool_name
+            if schema := self._calls.schemas.get(name):
+                _decode_input(call, schema)
             text, is_last = call.args_as_json_str(), call is calls[-1]
             if cause := objection(name, text, reason, is_last=is_last, allowed=allowed):
                 self._objections[key] = cause
@@ -217,6 +226,14 @@ class RunWriter(AbstractCapability[Any]):
             for item in metadata if metadata.__class__ is list else [metadata]:
                 if chunk := _as_chunk(item):
                     self._ctx.write(chunk)
+
+
+def _decode_input(call: ai.ToolCallPart, schema: JsonObject) -> None:
+    """Replace an input in which the model has encoded something as JSON once too often."""
+    with suppress(JSONError):
+        given = codec.loads_exactly(call.args) if isinstance(call.args, str) else call.args
+        if (read := read_arguments(given, schema)) != given:
+            call.args = codec.dumps(read).decode()
 
 
 def _allowed(request: ModelRequestContext, output_tools: set[str]) -> Container[str] | None:

@@ -107,7 +107,8 @@ def _with_portable_schemas(
 
     def portable(tool: ToolDefinition) -> ToolDefinition:
         schema = rules.schema(portable_schema(tool.parameters_json_schema))
-        return replace(tool, parameters_json_schema=schema)
+        strict = rules.strict if tool.strict is None else tool.strict
+        return replace(tool, parameters_json_schema=schema, strict=strict)
 
     if output := parameters.output_object:
         output = replace(output, json_schema=rules.schema(portable_schema(output.json_schema)))

@@ -6,9 +6,10 @@ and the agents that a tool passes it to.
 
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any
 
-from pydantic_ai import RunContext, RunUsage
+from pydantic_ai import RequestUsage, RunContext, RunUsage
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import ModelRequestContext
@@ -18,11 +19,29 @@ from ....core.engine.meter import MeteredCall
 from ....core.protocol.usage import Usage
 from ...models.pydantic_ai_usage import read_usage
 from ..prompts import HostedPrompt
+from ..threads import LoopCaller
 from .fitting import overhead_of
+from .private import current_model_name
+
+
+class _Counter(RunUsage):
+    """A `RunUsage` that reports each addition. A copy of it reports nothing."""
+
+    # pydantic-ai takes whatever is in `__dict__` for a count.
+    __slots__ = ("on_added",)
+    on_added: Callable[[], None]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def incr(self, incr_usage: RunUsage | RequestUsage) -> None:
+        super().incr(incr_usage)
+        if hasattr(self, "on_added"):
+            self.on_added()
 
 
 class UsageMeter(AbstractCapability[Any]):
-    """Give the run `counter`. It is a copy of the app's total, which other runs may add to."""
+    """Pass `counter` as the run's `usage`. It starts at the app's total, which runs may share."""
 
     def __init__(
         self,
@@ -32,14 +51,17 @@ class UsageMeter(AbstractCapability[Any]):
         prompt: HostedPrompt,
         count_output: Callable[[], int],
     ) -> None:
-        self.counter = copy(app_total)
+        self.counter = _Counter()
+        self.counter.incr(app_total)
+        self.counter.on_added = self._on_added
         self.total = earlier
         """What the stage has used, in all its passes."""
         self._ctx = ctx
         self._prompt = prompt
         self._count_output = count_output
         self._app_total = app_total
-        self._counted = copy(app_total)
+        self._counted = copy(self.counter)
+        self._on_loop = LoopCaller()
         self._call: MeteredCall | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -84,13 +106,19 @@ class UsageMeter(AbstractCapability[Any]):
             self.settle()
 
     def settle(self) -> None:
-        """End a call that gave no response, or count what tools have spent on other agents."""
-        used = self._take()
+        """End a call that gave no response, and count what is still uncounted."""
         if call := self._call:
-            call.fail(used)
+            call.fail(used := self._take())
             self._add(used)
-        elif used.total_tokens:
-            self._ctx.add_usage(used)
+        self._count_other("")
+
+    def _on_added(self) -> None:
+        self._on_loop(partial(self._count_other, current_model_name()))
+
+    def _count_other(self, model: str) -> None:
+        """Count what was added between the run's own calls, as by an agent that a tool runs."""
+        if not self._call and (used := self._take()).total_tokens:
+            self._ctx.add_usage(used, model)
             self._add(used)
 
     def _take(self) -> Usage:

@@ -99,6 +99,11 @@ def plain_name(name: str) -> str:
     return _NOT_IN_NAME.sub("_", name[:64]) or "_"
 
 
+def stand_in_name(name: str) -> str:
+    """Return a tool's name, or a distinct one if it starts with a digit or `-`."""
+    return name if name[0].isalpha() or name[0] == "_" else f"_{name[:53]}_{short_id(name)}"
+
+
 def short_id(text: str) -> str:
     """Return a hash of nine letters and digits, which is the only id that every provider takes."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=9).digest()

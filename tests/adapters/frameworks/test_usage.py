@@ -1,5 +1,7 @@
 """A hosted framework's model calls are each on record once."""
 
+import asyncio
+import copy
 import threading
 
 import anyio
@@ -8,11 +10,14 @@ import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
+from pydantic_ai import ModelResponse, RequestUsage, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from manywire.adapters.frameworks import from_langgraph, from_pydantic_ai
 from support.chatting import decide, say
+from support.files import until
 from support.frameworks import answers, scene, wants, with_langgraph, with_pydantic_ai
 from support.mock_openai import CUT, delta, refusal
 from support.servers import live
@@ -73,6 +78,53 @@ async def test_an_agent_that_a_tool_passes_the_usage_to_is_counted():
     async with scene(build, *replies) as it, live(it.handler()) as server:
         await say(server, "c", "Go")
         assert counts(await recorded(server)) == [BILLED] * 3
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+async def test_each_call_of_such_an_agent_is_on_record_before_the_tool_ends(in_thread):
+    def build(client, tools):
+        def reply(messages, info):
+            part = TextPart("Helped.") if len(messages) > 1 else ToolCallPart("look")
+            return ModelResponse([part], usage=RequestUsage(input_tokens=30, output_tokens=20))
+
+        def look() -> str:
+            return "Seen."
+
+        helper = pydantic_ai.Agent(FunctionModel(reply, model_name="small"), tools=[look])
+
+        async def delegate(ctx: pydantic_ai.RunContext) -> None:
+            if in_thread:
+                await anyio.to_thread.run_sync(
+                    lambda: asyncio.run(helper.run("Help", usage=ctx.usage))
+                )
+            else:
+                await helper.run("Help", usage=ctx.usage)
+            copy.deepcopy(ctx.usage).incr(RequestUsage(input_tokens=1000))
+            await tools.weather("Slow")
+
+        model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
+        agent = pydantic_ai.Agent(model, tools=[delegate])
+        return from_pydantic_ai(agent, options=lambda ctx: {"usage": total})
+
+    total = pydantic_ai.RunUsage(input_tokens=1)
+    async with scene(build, billed_call("delegate")) as it, live(it.handler()) as server:
+        await server.send("c", "Go")
+        await until(lambda: it.tools.ran)
+        before = await recorded(server)
+        await server.stop("c")
+        assert await recorded(server) == before
+    assert [(c.model, c.total_tokens) for c in before] == [("mock-1", 9), *[("small", 50)] * 2]
+    assert total.total_tokens == 110
+
+
+async def test_a_graph_counts_what_only_the_total_has_and_the_details_of_any_tier():
+    last = answers("Done.")
+    last[-2] |= {"service_tier": "flex"}
+    last[-2]["usage"] |= {"total_tokens": 909, "prompt_tokens_details": {"cached_tokens": 5}}
+    async with scene(with_langgraph, last) as it, live(it.handler()) as server:
+        await say(server, "c", "Go")
+        [call] = await recorded(server)
+    assert (call.output_tokens, call.reasoning_tokens, call.cached_tokens) == (902, 900, 5)
 
 
 async def test_a_call_that_a_nodes_thread_finishes_after_a_stop_gets_its_real_count():

@@ -12,9 +12,9 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from manywire.adapters.frameworks import from_langgraph, from_pydantic_ai
 from manywire.adapters.models.chat_completions import ChatCompletionsModel
-from manywire.core import Agent, Message, Tool
+from manywire.core import Agent, Message, Tool, tool
 from support import provider_rules as rules
-from support.mock_openai import mock_openai
+from support.mock_openai import mock_openai, refusal, says
 from support.model_runs import ask, model_of
 from support.runs import play
 from support.servers import live
@@ -92,6 +92,36 @@ async def test_a_parameter_whose_name_anthropic_refuses():
     async with mock_openai(Strict(*CHAT_SERVERS["claude gateway"], answer)) as mock:
         result = await ask(mock, tools=[made], max_steps=1)
     assert result.message.tool_calls[0].output == {"filter[ids]": [1]}
+
+
+@pytest.mark.parametrize("model", ["gemini-3-pro", "alias"])
+async def test_a_tool_whose_name_gemini_refuses(model, weather):
+    def answer():
+        [offered] = mock.bodies[-1]["tools"]
+        call = LOOK_UP._replace(name=offered["function"]["name"])
+        return ["Fine"] if weather.asked else [call]
+
+    async with mock_openai(Strict(*CHAT_SERVERS["gemini compatible"], answer)) as mock:
+        tools = [tool(weather.tool, name="3day")]
+        result = await ask(ChatCompletionsModel(model, base_url=mock.url), tools=tools)
+    [call] = result.message.tool_calls
+    assert (result.message.text, call.tool_name, call.output) == ("Fine", "3day", "Sunny in Oslo")
+
+
+async def test_a_refused_schema_does_not_weaken_those_of_other_requests(weather):
+    def reply(body):
+        is_refused = '"pattern":' in json.dumps(body["tools"]) and "odd" in json.dumps(body)
+        return refusal(400, "Invalid schema for function 'odd'") if is_refused else says("Fine")
+
+    def named(name):
+        schema = {"properties": {name: {"type": "string", "pattern": "^a"}}}
+        return Tool(name=name, describe=lambda: ("", schema), execute=weather.tool)
+
+    async with mock_openai(reply) as mock:
+        model = model_of(mock)
+        for name in ("odd", "plain", "odd"):
+            assert (await ask(model, tools=[named(name)])).message.text == "Fine"
+    assert ['"pattern":' in json.dumps(body) for body in mock.bodies] == [True, False, True, False]
 
 
 def graph(client, tools):

@@ -189,7 +189,9 @@ def sdk(make):
 def graph(mock, http):
     client = openai_at(mock, http)
     clients = {"async_client": client.chat.completions, "root_async_client": client}
-    return from_langgraph(create_agent(ChatOpenAI(model="m", api_key="key", **clients), [echo]))
+    return from_langgraph(
+        create_agent(ChatOpenAI(model="m", api_key="key", **clients), [echo, plot])
+    )
 
 
 def hosted(mock, http):
