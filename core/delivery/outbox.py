@@ -159,6 +159,7 @@ class Outbox:
                 await self._has_work.next().wait()
             ready, self._ready = self._ready, {}
             batch, self._heartbeat, size = self._heartbeat, [], 0
+            silent_since = self._progress_at
             self._busy_since = self._progress_at = time.monotonic()
             for stream in ready:
                 for payload in stream.drain():
@@ -178,6 +179,9 @@ class Outbox:
                 await self._send_last(batch)
             elif batch:
                 await self._send(batch)
+            elif self._progress_at == self._busy_since:
+                # The encoder had nothing to say, so the next heartbeat stays due.
+                self._progress_at = silent_since
             self._busy_since = batch = payload = None  # An idle connection keeps no payload.
             for stream in ready:
                 stream.on_sent()

@@ -43,12 +43,23 @@ async function copilotKit({ url, headers, agent: name = "default", tools, contex
   thread.run = (options) => core.runAgent({ agent, ...options });
   thread.connect = () => core.connectAgent({ agent });
   thread.stop = () => core.stopAgent({ agent });
+  thread.suggest = (config) =>
+    new Promise((resolve) => {
+      core.addSuggestionsConfig({ ...config, providerAgentId: name, available: "always" });
+      core.subscribe({
+        onSuggestionsFinishedLoading: () => {
+          thread.suggestions = core.getSuggestions(name).suggestions;
+          resolve();
+        },
+      });
+      core.reloadSuggestions(name);
+    });
   return agent;
 }
 
-function report({ agent, events, errors }) {
+function report({ agent, events, errors, suggestions }) {
   const { messages, state, pendingInterrupts: interrupts } = agent;
-  return { messages, state, interrupts, events, errors, warnings };
+  return { messages, state, interrupts, events, errors, warnings, suggestions };
 }
 
 serve({

@@ -4,7 +4,7 @@ import pytest
 
 from manywire.adapters.models import Call, Reasoning, ScriptedModel
 from manywire.core import Agent
-from support.servers import live
+from support.servers import ROOT, live, serve
 
 pytestmark = pytest.mark.anyio
 
@@ -31,3 +31,20 @@ async def test_a_viewer_and_the_sender_both_lose_the_dropped_step(
             assert (thread.texts, thread.calls) == (["Go", "Whole."], [("look", {}, "seen")])
             await assert_as_stored(thread, new)
     assert shop.effects == ["look"]
+
+
+async def test_an_answer_goes_on_after_its_server_is_killed(
+    clients, client, tmp_path, assert_as_stored
+):
+    arguments = "support.durable_app:handler", "--store", tmp_path / "chats.db"
+    options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(ROOT / "tests")}}
+    async with serve(*arguments, **options) as old:
+        thread = await (await clients.thread("c", old, client)).start("pay ann")
+        await thread.until("First try")
+        old.process.kill()
+        await thread.settle()
+    async with serve(*arguments, **options) as new:
+        again = await (await clients.thread("c", new, client)).run(messages=thread.messages)
+        assert again.texts == ["pay ann", "Paying.", "Second try."]
+        await assert_as_stored(again, new)
+    assert (tmp_path / "ann.paid").read_text() == "paid\n"

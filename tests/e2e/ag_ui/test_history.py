@@ -1,9 +1,10 @@
 """The client sends its whole chat each time, and the server works out what that means."""
 
+import anyio
 import pytest
 
 from manywire.adapters.models import ScriptedModel
-from manywire.core import Agent, Limits
+from manywire.core import Agent, Data, Limits
 from support.ag_ui import said
 from support.chatting import say
 from support.puppets import texts
@@ -28,11 +29,47 @@ async def test_a_repeat_a_regeneration_and_an_edit(clients, client, puppet, asse
         await thread.run(messages=asked)
         assert thread.messages[-1]["id"] != first["id"] and len(puppet.prompts) == 3
         await thread.run(said("same id", asked[-1]["id"]), messages=asked[:-1])
-        await thread.run("new id", messages=asked[:-1])
-        assert puppet.prompts[3:] == [["one", "re: one", "same id"], ["one", "re: one", "new id"]]
+        assert puppet.prompts[3:] == [["one", "re: one", "same id"]]
         assert not thread.of_type("MESSAGES_SNAPSHOT")
         await assert_as_stored(thread, ann)
-        assert (await ann.history("c"))[2]["metadata"]["version"] == {"index": 2, "count": 3}
+        assert (await ann.history("c"))[2]["metadata"]["version"] == {"index": 1, "count": 2}
+
+
+async def test_a_second_tab_that_is_behind_hides_nothing(clients, client, puppet):
+    async with live(puppet) as ann:
+        first = await (await clients.thread("c", ann, client)).run("one")
+        second = await (await clients.thread("c", ann, client)).connect()
+        await first.run("two")
+        await second.run("three")
+        assert second.texts == await texts(ann, "c")
+    assert second.texts[::2] == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+async def test_instructions_follow_the_agents_own_and_outlast_a_snapshot(clients, client, role):
+    model, rule = ScriptedModel(lambda _: "Oui."), said("In French.") | {"role": role}
+    async with live(Agent(model, instructions="Be brief.")) as ann:
+        thread = await (await clients.thread("c", ann, client)).run(rule, "one")
+        assert not thread.of_type("MESSAGES_SNAPSHOT")
+        await say(ann, "c", "two")
+        await thread.run("three")
+        assert thread.messages[0] == rule
+        assert thread.texts == await texts(ann, "c")
+    assert thread.texts[::2] == ["one", "two", "three"]
+    both = "Be brief.\n\nIn French."
+    assert [request.instructions for request in model.requests] == [both, "Be brief.", both]
+
+
+async def test_a_developers_message_within_a_chat_is_answered(
+    clients, client, puppet, assert_as_stored
+):
+    event = said("The cart is empty.") | {"role": "developer"}
+    async with live(puppet) as ann:
+        thread = await (await (await clients.thread("c", ann, client)).run("one")).run(event)
+        assert thread.messages[2] == event and not thread.of_type("MESSAGES_SNAPSHOT")
+        await thread.run("two")
+        await assert_as_stored(thread, ann)
+    assert puppet.prompts[-1][::2] == ["one", "The cart is empty.", "two"]
 
 
 async def test_turns_from_another_dialect_are_kept_and_shown_in_order(clients, client, puppet):
@@ -137,6 +174,17 @@ async def test_a_message_interrupts_its_users_answer(clients, puppet, assert_as_
         await assert_as_stored(thread, ann)
 
 
+async def test_comments_keep_a_stream_alive_while_a_handler_repeats_its_status():
+    async def handler(ctx):
+        while True:
+            ctx.write(Data("status", "waiting", id="status"))
+            await anyio.sleep(0.002)
+
+    async with live(handler, limits=Limits(heartbeat=0.3)) as ann, post(ann) as response:
+        await response.content.readuntil(b"ACTIVITY_SNAPSHOT")
+        assert b"data:" not in await response.content.readuntil(b": keep-alive")
+
+
 def image(**source):
     return [said([{"type": "image", "source": source}])]
 
@@ -148,7 +196,10 @@ def image(**source):
         ({"messages": []}, 400, "messages"),
         ({"messages": [said(" ")]}, 400, "empty"),
         ({"messages": [said(7)]}, 400, "messages[0].user.content"),
-        ({"messages": [{"id": "s", "role": "system", "content": "x"}]}, 400, "context"),
+        ({"messages": [{"id": "s", "role": "system", "content": "x"}]}, 400, "user message"),
+        ({"messages": [said("x") | {"role": "system"}, said(7)]}, 400, "messages[1].user"),
+        ({"messages": [said("x") | {"role": "system"}, said(" ")]}, 400, "messages[1].parts"),
+        ({"messages": [said(7) | {"role": "system"}, said("x")]}, 400, "messages[0].system"),
         ({"messages": [{"id": "a", "role": "assistant", "toolCalls": [1]}, said("x")]}, 400, "[0]"),
         ({"messages": [{"id": "a", "role": "assistant", "content": "x"}]}, 409, "never wrote"),
         ({"messages": image(value="x")}, 400, "source"),

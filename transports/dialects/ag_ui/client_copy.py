@@ -11,18 +11,23 @@ from ....core.protocol import codec
 from ....core.protocol.codec import JsonObject
 from ....core.protocol.errors import JSONError
 from .events import encode_snapshot, event
-from .messages import Entry, Subagent, stored_id
+from .messages import Entry, Subagent, role_of, stored_id
 
 
 class ClientCopy:
-    """One client's messages. Of the answer being streamed it knows the content too."""
+    """One client's messages. Of the answer being streamed it knows the content too.
 
-    def __init__(self, messages: Iterable[JsonObject]) -> None:
+    The chat does not store the client's `instructions`. Each snapshot repeats them, since the
+    client would otherwise remove them.
+    """
+
+    def __init__(self, messages: Iterable[JsonObject], instructions: Iterable[JsonObject]) -> None:
         self.is_stale = False
         self.is_out_of_order = False
         self.own_results: set[str] = set()
         """The calls whose results the client has made itself, and so need not be sent."""
-        self._roles = {wire["id"]: wire["role"] for wire in messages}
+        self._roles = {wire["id"]: role_of(wire["role"], wire.get("metadata")) for wire in messages}
+        self._instructions = {wire["id"]: codec.dumps(wire) for wire in instructions}
         self._answer_id: str | None = None
         self._shown: dict[str, Entry] = {}
         self._by_part: dict[int, set[str]] = {}
@@ -91,7 +96,8 @@ class ClientCopy:
         self._roles, self._answer_id = dict(roles), None
         self.is_stale = self.is_out_of_order = False
         self.own_results.clear()
-        return [*clearing, encode_snapshot(messages)]
+        own = [wire for key, wire in self._instructions.items() if key not in roles]
+        return [*clearing, encode_snapshot([*own, *messages])]
 
     def turn_to(self, answer_id: str) -> None:
         """Name the answer that the next messages are of. What is known of another is dropped."""

@@ -18,6 +18,7 @@ from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import UNKNOWN_TYPE
 from ....core.protocol.errors import BadRequest, TooLarge, explain_invalid
 from ...requests import Id, Incoming, read_fields
+from .messages import ROLE
 
 _MESSAGE = TypeAdapter[ag_ui.Message](ag_ui.Message)
 _UNLABELLED = {"image": "image/*", "audio": "audio/*", "video": "video/*"}
@@ -56,6 +57,11 @@ class RunInput:
     thread_id: str
     run_id: str
     messages: Sequence[JsonObject]
+    """The chat, in which a developer's message has become a user's."""
+    positions: Sequence[int]
+    """The index that each of those has in the request."""
+    instructions: Sequence[JsonObject]
+    """The messages that are instructions, and so no part of the chat."""
     resume: dict[str, ag_ui.ResumeEntry]
     """By the interrupt's id."""
     body: JsonObject
@@ -64,17 +70,15 @@ class RunInput:
 
     def message(self, index: int) -> ag_ui.Message:
         """Validate one message."""
-        try:
-            return _MESSAGE.validate_python(self.messages[index])
-        except ValidationError as error:
-            raise BadRequest(f"messages[{index}].{explain_invalid(error)}") from None
+        return _validate(self.messages[index], self.positions[index])
 
     def parts(self, index: int) -> list[JsonObject]:
         """Return the content of a message as UI parts."""
         content: Json = self.message(index).content
         if content is None or isinstance(content, str):
             return [] if content is None else [{"type": "text", "text": content}]
-        return [_ui_part(part, f"messages[{index}].content[{n}]") for n, part in enumerate(content)]
+        where = f"messages[{self.positions[index]}].content"
+        return [_ui_part(part, f"{where}[{n}]") for n, part in enumerate(content)]
 
 
 def read_input(value: JsonObject, limits: Limits, *, takes_agent: bool) -> RunInput:
@@ -94,18 +98,50 @@ def read_input(value: JsonObject, limits: Limits, *, takes_agent: bool) -> RunIn
     ours += ["trigger"] if body.get("trigger") == "continue" else []
     options = read_fields(Options, {key: body.pop(key, None) for key in ours})
     body |= {key: value[key] for key in ("state", "context") if value.get(key) is not None}
+    chat, instructions = _split(value["messages"])
+    texts = [*(wire["content"] for wire in instructions), _describe(fields.context or ())]
     return RunInput(
         thread_id=outline.thread_id,
         run_id=outline.run_id,
-        messages=value["messages"],
+        messages=list(chat.values()),
+        positions=list(chat),
+        instructions=instructions,
         resume={entry.interrupt_id: entry for entry in fields.resume or ()},
         body=body,
         front_end=FrontEnd(
             tools=[_tool(index, tool) for index, tool in enumerate(fields.tools or ())],
-            instructions=_describe(fields.context or ()),
+            instructions="\n\n".join(filter(None, texts)),
         ),
         options=options,
     )
+
+
+def _validate(wire: JsonObject, position: int) -> ag_ui.Message:
+    try:
+        return _MESSAGE.validate_python(wire)
+    except ValidationError as error:
+        raise BadRequest(f"messages[{position}].{explain_invalid(error)}") from None
+
+
+def _split(wires: Sequence[JsonObject]) -> tuple[dict[int, JsonObject], list[JsonObject]]:
+    """Return the chat's messages by their positions, and the instructions.
+
+    A developer's message is an instruction if it comes before the chat. Any other is a turn: with
+    one, CopilotKit reports what happened in the page and asks for an answer.
+    """
+    chat: dict[int, JsonObject] = {}
+    instructions: list[JsonObject] = []
+    for position, wire in enumerate(wires):
+        if wire["role"] not in ("system", "developer"):
+            chat[position] = wire
+            continue
+        _validate(wire, position)
+        plain = {key: wire[key] for key in ("id", "role", "content")}
+        if wire["role"] == "developer" and (chat or position == len(wires) - 1):
+            chat[position] = plain | {"role": "user", "metadata": {ROLE: "developer"}}
+        else:
+            instructions.append(plain)
+    return chat, instructions
 
 
 def _tool(index: int, tool: ag_ui.Tool) -> FrontEndTool:

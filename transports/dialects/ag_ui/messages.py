@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from ....core.chats.chat import as_object
 from ....core.engine.endings import ON_HOLD
 from ....core.protocol import codec
 from ....core.protocol.codec import Json, JsonObject
@@ -20,6 +21,9 @@ from ....core.protocol.records import UNSET
 
 STATE = "shared-state"
 """Data with this name is the front end's shared state."""
+
+ROLE = "agUiRole"
+"""The key in a user message's metadata that says that it came as a `developer` message."""
 
 _SUFFIX = re.compile(r"~[\d.]+r?$")
 
@@ -50,10 +54,17 @@ def stored_id(message_id: str) -> str:
 def to_ag_ui(message: Message) -> list[JsonObject]:
     """Return a stored message as a snapshot holds it."""
     if message.role == "user":
-        return [{"id": message.id, "role": "user", "content": user_content(message)}]
+        content = user_content(message)
+        role = role_of("user", message.metadata) if isinstance(content, str) else "user"
+        return [{"id": message.id, "role": role, "content": content}]
     mapper = PartMapper(message.id)
     items = (item for index, part in enumerate(message.parts) for item in mapper.map(index, part))
     return [item.wire for item in items if isinstance(item, Entry)]
+
+
+def role_of(role: str, metadata: Json) -> str:
+    """Return the role that a message has in the client."""
+    return "developer" if as_object(metadata).get(ROLE) == "developer" else role
 
 
 def user_content(message: Message) -> Json:

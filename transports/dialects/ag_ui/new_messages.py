@@ -40,9 +40,13 @@ async def read_new(request: "RunInput", first: int, limits: Limits) -> list[Mess
                 if not _has_text(wires[-1]["parts"]):
                     parts += wires.pop()["parts"]
             wires.append({"id": given["id"], "role": "assistant", "parts": parts})
-    # The padding gives a fault in the last message the index that it has in the request.
-    padding = len(request.messages) - len(wires)
-    return await read_messages([*request.messages[:padding], *wires], padding)
+    padding: list[JsonObject] = [{}] * first_position(request, len(wires))
+    return await read_messages([*padding, *wires], len(padding))
+
+
+def first_position(request: "RunInput", count: int) -> int:
+    """Return where to start numbering `count` messages, so that an error names the last rightly."""
+    return request.positions[-1] + 1 - count
 
 
 def is_kept_as_sent(wire: JsonObject) -> bool:

@@ -3,7 +3,7 @@
 The client sends its whole copy of the chat, and has no field for an edit or a regeneration. Stored
 history is the truth, so only the end of that copy is read:
 
-- new user messages are an `Append`, or an `Edit` if the client has dropped its own later turns;
+- new user messages are an `Append`, also if the client lacks later turns, as a second tab does;
 - replies to the calls that the last answer waits for are an `Answer`;
 - a known user message is an `Edit` if it has changed, a repeat if it comes with the same `runId` or
   is being answered, and otherwise a `Regenerate`;
@@ -11,7 +11,6 @@ history is the truth, so only the end of that copy is read:
 """
 
 import itertools
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -36,7 +35,7 @@ from ....core.protocol.messages import Message
 from .client_copy import ClientCopy
 from .last_turn import HeldAnswer
 from .messages import stored_id, to_ag_ui, user_content
-from .new_messages import RUN_ID, is_kept_as_sent, read_new
+from .new_messages import RUN_ID, first_position, is_kept_as_sent, read_new
 
 if TYPE_CHECKING:
     from .inputs import RunInput
@@ -70,12 +69,6 @@ class RequestInterpreter(Interpreter):
         copy: ClientCopy,
         findings: Findings,
     ) -> None:
-        for index, wire in enumerate(request.messages):
-            if wire["role"] in ("system", "developer"):
-                raise BadRequest(
-                    f"messages[{index}].role: a client may not send a {wire['role']} message. "
-                    "Put its text in context."
-                )
         self._request = request
         self._messages = request.messages
         self._user_id = user_id
@@ -101,7 +94,7 @@ class RequestInterpreter(Interpreter):
             raise Deleted
         if not chat.version:
             if not messages:
-                raise BadRequest("messages: at least one is needed")
+                raise BadRequest("messages: at least one user message is needed")
             return Append(await self._take(0, attachments))
         first_new = len(messages)
         while first_new and self._is_new_user_message(chat, first_new - 1):
@@ -121,9 +114,9 @@ class RequestInterpreter(Interpreter):
         """Read the messages from this index on, and store their files."""
         read = await read_new(self._request, first, self._limits)
         self._copy.is_stale |= not all(map(is_kept_as_sent, self._messages[first:]))
-        return await attachments.take_all(read, len(self._messages) - len(read))
+        return await attachments.take_all(read, first_position(self._request, len(read)))
 
-    async def _add(self, chat: Chat, first_new: int, attachments: Attachments) -> Append | Edit:
+    async def _add(self, chat: Chat, first_new: int, attachments: Attachments) -> Append:
         added = await self._take(first_new, attachments)
         previous_id = self._last_known_id(chat, first_new)
         if previous_id is None or chat.found[previous_id].hidden:
@@ -134,8 +127,6 @@ class RequestInterpreter(Interpreter):
             del later[0]  # The client cannot have an answer that is empty.
         held = self._held(previous, first_new)
         self._copy.is_stale |= not held.is_current()
-        if later and self._were_dropped(later):
-            return Edit(later[0].id, added)
         results = list(held.results())
         lapses = sum(not call.is_settled for call in held.answer.tool_calls) > len(results)
         self._copy.is_stale |= bool(later or lapses or chat.live_run or chat.queue)
@@ -145,14 +136,6 @@ class RequestInterpreter(Interpreter):
         ids = (self._messages[index]["id"] for index in reversed(range(end)))
         either = (key for given in ids for key in (given, stored_id(given)))
         return next((key for key in either if key in chat.found), None) if chat.found else None
-
-    def _were_dropped(self, later: Sequence[StoredMessage]) -> bool:
-        """Whether the client has cut these turns off. It may never have seen another client's."""
-        questions = (message for message in later if message.role == "user" or message.is_post)
-        return later[0].role == "user" and all(
-            message.author == self._user_id and _run_id_of(message.decode())
-            for message in questions
-        )
 
     def _held(self, stored: StoredMessage, end: int) -> HeldAnswer:
         """Return the client's copy of a message, which is the last that it has before `end`."""
@@ -201,16 +184,13 @@ class RequestInterpreter(Interpreter):
         index = len(self._messages) - 1
         stored, *later = chat.messages[index_of(chat, self._messages[index]["id"]) :]
         if stored.role != "user":
-            raise Conflict(f"messages[{index}].role: this id belongs to an answer.")
+            raise Conflict("The last message has a user's role, but the id of an answer.")
         (sent,), known = await self._take(index, attachments), stored.decode()
         if user_content(sent) != user_content(known):
             return Edit(stored.id, [sent])
         answer_id = next((message.id for message in later if not message.is_post), None)
         is_being_answered = chat.live_run and chat.live_run.message_id == answer_id
-        if stored.is_post or is_being_answered or _run_id_of(known) == self._request.run_id:
+        is_same_run = as_object(known.metadata).get(RUN_ID) == self._request.run_id
+        if stored.is_post or is_being_answered or is_same_run:
             return Append([known])
         return Regenerate(stored.id)
-
-
-def _run_id_of(message: Message) -> str | None:
-    return as_object(message.metadata).get(RUN_ID)

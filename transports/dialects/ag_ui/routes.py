@@ -1,4 +1,4 @@
-"""AG-UI's route and CopilotKit's four, which docs/ag-ui.md describes."""
+"""AG-UI's route and CopilotKit's, which docs/ag-ui.md describes."""
 
 import functools
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from ...sse.writer import EVENT_HEADERS
 from .client_copy import ClientCopy
 from .requests import Findings, NothingNew, RequestInterpreter
 from .stream import RunStream
+from .suggestions import SuggestionRequest
 
 if TYPE_CHECKING:
     from .inputs import RunInput
@@ -32,7 +33,8 @@ async def _run(exchange: Exchange) -> None:
     chats, user, findings = exchange.chats, exchange.user, Findings()
     async with exchange.body() as upload:
         given = await _read(exchange, upload)
-        copy, has_state = ClientCopy(given.messages), bool(given.body.get("state"))
+        copy = ClientCopy(given.messages, given.instructions)
+        has_state = bool(given.body.get("state"))
         request = SendRequest(
             given.thread_id,
             RequestInterpreter(given, user.id, chats.limits, copy, findings),
@@ -60,7 +62,7 @@ async def _connect(exchange: Exchange) -> Response | None:
     """Stream a chat's history, and then its live answer or what its last one waits for."""
     async with exchange.body() as upload:
         given = await _read(exchange, upload)
-        copy = ClientCopy(given.messages)
+        copy = ClientCopy(given.messages, given.instructions)
         # CopilotKit empties its copy first, which leaves any reasoning at the top.
         copy.is_out_of_order = any(wire["role"] == "reasoning" for wire in given.messages)
         stream = RunStream(exchange, given.thread_id, given.run_id, copy)
@@ -72,6 +74,13 @@ async def _connect(exchange: Exchange) -> Response | None:
         return await stream.send()
 
 
+async def _suggest(exchange: Exchange) -> None:
+    """Have the agent suggest what the user could say next."""
+    async with exchange.body() as upload:
+        request = await SuggestionRequest.read(await _read(exchange, upload))
+    await request.answer(exchange)
+
+
 async def _stop(exchange: Exchange) -> Response:
     """Stop the chat's run. Its stream ends as cancelled."""
     chat_id = exchange.read_url(ChatRequest).id
@@ -81,7 +90,8 @@ async def _stop(exchange: Exchange) -> Response:
 async def _info(exchange: Exchange) -> Response:
     """List the agents."""
     agents = {name: {"name": name, "description": ""} for name in exchange.chats.agents}
-    return _json({"version": _COPILOTKIT_VERSION, "agents": agents, "telemetryDisabled": True})
+    features = {"suggestions": True, "telemetryDisabled": True}
+    return _json({"version": _COPILOTKIT_VERSION, "agents": agents, **features})
 
 
 def _json(value: JsonObject) -> Response:
@@ -113,6 +123,7 @@ COPILOTKIT = HTTPDialect(
         DialectRoute("GET", "/info", _info),
         DialectRoute("POST", "/agent/{agent}/run", _run, has_body=True),
         DialectRoute("POST", "/agent/{agent}/connect", _connect, has_body=True),
+        DialectRoute("POST", "/agent/{agent}/suggest", _suggest, has_body=True),
         DialectRoute("POST", "/agent/{agent}/stop/{id}", _stop),
     ],
 )
