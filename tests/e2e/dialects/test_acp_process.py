@@ -1,7 +1,10 @@
 """`manywire acp` as an editor's child process."""
 
+import os
+import re
 import sys
 
+import acp
 import anyio
 import psutil
 import pytest
@@ -9,12 +12,44 @@ import pytest
 from support import mcp_server
 from support.acp import Failure, acp_command
 from support.files import until
-from support.servers import command
+from support.mock_openai import call, calls, mock_openai, says
+from support.servers import MANYWIRE, ROOT, command
 
 pytestmark = pytest.mark.anyio
 APP = "tests/support/moody_app.py:handler"
 PATIENCE = 3 + 2
 """The promised seconds, and some for a busy machine."""
+
+
+class Approver:
+    """An editor for the protocol's Python client."""
+
+    text = ""
+
+    async def session_update(self, update, **_):
+        if update.session_update == "agent_message_chunk":
+            self.text += update.content.text
+
+    async def request_permission(self, **_):
+        outcome = acp.schema.AllowedOutcome(outcome="selected", option_id="allow_once")
+        return acp.schema.RequestPermissionResponse(outcome=outcome)
+
+
+async def test_the_manuals_agent_works_in_the_python_clients_project(tmp_path, db):
+    manual = (ROOT / "docs/acp.md").read_text(encoding="utf-8")
+    (app := tmp_path / "app.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    (project := tmp_path / "project").mkdir()
+    adding = calls(call("add_todo", '{"text": "Test"}', id="c", index=0))
+    editor, prompt = Approver(), [acp.schema.TextContentBlock(type="text", text="Remind me")]
+    async with mock_openai(adding, says("Noted.")) as model:
+        line = (str(MANYWIRE), "acp", f"{app}:agent", "--store", str(db))
+        env = {**os.environ, "OPENAI_BASE_URL": model.url}
+        async with acp.spawn_agent_process(editor, *line, env=env) as (agent, _):
+            await agent.initialize(protocol_version=1)
+            session = await agent.new_session(cwd=str(project))
+            response = await agent.prompt(session_id=session.session_id, prompt=prompt)
+    assert (response.stop_reason, editor.text) == ("end_turn", "Noted.")
+    assert (project / "TODO.md").read_text() == "- Test\n"
 
 
 async def test_only_the_protocol_is_on_standard_output():
