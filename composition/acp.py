@@ -10,7 +10,7 @@ from .sidecar import run_on_stdio
 
 with needs_extra("acp"):
     from ..transports.dialects.acp.server import serve_acp
-    from ..transports.dialects.acp.session import ClientTools
+    from ..transports.dialects.acp.session import ServerConnection
 
 
 def run_acp(runtime: Runtime) -> None:
@@ -18,5 +18,5 @@ def run_acp(runtime: Runtime) -> None:
     run_on_stdio(runtime, functools.partial(serve_acp, connect=_connect))
 
 
-def _connect(name: str, **address: Any) -> ClientTools:
+def _connect(name: str, **address: Any) -> ServerConnection:
     return MCPServer(name, **address).connected()

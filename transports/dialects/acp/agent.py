@@ -24,12 +24,12 @@ from ....core.protocol.errors import (
 from ....core.protocol.messages import new_id
 from ....core.runs.orchestrator import Orchestrator
 from ...requests import ChatRequest, read_fields
-from .connection import Peer, Reply
+from .connection import Peer, Result
 from .content import read_prompt
 from .listing import list_sessions
-from .session import Client, ClientTools, Session
+from .session import Client, ServerConnection, Session
 
-ConnectServer = Callable[..., ClientTools]
+ConnectServer = Callable[..., ServerConnection]
 """Takes the arguments of `MCPServer`, and returns the block within which it is connected."""
 
 Opening = schema.NewSessionRequest | schema.LoadSessionRequest | schema.ResumeSessionRequest
@@ -75,9 +75,9 @@ class Agent:
         session = await self._open(chat_id, asked.cwd, None, servers)
         return {"sessionId": chat_id, **self._settings(session)}
 
-    async def load(self, asked: schema.LoadSessionRequest) -> Reply:
+    async def load(self, asked: schema.LoadSessionRequest) -> Result:
         session = await self._reopen(asked)
-        return Reply(self._settings(session), await session.load())
+        return Result(self._settings(session), await session.load())
 
     async def resume(self, asked: schema.ResumeSessionRequest) -> JsonObject:
         return self._settings(await self._reopen(asked))
@@ -104,15 +104,13 @@ class Agent:
         return {}
 
     async def close(self, asked: schema.CloseSessionRequest) -> JsonObject:
-        if session := self._sessions.pop(asked.session_id, None):
-            await session.close()
-        else:
+        if asked.session_id not in self._sessions:
             await self._find(asked.session_id)
+        await self._close(asked.session_id)
         return {}
 
     async def delete(self, asked: schema.DeleteSessionRequest) -> JsonObject:
-        if session := self._sessions.pop(asked.session_id, None):
-            await session.close()
+        await self._close(asked.session_id)
         await self._chats.delete(_chat_id(asked.session_id), LOCAL_USER)
         return {}
 
@@ -136,7 +134,7 @@ class Agent:
         await self._choose_agent(session, asked.value)
         return {"configOptions": self._settings(session)["configOptions"]}
 
-    async def _handle(self, method: str, params: Json) -> JsonObject | Reply:
+    async def _handle(self, method: str, params: Json) -> JsonObject | Result:
         if method not in _METHODS:
             raise RequestError.method_not_found(method[:256])
         kind, answer = _METHODS[method]
@@ -161,7 +159,7 @@ class Agent:
                 return None
             raise
 
-    def _prepare(self, asked: Opening) -> Sequence[ClientTools]:
+    def _prepare(self, asked: Opening) -> Sequence[ServerConnection]:
         """Check a request that opens a session, and return its servers, which have not started."""
         cwd, limits = _folder(asked.cwd), self._chats.limits
         if len(self._sessions) >= limits.user_connections:
@@ -178,10 +176,9 @@ class Agent:
         return await self._open(asked.session_id, asked.cwd, chat, servers)
 
     async def _open(
-        self, chat_id: str, cwd: str, chat: JsonObject | None, servers: Sequence[ClientTools]
+        self, chat_id: str, cwd: str, chat: JsonObject | None, servers: Sequence[ServerConnection]
     ) -> Session:
-        while earlier := self._sessions.pop(chat_id, None):
-            await earlier.close()
+        await self._close(chat_id)
         agent = chat["agent"] if chat and chat["agent"] in self._chats.agent_names else None
         self._sessions[chat_id] = session = Session(
             id=chat_id,
@@ -195,6 +192,11 @@ class Agent:
         )
         await session.open(servers)
         return session
+
+    async def _close(self, session_id: str) -> None:
+        """Close a session if it is open, and again if another request reopens it meanwhile."""
+        while session := self._sessions.pop(session_id, None):
+            await session.close()
 
     async def _choose_agent(self, session: Session, name: str) -> None:
         if name not in (names := self._chats.agent_names):

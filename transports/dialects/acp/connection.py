@@ -28,10 +28,10 @@ _LEADING_ID = re.compile(rb'\s*\{[^{]*?"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]*")\s
 
 
 @attrs.frozen
-class Reply:
+class Result:
     """A handler's result, with what to do once the response has its place in the output."""
 
-    result: JsonObject
+    value: JsonObject
     then: Callable[[], object]
 
 
@@ -39,7 +39,7 @@ class Peer:
     """The client, as the agent reaches it. `handle` gets each method and its parameters."""
 
     def __init__(
-        self, outbox: Outbox, handle: Callable[[str, Json], Awaitable[JsonObject | Reply]]
+        self, outbox: Outbox, handle: Callable[[str, Json], Awaitable[JsonObject | Result]]
     ) -> None:
         self.outbox = outbox
         self._handle = handle
@@ -118,11 +118,11 @@ class Peer:
                 raise fault from None
 
     async def _send(self, message: JsonObject) -> None:
-        if isinstance(reply := message.get("result"), Reply):
-            message["result"] = reply.result
+        if isinstance(result := message.get("result"), Result):
+            message["result"] = result.value
         sent = self.write(codec.dumps(message) + b"\n")
-        if isinstance(reply, Reply):
-            reply.then()
+        if isinstance(result, Result):
+            result.then()
         if "method" in message:
             await sent.wait()
             return

@@ -7,10 +7,11 @@ from ...requests import RequestTooLarge
 
 _INVALID_PARAMS = -32602
 _INTERNAL = -32603
+_AUTH_REQUIRED = -32000
 _NOT_FOUND = -32002
 _BY_STATUS = {
     400: _INVALID_PARAMS,
-    401: -32000,
+    401: _AUTH_REQUIRED,
     404: _NOT_FOUND,
     410: _NOT_FOUND,
     413: _INVALID_PARAMS,
@@ -27,6 +28,6 @@ def refused(refusal: Refusal) -> RequestError:
 def failed(text: str, error_code: str) -> RequestError:
     """Return the error for an answer that failed.
 
-    A provider's refusal of the API key is not -32000. That code makes an editor start a login.
+    A provider's refusal of the API key is not `_AUTH_REQUIRED`, which would start a login.
     """
     return RequestError(_INTERNAL, text, {"errorCode": error_code})

@@ -21,7 +21,7 @@ from .encoder import UpdateEncoder, notification, user_message
 from .listing import CWD
 from .turn import Turn
 
-ClientTools = AbstractAsyncContextManager[Toolset]
+ServerConnection = AbstractAsyncContextManager[Toolset]
 """One of the client's MCP servers, which is connected for the length of a block."""
 
 
@@ -58,7 +58,7 @@ class Session:
     _closing: anyio.Event = attrs.field(init=False, factory=anyio.Event)
     _closed: anyio.Event = attrs.field(init=False, factory=anyio.Event)
 
-    async def open(self, servers: Sequence[ClientTools]) -> None:
+    async def open(self, servers: Sequence[ServerConnection]) -> None:
         """Start to connect the servers, and lend them to this chat's runs until `close`."""
         self.asker = Asker(self.peer, self.id)
         await self.tasks.start(self._hold, servers)
@@ -136,7 +136,7 @@ class Session:
                 last = encoder if encoder.calls.waiting else last
         await self.tell_title()
         turn, caught_up, loaded = Turn(self, last), anyio.Event(), anyio.Event()
-        self._start(turn, lambda: turn.take_over(shown, caught_up, loaded))
+        self._start(turn, lambda: turn.follow(shown, caught_up, loaded))
         await caught_up.wait()
         return loaded.set
 
@@ -170,7 +170,9 @@ class Session:
         if self._closing.is_set():
             turn.leave()
 
-    async def _hold(self, servers: Sequence[ClientTools], *, task_status: TaskStatus[None]) -> None:
+    async def _hold(
+        self, servers: Sequence[ServerConnection], *, task_status: TaskStatus[None]
+    ) -> None:
         try:
             async with AsyncExitStack() as stack:
                 toolsets = [await stack.enter_async_context(server) for server in servers]

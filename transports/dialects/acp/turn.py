@@ -33,23 +33,22 @@ _NO_CLIENT_TOOLS = "This tool runs in a front end, and the user's editor does no
 
 
 class Turn:
-    """Streams an answer, and asks the user at each pause. `prompt` or `take_over` runs it once."""
+    """Streams an answer, and asks the user at each pause. `prompt` or `follow` runs it once."""
 
     def __init__(self, session: "Session", encoder: UpdateEncoder) -> None:
-        self.is_cancelled = False
         self.ended = anyio.Event()
         self._session = session
         self._encoder = encoder
         self._viewer: Viewer | None = None
         self._has_sent = False
-        self._stop_wanted = anyio.Event()
+        """Whether it has sent a message or a reply. Until then it only watches another's run."""
+        self._cancelled = anyio.Event()
         self._asking = anyio.CancelScope()
         self._may_ask = True
 
     def cancel(self) -> None:
         """Stop the run, or withdraw the open question. A call that waits is not made."""
-        self.is_cancelled = True
-        self._stop_wanted.set()
+        self._cancelled.set()
         self._stop_asking()
 
     def leave(self) -> None:
@@ -68,7 +67,7 @@ class Turn:
         try:
             await self._session.ensure_chat()
             for turn in earlier:
-                if turn.is_cancelled:
+                if turn._cancelled.is_set():
                     await turn.ended.wait()  # Or its stop could reach this turn's run.
             if reply := await self._as_reply(message):
                 await self._reply(reply)
@@ -77,14 +76,15 @@ class Turn:
             await self._answer_pauses()
         except Refusal as refusal:
             self._encoder.ending = refusal
-        ending = self._encoder.ending
-        if self.is_cancelled or not isinstance(ending, Error | Refusal):
-            return "cancelled" if self.is_cancelled else self._encoder.stop_reason
-        if isinstance(ending, Error):
+        if self._cancelled.is_set():
+            return "cancelled"
+        if isinstance(ending := self._encoder.ending, Error):
             raise failed(ending.error_text, self._encoder.error_code)
-        raise refused(ending)
+        if isinstance(ending, Refusal):
+            raise refused(ending)
+        return self._encoder.stop_reason
 
-    async def take_over(
+    async def follow(
         self, shown: Collection[str], caught_up: anyio.Event, loaded: anyio.Event
     ) -> None:
         """Follow a loaded chat's live run, and ask for what its last answer waits for.
@@ -139,7 +139,7 @@ class Turn:
                 if self._may_ask:
                     reply = await self._ask(call)
             if not self._may_ask:
-                self.is_cancelled = True
+                self._cancelled.set()
                 self._session.write(encoder.give_up_calls("The call was cancelled."))
             elif reply:
                 await self._reply(reply)
@@ -193,8 +193,8 @@ class Turn:
     async def _until_sent(self, viewer: Viewer) -> None:
         """Wait until a stream has ended and is with the client. A cancel stops its run."""
 
-        async def stop_when_wanted() -> None:
-            await self._stop_wanted.wait()
+        async def stop_on_cancel() -> None:
+            await self._cancelled.wait()
             try:
                 if not viewer.ended:
                     await self._session.chats.stop(self._session.id, LOCAL_USER)
@@ -202,7 +202,7 @@ class Turn:
                 viewer.end(b"".join(self._encoder.notice(str(refusal), "error")))
 
         async with background() as tasks:
-            tasks.start_soon(stop_when_wanted)
+            tasks.start_soon(stop_on_cancel)
             await viewer.done.wait()
 
     def _stop_asking(self) -> None:
