@@ -63,12 +63,17 @@ class UsageListener(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, **facts: Any) -> None:
         [[first, *_], *_] = [*filter(None, response.generations), [None]]
         message, output = getattr(first, "message", None), self._outputs.pop(facts["run_id"])
-        usage, model = Usage(), None
+        usage, model, is_cached = Usage(), None, False
         if isinstance(message, AIMessage):
             usage, model = _read_usage(message), message.response_metadata.get("model_name")
+            # LangChain's own cache marks its answers in this way, and leaves their old counts.
+            is_cached = dict(message.usage_metadata or {}).get("total_cost") == 0
 
         def end() -> None:
             call = self._calls.pop(facts["run_id"])
+            if is_cached:
+                call.fail()
+                return
             if first and not output.count():
                 output.add(first.text)
             call.model = model or call.model

@@ -7,6 +7,8 @@ import threading
 import anyio
 import pydantic_ai
 import pytest
+from langchain.agents import create_agent
+from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
@@ -18,10 +20,11 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from manywire.adapters.frameworks import from_langgraph, from_pydantic_ai
 from support.chatting import decide, say
 from support.files import until
-from support.frameworks import answers, scene, wants, with_langgraph, with_pydantic_ai
+from support.frameworks import answers, chat_model, scene, wants, with_langgraph, with_pydantic_ai
 from support.mock_openai import CUT, delta, refusal
 from support.servers import live
 from support.usage import counts, recorded, until_estimate
+from support.wire import text_of
 
 pytestmark = pytest.mark.anyio
 both = pytest.mark.parametrize("build", [with_pydantic_ai, with_langgraph])
@@ -77,7 +80,8 @@ async def test_an_agent_that_a_tool_passes_the_usage_to_is_counted():
     replies = billed_call("delegate"), answers("Helped."), answers("Done.")
     async with scene(build, *replies) as it, live(it.handler()) as server:
         await say(server, "c", "Go")
-        assert counts(await recorded(server)) == [BILLED] * 3
+        calls = await recorded(server)
+    assert counts(calls) == [BILLED] * 3 and calls[1].model == "m"
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
@@ -125,6 +129,17 @@ async def test_a_graph_counts_what_only_the_total_has_and_the_details_of_any_tie
         await say(server, "c", "Go")
         [call] = await recorded(server)
     assert (call.output_tokens, call.reasoning_tokens, call.cached_tokens) == (902, 900, 5)
+
+
+async def test_an_answer_from_langchains_cache_is_free():
+    def build(client, tools):
+        model = chat_model(client)
+        model.cache = InMemoryCache()
+        return from_langgraph(create_agent(model))
+
+    async with scene(build, answers("Done.")) as it, live(it.handler()) as server:
+        assert [text_of(await say(server, chat, "Go")) for chat in "ab"] == ["Done."] * 2
+        assert counts(await recorded(server)) == [BILLED]
 
 
 async def test_a_call_that_a_nodes_thread_finishes_after_a_stop_gets_its_real_count():
