@@ -15,7 +15,7 @@ from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message
 from .front_end_plans import adapt_plan, with_sampling
-from .front_end_tools import beside, declared_tools, without_namesakes, without_reserved
+from .front_end_tools import beside, declared_tools, without_reserved
 from .functions import as_tool
 from .loop import Loop
 from .model import Model, ModelSettings
@@ -28,6 +28,7 @@ from .steps import ModelCaller, StepPlan, StopCondition
 from .structured import OutputType
 from .subagents import delegate
 from .tools import Tool, Toolset, by_name
+from .unverified_calls import mark_namesakes
 
 Output = TypeVar("Output")
 PrepareStep = Callable[[Context, StepPlan], MaybeAwaitable[object]]
@@ -138,7 +139,7 @@ class Agent(Stage[Output]):
         schema = self._output.schema if self._output else ctx.front_end.output_schema
         loop = Loop(
             ctx=ctx,
-            prompt=without_namesakes(messages, own),
+            prompt=mark_namesakes(messages, own),
             plan=functools.partial(self._plan, ctx, own, brought, added),
             output=self._output,
             max_steps=self._max_steps,

@@ -2,11 +2,11 @@
 
 import attrs
 
-from ..engine.front_end import UNVERIFIED, FrontEnd
+from ..engine.front_end import FrontEnd
 from ..protocol.errors import BadRequest
-from .front_end_tools import rename_calls
 from .model import ModelSettings
 from .steps import StepPlan
+from .unverified_calls import unmark
 
 
 def adapt_plan(plan: StepPlan, front_end: FrontEnd) -> None:
@@ -18,11 +18,7 @@ def adapt_plan(plan: StepPlan, front_end: FrontEnd) -> None:
         if tool.name in declared and tool.execute is None and not tool.needs_approval
     }
     if theirs:
-        names = {UNVERIFIED + name: name for name in theirs}
-        plan.messages = [
-            rename_calls(message, lambda call: names.get(call.tool_name, call.tool_name))
-            for message in plan.messages
-        ]
+        plan.messages = unmark(plan.messages, theirs)
     if front_end.allowed_tools is not None:
         withheld = theirs.difference(front_end.allowed_tools)
         plan.tools = [tool for tool in plan.tools if tool.name not in withheld]
@@ -38,10 +34,15 @@ def with_sampling(own: ModelSettings, front_end: FrontEnd) -> ModelSettings:
     return attrs.evolve(own, **unset | {"max_output_tokens": min(limits, default=None)})
 
 
+def cannot_call() -> BadRequest:
+    """Return the refusal for a front end that requires a call of a tool that cannot be offered."""
+    return BadRequest("tool_choice: the agent has a tool of this name, or does not offer it.")
+
+
 def _require_call(plan: StepPlan, theirs: set[str]) -> None:
     """Offer only the front end's tools, so that no client can force a call of the server's."""
     plan.tools = [tool for tool in plan.tools if tool.name in theirs]
     if not plan.tools:
-        raise BadRequest("tool_choice: the agent has a tool of this name, or does not offer it.")
+        raise cannot_call()
     choice = plan.tools[0].name if len(plan.tools) == 1 else "required"
     plan.settings = attrs.evolve(plan.settings, tool_choice=choice)

@@ -1,14 +1,11 @@
 """Offers a front end's tools beside an agent's own, which always come first."""
 
-from collections.abc import Callable, Collection, Sequence
-
-import attrs
+from collections.abc import Collection, Sequence
 
 from ..engine.context import Context
-from ..engine.front_end import UNVERIFIED, FrontEndTool
+from ..engine.front_end import FrontEndTool
 from ..engine.questions import ASK_USER
 from ..protocol.codec import JsonObject
-from ..protocol.messages import Message, ToolPart
 from .tools import Tool, Toolset
 
 
@@ -39,33 +36,6 @@ def with_free_names(
         elif tool.execute or tool.name not in clients:
             _tell_left_out(ctx, tool.name)
     return free
-
-
-def without_namesakes(messages: Sequence[Message], own: Sequence[Tool]) -> list[Message]:
-    """Rename the calls that a front end answered under the name of a tool that the server runs.
-
-    The name was free then: another agent was at work, or the tool was added later. The model must
-    not take such a result for its own tool's.
-    """
-    names = {tool.name for tool in own if tool.execute}
-
-    def name_of(call: ToolPart) -> str:
-        is_front_ends = call.dynamic and not call.provider_executed and call.approval is None
-        is_namesake = is_front_ends and call.tool_name in names
-        return UNVERIFIED + call.tool_name if is_namesake else call.tool_name
-
-    return [rename_calls(message, name_of) for message in messages] if names else list(messages)
-
-
-def rename_calls(message: Message, name_of: Callable[[ToolPart], str]) -> Message:
-    """Return the message with the name that this function gives each of its calls."""
-    if all(name_of(call) == call.tool_name for call in message.tool_calls):
-        return message
-    parts = [
-        attrs.evolve(part, tool_name=name_of(part)) if isinstance(part, ToolPart) else part
-        for part in message.parts
-    ]
-    return attrs.evolve(message, parts=parts)
 
 
 def without_reserved(ctx: Context, brought: Sequence[Tool], own: Sequence[Toolset]) -> list[Tool]:

@@ -12,13 +12,6 @@ from ..protocol.errors import BadRequest
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """The names that every provider takes."""
 
-UNVERIFIED = "client--"
-"""Goes before a tool's name in a call that is known only from a client's own history.
-
-Such a call then cannot pass for one of the server's. An agent that offers the front end's tool of
-that name shows its model the bare name.
-"""
-
 _BODY_KEY = "manywire:frontEnd"
 
 
@@ -45,11 +38,11 @@ class FrontEnd:
     allowed_tools: Sequence[str] | None = None
     """The names of those `tools` that a model is offered. By default that is all."""
     requires_call: bool = False
-    """Whether an `Agent` has to call one of them. It is then offered no other."""
+    """Whether an agent has to call one of them. It is then offered no other."""
     sampling: JsonObject = attrs.field(factory=JsonObject)
-    """Fields of `ModelSettings`, for an `Agent` that answers in text and has not set them."""
+    """Fields of `ModelSettings`, for an agent that answers in text and has not set them."""
     output_schema: JsonObject | None = None
-    """The JSON Schema that the model of such an agent is given."""
+    """The JSON Schema that the model of such an `Agent` is given."""
     toolsets: Sequence[Any] = ()
     """`Toolset`s that run in this process. They are never stored: see `chats.lend_toolsets`."""
 

@@ -26,6 +26,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
+from ....core.agents.front_end_plans import cannot_call
 from ....core.agents.prompting.conversation import as_prompt
 from ....core.agents.stage import AgentResult, Stage
 from ....core.agents.stage_context import StageContext
@@ -109,6 +110,8 @@ class GraphStage(Stage[str]):
         }
 
     async def perform(self, ctx: StageContext, messages: list[Message]) -> AgentResult[str] | None:
+        if ctx.front_end.requires_call:
+            raise cannot_call()  # A graph is offered none of the front end's tools.
         if pause := _record(ctx, ctx.message).get("pause"):
             # These checkpoints are used once, however this run ends.
             ctx.remember({})

@@ -125,7 +125,11 @@ class PydanticStage(Stage[Output]):
         options["capabilities"] = [
             writer,
             fitter,
-            FrontEndCapability(ctx, can_pause=can_pause or DeferredToolRequests in listed),
+            FrontEndCapability(
+                ctx,
+                can_pause=can_pause or DeferredToolRequests in listed,
+                answers_in_text=all(kind in (str, DeferredToolRequests) for kind in listed),
+            ),
             # pydantic-ai takes for granted that a history holds the agent's system prompt.
             ReinjectSystemPrompt[Any](id=None),
             *(options.get("capabilities") or ()),

@@ -15,7 +15,7 @@ from manywire.core import (
     User,
     tool,
 )
-from manywire.core.engine.front_end import UNVERIFIED
+from manywire.core.agents.unverified_calls import UNVERIFIED
 from support.chatting import calls_of, decide, say
 from support.cluster import eventually
 from support.servers import live

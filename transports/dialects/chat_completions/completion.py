@@ -68,7 +68,6 @@ class Completion:
     def write(self, chunk: Chunk) -> None:
         if not isinstance(chunk, Delta):
             self._notice(chunk)
-        # Hidden chunks must not reach the viewer, where they would put the heartbeat off.
         if self._transcript:
             self._transcript.write(chunk)
 

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import attrs
 
+from ....core.agents.unverified_calls import UNVERIFIED
 from ....core.chats.answers import apply_replies, expire
 from ....core.chats.commands import ToolReply
 from ....core.chats.serialization import in_turns
 from ....core.engine.context import User
-from ....core.engine.front_end import UNVERIFIED
 from ....core.engine.recovery import seal
 from ....core.protocol import codec
 from ....core.protocol.codec import Json

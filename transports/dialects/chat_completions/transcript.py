@@ -34,7 +34,7 @@ class Transcript:
     def write(self, chunk: Chunk) -> None:
         """Take the run's next chunk. Raises `PublicError` if it takes back text that was shown."""
         text, reasoning = self._text, self._reasoning
-        if isinstance(chunk, Delta) and (chunk.id == text.current or chunk.id == reasoning.current):
+        if isinstance(chunk, TextDelta) and chunk.id == text.current:
             return self._show(chunk)
         match chunk:
             case TextDelta() if self._shows_text:
@@ -45,6 +45,8 @@ class Transcript:
                 self._add_text(
                     text.add(part_id := new_id(), as_markdown(chunk)) + text.end(part_id)
                 )
+            case ReasoningDelta() if chunk.id == reasoning.current:
+                self._show(chunk)
             case ReasoningDelta():
                 self._add_reasoning(reasoning.add(chunk.id, chunk.delta))
             case ReasoningEnd():
