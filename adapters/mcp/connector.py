@@ -3,6 +3,7 @@
 import math
 from contextlib import AsyncExitStack
 
+import anyio
 import httpx2
 from mcp import MCPError, StdioServerParameters, stdio_client
 from mcp.client import Transport
@@ -34,6 +35,9 @@ class Connector:
         """Return the transport for a `Client` to enter. `stack` closes what it needs."""
         at = self._endpoint
         if isinstance(at, Child):
+            # On uvloop, the error from a start does not say which path is missing.
+            if at.cwd and not await anyio.Path(at.cwd).is_dir():
+                raise Disconnected(f"its cwd, {at.cwd}, is not a folder")
             # The package adds PATH, HOME and the like to `env`, and nothing else of ours.
             return stdio_client(
                 StdioServerParameters(
@@ -73,7 +77,7 @@ class Connector:
             case ConnectionClosedError() if isinstance(self._endpoint, Child):
                 return f"{self._endpoint.command} exited; what it printed is on standard error"
             case OSError() if isinstance(self._endpoint, Child) and error.strerror:
-                return f"{error.filename or self._endpoint.command}: {error.strerror}"
+                return f"{self._endpoint.command}: {error.strerror}"
             case ValidationError():
                 return f"invalid {error.title}: {explain_invalid(error)}"
             case _:

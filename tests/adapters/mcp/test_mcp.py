@@ -118,7 +118,7 @@ async def test_a_child_gets_no_keys_and_is_started_again_when_it_dies(monkeypatc
     ("where", "cause"),
     [
         ({"command": "no-such-program"}, "no-such-program: No such file"),
-        ({"command": sys.executable, "cwd": "no-such-folder"}, "no-such-folder: No such file"),
+        ({"command": sys.executable, "cwd": "no-such-folder"}, "no-such-folder, is not a folder"),
         ({"command": sys.executable, "args": ["-c", "pass"]}, "exited"),
         ({"url": "/mcp?key=secret"}, "ConnectError"),
         ({"url": "/sse?key=secret"}, "ConnectError"),
