@@ -13,6 +13,7 @@ import attrs
 
 from ..chats.serialization import encode_message
 from ..chats.store import Finished, Verdict
+from ..engine.endings import Outcome
 from ..engine.log import report
 from ..engine.recorder import Recorder, Superseded
 from ..engine.recovery import can_continue, is_durable
@@ -54,6 +55,8 @@ class Execution(Recorder):
         self.can_move = is_durable(job.handler) and node.can_rebuild(job.turn.user)
         """Whether another node could go on with it."""
         self.last_watched = anyio.current_time()
+        self.outcome: Outcome | None = None
+        """How the run ended, if it ended on this node."""
         self.saved = anyio.Event()
         """Set once the store has its answer, or will not get it soon."""
         publish = functools.partial(_publish, open_chat, job.lease) if node.bus else None
@@ -183,6 +186,7 @@ class Execution(Recorder):
     def _end(self) -> None:
         self.journal.cut()
         result = self._engine and self._engine.result
+        self.outcome = result and result.outcome
         self._leave()
         if self._finished:
             self._done(has_more=self._finished == "queued")

@@ -241,7 +241,7 @@ class Worker:
 
     def _execute(self, open_chat: OpenChat, job: Job) -> Execution:
         chat_id, held = open_chat.id, ExitStack()
-        held.callback(title_later(self._node, job.turn, job.run.agent))
+        give_title = title_later(self._node, job.turn, job.run.agent)
 
         def on_done(has_more: bool) -> None:
             del self.executions[chat_id]
@@ -252,6 +252,7 @@ class Worker:
             elif has_more:
                 self.wake(chat_id)
             held.close()
+            give_title(execution.outcome)
 
         execution = Execution(self._node, open_chat, self._flusher, job, on_done)
         self.executions[chat_id] = execution

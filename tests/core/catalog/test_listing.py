@@ -191,6 +191,20 @@ async def test_a_late_title_holds_nothing_up_and_undoes_nothing(puppet, event):
         assert titles == {"rename": ["Mine"], "delete": [], "erase": [""]}.get(event, ["hello"])
 
 
+async def test_a_stopped_answer_leaves_the_title_to_the_next(puppet):
+    model = ScriptedModel(lambda request: "Generated")
+    async with live(puppet, title_model=model) as ann:
+        stream = await ann.send("c", "hold")
+        await begun(stream)
+        await ann.stop("c")
+        await stream.rest()
+        await ann.runtime.chats.until_titled("c")
+        assert not model.requests
+        await ann.ask("c", "hello")
+        await ann.runtime.chats.until_titled("c")
+        assert await title(ann.runtime.chats) == "Generated"
+
+
 def test_a_title_model_must_be_a_model(puppet):
     with pytest.raises(UsageError, match="load_model"):
         Runtime(puppet, title_model="openai:small")
