@@ -153,9 +153,10 @@ async def test_odd_text_and_a_long_delta_arrive_whole(clients, puppet, assert_as
         await assert_as_stored(thread, ann)
 
 
-async def test_a_page_on_another_origin_gets_whole_links(puppet):
+@pytest.mark.parametrize("data", ["AAAA", "data:image/png;base64,AAAA"])
+async def test_a_page_on_another_origin_gets_whole_links(puppet, data):
     page = {"Origin": "http://localhost:5173"}
-    messages = image(type="data", value="AAAA", mimeType="image/png")
+    messages = image(type="data", value=data, mimeType="image/png")
     async with live(puppet, origins=[page["Origin"]]) as ann:
         ann.headers |= page
         async with post(ann, messages=messages) as response:

@@ -46,6 +46,16 @@ async def test_an_approval_is_an_interrupt(clients, client, shop, assert_as_stor
     assert usage[0]["totalTokens"] + thread.events[-1]["usage"][0]["totalTokens"] == total
 
 
+async def test_a_developers_message_does_not_void_an_approval(clients, client, shop):
+    async with live(shop.handler) as ann:
+        thread = await (await clients.thread("c", ann, client)).run("do pay")
+        thread.messages.append({"id": "d", "role": "developer", "content": "The cart changed."})
+        await thread.resume(YES)
+        assert shop.model.requests[-1].instructions == "The cart changed."
+        await thread.run("do look")
+    assert thread.calls == [("pay", {}, "paid"), ("look", {}, "seen")]
+
+
 async def test_a_pause_from_another_dialect_is_resumed_after_connect(clients, client, shop):
     async with live(shop.handler) as ann:
         await say(ann, "c", "do pay pay")

@@ -16,6 +16,7 @@ from ....core.engine.front_end import FrontEnd, FrontEndTool
 from ....core.engine.limits import Limits
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import UNKNOWN_TYPE
+from ....core.protocol.data_urls import is_data_url
 from ....core.protocol.errors import BadRequest, TooLarge, explain_invalid
 from ...requests import Id, Incoming, read_fields
 from .messages import ROLE
@@ -98,7 +99,7 @@ def read_input(value: JsonObject, limits: Limits, *, takes_agent: bool) -> RunIn
     ours += ["trigger"] if body.get("trigger") == "continue" else []
     options = read_fields(Options, {key: body.pop(key, None) for key in ours})
     body |= {key: value[key] for key in ("state", "context") if value.get(key) is not None}
-    chat, instructions = _split(value["messages"])
+    chat, instructions = _split(value["messages"], is_resume=bool(fields.resume))
     texts = [*(wire["content"] for wire in instructions), _describe(fields.context or ())]
     return RunInput(
         thread_id=outline.thread_id,
@@ -123,12 +124,17 @@ def _validate(wire: JsonObject, position: int) -> ag_ui.Message:
         raise BadRequest(f"messages[{position}].{explain_invalid(error)}") from None
 
 
-def _split(wires: Sequence[JsonObject]) -> tuple[dict[int, JsonObject], list[JsonObject]]:
+def _split(
+    wires: Sequence[JsonObject], *, is_resume: bool
+) -> tuple[dict[int, JsonObject], list[JsonObject]]:
     """Return the chat's messages by their positions, and the instructions.
 
-    A developer's message is an instruction if it comes before the chat. Any other is a turn: with
-    one, CopilotKit reports what happened in the page and asks for an answer.
+    A developer's message within the chat is a turn: with one, CopilotKit reports what happened in
+    the page and asks for an answer. One that follows an answer which the request resumes is an
+    instruction, since a new turn would void the user's approval.
     """
+    said = (n for n, wire in enumerate(wires) if wire["role"] in ("user", "assistant"))
+    end_of_turns = max(said, default=0) if is_resume else len(wires)
     chat: dict[int, JsonObject] = {}
     instructions: list[JsonObject] = []
     for position, wire in enumerate(wires):
@@ -137,7 +143,8 @@ def _split(wires: Sequence[JsonObject]) -> tuple[dict[int, JsonObject], list[Jso
             continue
         _validate(wire, position)
         plain = {key: wire[key] for key in ("id", "role", "content")}
-        if wire["role"] == "developer" and (chat or position == len(wires) - 1):
+        is_in_chat = (chat or position == len(wires) - 1) and position < end_of_turns
+        if wire["role"] == "developer" and is_in_chat:
             chat[position] = plain | {"role": "user", "metadata": {ROLE: "developer"}}
         else:
             instructions.append(plain)
@@ -161,7 +168,8 @@ def _ui_part(part: Json, where: str) -> JsonObject:
     if (source := part.source).type == "file":
         raise BadRequest(f"{where}.source: a provider's file id is not taken. Send data or a URL.")
     label = source.mime_type or _UNLABELLED.get(part.type, UNKNOWN_TYPE)
-    url = source.value if source.type == "url" else f"data:{UNKNOWN_TYPE};base64,{source.value}"
+    is_url = source.type == "url" or is_data_url(source.value)
+    url = source.value if is_url else f"data:{UNKNOWN_TYPE};base64,{source.value}"
     name = part.metadata.get("filename") if part.metadata.__class__ is dict else None
     file = {"type": "file", "url": url, "mediaType": label}
     return file | ({"filename": name} if isinstance(name, str) else {})

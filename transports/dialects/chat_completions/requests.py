@@ -98,7 +98,7 @@ def _front_end(fields: CompletionFields, instructions: Sequence[str]) -> FrontEn
         "temperature": fields.temperature,
         "top_p": fields.top_p,
         "max_output_tokens": fields.max_completion_tokens or fields.max_tokens,
-        "stop_sequences": fields.stop or None,
+        "stop_sequences": [stop for stop in fields.stop or () if stop] or None,
         "seed": fields.seed,
     }
     wanted = fields.response_format
