@@ -16,7 +16,6 @@ from ..core import (
     Data,
     Handler,
     Message,
-    Model,
     ModelRequest,
     ToolPart,
     durable,
@@ -104,11 +103,10 @@ async def index_notes() -> AsyncIterator[Data]:
         yield Data("task", {"title": "Indexing your notes", "done": done, "total": 5}, id="index")
 
 
-def make_demo(model: Model | None = None) -> Handler:
-    """Return the demo's handler, on a real model or the scripted one."""
+def make_demo() -> Handler:
+    """Return the demo's handler."""
     agent = Agent(
-        model or ScriptedModel(_script, delay=0.025),
-        instructions="You are a helpful assistant. Answer briefly.",
+        ScriptedModel(_script, delay=0.025),
         tools=[get_weather, delete_drafts],
     )
 

@@ -32,7 +32,7 @@ class AppOptions:
 
 
 def load_runtime(options: AppOptions) -> Runtime:
-    """Return the named app's runtime, or the demo's. Options win over what the app has set."""
+    """Return the named app's runtime, or a built-in one. Options win over what the app has set."""
     if options.model:
         # An app picks this up by calling load_model() with no name.
         os.environ["MANYWIRE_MODEL"] = options.model
@@ -55,17 +55,22 @@ def load_runtime(options: AppOptions) -> Runtime:
 
 
 def _built_in(options: AppOptions) -> Runtime:
-    if not options.mcp_config:
+    """Return the model as a plain assistant, or the demo if there is no model."""
+    store = data_folder() / "demo.db"
+    if not options.model:
+        if options.mcp_config:
+            raise UsageError("--mcp-config needs a model that can call its tools. Add --model.")
         from ..demo import PAGE, make_demo
 
-        demo = make_demo(load_model(options.model) if options.model else None)
-        return Runtime(demo, store=data_folder() / "demo.db", page=PAGE)
-    if not options.model:
-        raise UsageError("--mcp-config needs a model that can call its tools. Add --model.")
-    from ...adapters.mcp import load_mcp_config
+        return Runtime(make_demo(), store=store, page=PAGE)
     from ...core.agents.agent import Agent
 
-    agent = Agent(load_model(options.model), tools=load_mcp_config(options.mcp_config))
+    model = load_model(options.model)
+    if not options.mcp_config:
+        return Runtime(Agent(model), store=store)
+    from ...adapters.mcp import load_mcp_config
+
+    agent = Agent(model, tools=load_mcp_config(options.mcp_config))
     config = Path(options.mcp_config).resolve()
     return Runtime(agent, store=named_store_path(config.stem, str(config)))
 

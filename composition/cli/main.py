@@ -46,7 +46,7 @@ def _app_options(command: Command) -> Command:
             "The model's window, for a server that cuts long prompts in silence.",
             type=click.IntRange(1),
         ),
-        _option("--model", "SPEC", "A model such as openai:NAME, for the demo or load_model()."),
+        _option("--model", "SPEC", "A model such as openai:NAME, to use alone or in load_model()."),
         _option("--files", "URL", "An s3:// URL for files, which are otherwise in the store."),
         _option("--store", "STORE", "memory, a SQLite file or a postgresql:// URL."),
     ):

@@ -5,6 +5,7 @@ import pytest
 
 from manywire.core import Data, ToolInputAvailable, ToolOutputAvailable
 from manywire.transports.client import approve, connect, deny, spawn
+from support.mock_openai import mock_openai, says
 from support.servers import MANYWIRE, TOKEN, serve
 
 pytestmark = pytest.mark.anyio
@@ -92,3 +93,18 @@ async def test_answers_come_out_whole_after_a_kill():
 def cards_of(message):
     tasks = [part.data for part in message.parts if isinstance(part, Data)]
     return tasks, [(call.input, call.output) for call in message.tool_calls]
+
+
+async def test_a_model_with_no_app_is_a_plain_assistant():
+    async with (
+        mock_openai(says("Hello.")) as mock,
+        serve("--model", "openai:m", env={"OPENAI_BASE_URL": mock.url}) as server,
+        connect(server.url, token=TOKEN) as client,
+    ):
+        answer = await client.ask("c", "What's the weather?")
+        described = await server.session.get(f"{server.url}/api/page", headers=server.headers)
+        page = await described.json()
+    assert [part.TYPE for part in answer.parts] == ["step-start", "text"]
+    assert mock.bodies[0]["messages"] == [{"role": "user", "content": "What's the weather?"}]
+    assert "tools" not in mock.bodies[0]
+    assert page["prompts"] == []
