@@ -16,6 +16,7 @@ from ..core.chats.store import Store
 from ..core.protocol.errors import UsageError
 
 StoreSpec = Store | str | os.PathLike[str]
+IN_MEMORY = ("memory", ":memory:")
 
 # KEY=VALUE pairs, a scheme, or USER:PASSWORD@. One letter before a colon is a Windows drive.
 _LIKE_A_DATABASE = re.compile(r"\w[\w ]*=|\w[\w+]+:|\w.*:[^/\\]+@")
@@ -26,7 +27,7 @@ def load_store(spec: StoreSpec) -> Store:
     if isinstance(spec, Store):
         return spec
     address = os.fspath(spec).strip()
-    if address in ("memory", ":memory:"):
+    if address in IN_MEMORY:
         return MemoryStore()
     if address.startswith(("postgresql://", "postgres://")):
         from ..adapters.stores.postgres import PostgresStore

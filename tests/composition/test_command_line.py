@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from manywire.composition.cli.main import main
 from manywire.core import TooLarge
 from manywire.transports.client import connect
-from support.servers import MANYWIRE, ROOT, command
+from support.servers import MANYWIRE, ROOT, command, serve
 
 OPTIONS = [
     pytest.param(subcommand, option, id=f"{name} {option.opts[0]}")
@@ -118,4 +118,12 @@ def test_a_sidecar_does_not_load_the_client():
     program = [sys.executable, "-X", "importtime", MANYWIRE, "sidecar", "--store", "memory"]
     imports = subprocess.run(program, input="", capture_output=True, text=True, check=True).stderr
     assert "manywire.composition.sidecar" in imports
-    assert not re.findall(r"transports\.client|composition\.(?:chat|screen|transcript)", imports)
+    assert not re.findall(r"transports\.client|cli\.terminal|prompt_toolkit", imports)
+
+
+@pytest.mark.anyio
+async def test_a_server_does_not_load_the_terminal():
+    async with serve("--store", "memory", env={"PYTHONPROFILEIMPORTTIME": "1"}) as server:
+        imports = server.process.log()
+    assert "manywire.composition.server" in imports
+    assert not re.findall(r"cli\.terminal|prompt_toolkit", imports)

@@ -1,12 +1,9 @@
 """`manywire chat` on a real pseudo-terminal, and with pipes."""
 
-import os
-import pty
+import json
 import re
 import signal
-import sys
-from contextlib import asynccontextmanager
-from pathlib import Path
+import stat
 
 import anyio
 import psutil
@@ -16,74 +13,21 @@ from manywire.core import Data, TextDelta
 from manywire.transports.client import connect
 from support.chat_app import LONG_PATH, handler
 from support.mock_openai import mock_openai, says
+from support.puppets import texts
 from support.servers import MANYWIRE, live
+from support.terminal import HERE, PROMPT, piped, terminal
 
 pytestmark = pytest.mark.anyio
 
-HERE = Path(__file__).parents[1] / "support"
-OWN_SEQUENCES = re.compile(r"\x1b\[(?:[0-3][0-9;]*m|K|\?7[hl]|\?2004[hl]|\?1034h)")
-# The child takes the terminal as its own, so that the kernel turns Ctrl-C into a signal.
-LOGIN = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+# Colours, moves of the cursor, erasing, and the modes that a prompt sets.
+OWN_SEQUENCES = re.compile(r"\x1b\[(?:[0-9;]*m|\d*[A-D]|[JK]|\?(?:1|7|12|25|2004)[hl])")
+ALLOW, RESULT = r"Allow it.*\]\Z", r"Result .*:\Z"
+UP, ALT_ENTER = "\x1b[A", "\x1b\r"
 
 
-class Terminal:
-    def __init__(self, descriptor, process):
-        self.descriptor, self.process = descriptor, process
-        self.raw, self._position = b"", 0
-
-    @property
-    def text(self):
-        return OWN_SEQUENCES.sub("", self.raw.decode(errors="replace")).replace("\r", "")
-
-    def press(self, keys):
-        os.write(self.descriptor, keys.encode())
-
-    async def expect(self, pattern):
-        with anyio.move_on_after(30):
-            while not (found := re.compile(pattern).search(self.text, self._position)):
-                await anyio.wait_readable(self.descriptor)
-                self.raw += os.read(self.descriptor, 65536)
-            self._position = found.end()
-            return found
-        raise AssertionError(f"{pattern!r} is not in {self.text[self._position :]!r}")
-
-    async def say(self, line, prompt="\n> $"):
-        await self.expect(prompt)
-        self.press(line + "\r")
-
-    async def interrupt_prompt(self):
-        # Python's readline loop notices a signal only while it waits for a key.
-        while psutil.Process(self.process.pid).status() != psutil.STATUS_SLEEPING:
-            await anyio.sleep(0.01)
-        self.press("\x03")
-
-
-@asynccontextmanager
-async def terminal(*arguments):
-    ours, theirs = pty.openpty()
-    process = await anyio.open_process(
-        [sys.executable, "-Sc", LOGIN, MANYWIRE, "chat", *arguments],
-        stdin=theirs,
-        stdout=theirs,
-        stderr=theirs,
-        cwd=HERE,
-        env=os.environ | {"TERM": "xterm", "LC_ALL": "C.UTF-8"},
-    )
-    try:
-        yield Terminal(ours, process)
-    finally:
-        if process.returncode is None:
-            process.kill()
-        await process.aclose()
-        os.close(ours)
-        os.close(theirs)
-
-
-async def piped(*arguments, input=b"", **env):
-    # `run_process` lets a child inherit standard input when there is nothing to send.
-    command, env = [MANYWIRE, "chat", *map(str, arguments)], os.environ | env
-    done = await anyio.run_process(command, input=input or b"\n", cwd=HERE, env=env, check=False)
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+@pytest.fixture
+def history_file(tmp_path):
+    return tmp_path / "data/manywire/chat-history.jsonl"
 
 
 @pytest.fixture
@@ -98,24 +42,24 @@ async def test_ctrl_c_stops_the_answer_and_spares_the_sidecar_and_the_chat():
         await term.say("pid")
         pid = (await term.expect(r"(\d+)\n"))[1]
         await term.say("hang")
-        await term.expect("(?s)Pondering.*so far")
+        await term.expect("so far")
         term.press("\x03")
         await term.expect(r"\(Stopped\.\)")
         await term.say("pid")
         await term.expect(pid)
         await term.say("wipe")
-        await term.expect("Allow it.* $")
-        await term.interrupt_prompt()
-        chat_id = (await term.expect(r"--chat (\w+)\n"))[1]
+        await term.expect(ALLOW)
+        term.press("\x03")
+        chat_id = (await term.expect(r"--chat (\w{20})"))[1]
         assert await term.process.wait() == 0
         assert not psutil.pid_exists(int(pid))
 
     async with terminal("chat_app:handler", "--chat", chat_id) as term:
         await term.expect(r"> hang\nso far\n\(Stopped\.\)")
-        await term.expect(re.escape(LONG_PATH.replace("\u200b", r"\u200b")))
-        await term.say(" Y", "Allow it.* $")
+        await term.say(" Y", ALLOW)
+        assert LONG_PATH.replace("\u200b", r"\u200b") in term.text.replace("\n", "")
         await term.expect("<- wipe .*wiped")
-        await term.expect("\n> $")
+        await term.expect(PROMPT)
         term.press("\x04")
         assert await term.process.wait() == 0
 
@@ -131,20 +75,19 @@ async def test_a_set_window_reaches_the_model_and_its_notice_is_shown():
 async def test_no_control_sequence_from_the_app_reaches_the_terminal():
     async with terminal("chat_app:handler", "--store", "memory") as term:
         await term.say("controls")
-        await term.say("y", "Allow it.* $")
+        await term.say("y", ALLOW)
         await term.expect("<- wipe")
         await term.say("fail")
-        await term.expect("\n> $")
+        await term.expect("RuntimeError")
     assert "a\\x1b]0;title\\x07\\x1b[2J\\x9b31m\\x08\\u202ez" in term.text
-    assert all(character.isprintable() for character in term.text.replace("\n", ""))
-    assert "RuntimeError" in term.text, "the sidecar's log is shown"
+    assert re.sub("[\r\n\b]", "", OWN_SEQUENCES.sub("", term.raw.decode())).isprintable()
 
 
 async def test_prompts_commands_and_pastes(server):
     async with terminal(server.link) as term:
         await term.say("both")
-        await term.say("too risky", "Allow it.* $")
-        await term.say('{"lat": 1}', "Result .*: $")
+        await term.say("too risky", ALLOW)
+        await term.say('{"lat": 1}', RESULT)
         await term.expect(re.escape("wipe: denied (too risky); locate: {'lat': 1}"))
         await term.say("/new")
         await term.say("\x1b[200~one\ntwo\x1b[201~")
@@ -158,6 +101,101 @@ async def test_prompts_commands_and_pastes(server):
     assert term.text.count("wipe: denied") == 2, "an answer that has just ended is retold once"
 
 
+async def test_ctrl_c_clears_a_half_typed_message_and_leaves_at_an_empty_one(server):
+    async with terminal(server.link, "--chat", "c") as term:
+        await term.expect(PROMPT)
+        term.press(f"never{ALT_ENTER}mind")
+        await term.expect("(?= never\n  mind)")
+        term.press(f"\x03one{ALT_ENTER}two\udce9\r")
+        await term.expect("(?=\nThis is not utf-8 text)")
+        term.press("\x7f\r")
+        await term.expect(PROMPT)
+        assert term.text.endswith("\n\n> one\n  two\nEasy.\necho one\ntwo\n\n>")
+        term.press("\x03")
+        assert await term.process.wait() == 0
+    assert await texts(server, "c") == ["one\ntwo", "echo one\ntwo"]
+
+
+@pytest.mark.parametrize("kind", ["xterm", "dumb"])
+async def test_the_terminal_is_left_as_it_was_found(server, kind):
+    async with terminal(server.link, TERM=kind) as term:
+        await term.say("hang")
+        await term.expect("so far")
+        assert not term.echoes
+        term.process.terminate()
+        await term.expect("To reopen")
+        await term.process.wait()
+        assert term.echoes
+    assert kind != "dumb" or b"\x1b" not in term.raw
+
+
+async def test_a_paste_during_an_answer_waits_unseen_for_the_prompt(puppet):
+    async with live(puppet) as server, terminal(f"{server.url}#token=ann") as term:
+        await term.say("hold")
+        await term.expect("re:")
+        assert term.raw.rindex(b"\x1b[?2004h") > term.raw.rindex(b"\x1b[?2004l")
+        term.press("\x1b[200~a\r\n\tb\x1b[201~\r")
+        puppet.release("hold")
+        await term.expect(PROMPT)
+    assert "> hold\nre: hold\n\n> a\n" in term.text
+    assert puppet.prompts[-1] == ["hold", "re: hold", "a\n\tb"]
+
+
+async def test_logs_wait_for_the_end_of_an_answer_and_show_above_the_prompt(tmp_path):
+    async with terminal("chat_app:handler", "--store", "memory") as term:
+        await term.say(f"chatter {tmp_path}")
+        await term.expect("one two three\nlog one\nlog two\nlog three(?=\n\n>)")
+        term.press("half typed")
+        await term.expect("(?=\n> half typed)")
+        (tmp_path / "late").touch()
+        await term.expect(r"\nlog late\n> half typed\Z")
+    assert term.text.count("half typed") == 1
+
+
+async def test_history_is_kept_privately_and_within_bounds(server, history_file):
+    history_file.parent.mkdir(parents=True)
+    history_file.write_bytes(b'"old"\n' * 5000 + b'"cut\xff\n')
+    async with terminal(server.link) as term:
+        await term.say("locate")
+        await term.say("a secret", RESULT)
+        await term.say(f"one{ALT_ENTER}two")
+        await term.expect("echo one")
+    async with terminal(server.link) as term:
+        await term.expect(PROMPT)
+        term.press(UP)
+        await term.say("", " one\n  two")
+        await term.expect("echo one\ntwo")
+        await term.say("\x12loc\r")
+        await term.expect(RESULT)
+    lines = history_file.read_bytes().splitlines()
+    assert [json.loads(line) for line in lines[-3:]] == ["locate", "one\ntwo", "locate"]
+    assert len(lines) == 1000 and stat.S_IMODE(history_file.stat().st_mode) == 0o600
+
+
+async def test_a_history_that_cannot_be_written_costs_no_message(server, history_file):
+    history_file.mkdir(parents=True)
+    async with terminal(server.link) as term:
+        await term.say("one")
+        await term.say("two")
+        await term.expect("echo two")
+    assert term.text.count("History is not kept") == 1
+
+
+async def test_a_store_in_memory_leaves_no_history(history_file):
+    async with terminal("chat_app:handler", "--store", "memory") as term:
+        await term.say("one")
+        await term.expect("echo one")
+    assert not history_file.exists()
+
+
+async def test_an_unknown_command_is_not_sent_but_a_path_is(server):
+    refused = ["/chat", "/Opne abc", "/new idea", "/open", "/tmp is full"]
+    sent = ["/etc/hosts is empty", "/* a */", "// b", "/notes.txt", r"\/tmp is full"]
+    status, out, err = await piped(server.link, input="\n".join(refused + sent).encode())
+    assert out.splitlines() == ["echo " + line.removeprefix("\\") for line in sent]
+    assert status == 1 and err.count("Error: ") == len(refused)
+
+
 @pytest.mark.parametrize("typed", ["yes\r", "yes\ryes\rye"])
 async def test_what_is_typed_ahead_answers_no_request(typed):
     is_typed = anyio.Event()
@@ -169,13 +207,12 @@ async def test_what_is_typed_ahead_answers_no_request(typed):
 
     async with live(slow) as server, terminal(f"{server.url}#token=ann") as term:
         await term.say("both")
-        await term.expect("Waiting")
+        await term.expect(" both(?=\nWaiting)")
         term.press(typed)
-        await term.expect(typed.replace("\r", "\n"))
         is_typed.set()
         await term.expect("typed ahead was dropped")
-        await term.say("no\rtoo early", "Allow it.* $")
-        await term.say("Oslo", "Result .*: $")
+        await term.say("no\rtoo early", ALLOW)
+        await term.say("Oslo", RESULT)
         await term.expect(re.escape("wipe: denied (None); locate: 'Oslo'"))
 
 

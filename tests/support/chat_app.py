@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+import time
 
 import anyio
 
@@ -46,6 +48,12 @@ def outcome(call):
 agent = Agent(ScriptedModel(script), tools=[wipe, locate])
 
 
+def log_once_there(path):
+    while not os.path.exists(path):
+        time.sleep(0.02)
+    print("log late", flush=True)
+
+
 async def handler(ctx):
     ctx.write_transient(Data("agent-state", {"text": "Pondering"}))
     match ctx.messages[-1].text.split():
@@ -68,6 +76,13 @@ async def handler(ctx):
                 await anyio.lowlevel.checkpoint()
         case ["draw", name]:
             ctx.write(File(b"a drawing", filename=name))
+        case ["chatter", folder]:
+            ctx.write(TextStart("t"))
+            for word in ("one", "two", "three"):
+                ctx.write(TextDelta("t", f"{word} "))
+                print("log", word, flush=True)
+                await anyio.sleep(0.05)
+            threading.Thread(target=log_once_there, args=[f"{folder}/late"], daemon=True).start()
         case ["duet"]:
             for chunk in (
                 *(TextStart("a"), TextStart("b"), TextDelta("a", "one \ud83d")),

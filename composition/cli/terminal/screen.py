@@ -3,17 +3,14 @@
 An answer's text goes to standard output and all else to standard error, so a pipe gets the answer.
 """
 
-import contextlib
-import importlib
 import io
 import os
 import re
-import select
 import sys
 import threading
+from collections.abc import Generator
+from contextlib import contextmanager
 from typing import TextIO
-
-from ....core.protocol.errors import UsageError
 
 DIM, BOLD, RED, GREEN, YELLOW, CYAN = "2", "1", "31", "32", "33", "36"
 
@@ -21,6 +18,7 @@ DIM, BOLD, RED, GREEN, YELLOW, CYAN = "2", "1", "31", "32", "33", "36"
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ERASE_LINE = "\r\x1b[K"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+_MOST_HELD = 1_000_000
 
 
 def spell_out(text: str) -> str:
@@ -29,10 +27,9 @@ def spell_out(text: str) -> str:
 
 
 class Screen:
-    """Writes text, notes and one status line, and reads lines. Any thread may write."""
+    """Writes text, notes, logs and one status line. Any thread may write."""
 
     def __init__(self) -> None:
-        self.is_interactive = sys.stdin.isatty()
         self._is_shared = sys.stdout.isatty() and sys.stderr.isatty()
         self._draws = self._is_shared and _takes_escapes()
         self._colours = self._draws and not os.environ.get("NO_COLOR")
@@ -40,11 +37,12 @@ class Screen:
         self._open: dict[TextIO, str] = {}
         """For each stream that is in the middle of a line, what kind of text is on that line."""
         self._status = ""
-        _set_encodings()
-        if self.is_interactive and self._is_shared:
-            with contextlib.suppress(ImportError):
-                # With this module `input` has editing and history, and a paste is one message.
-                importlib.import_module("readline").parse_and_bind("set enable-bracketed-paste on")
+        self._logs = io.StringIO()
+        self._holds_logs = False
+        # Pipes and files carry UTF-8. A terminal has its own encoding.
+        stdout = sys.stdout
+        assert isinstance(stdout, io.TextIOWrapper)
+        stdout.reconfigure(encoding=None if stdout.isatty() else "utf-8", errors="backslashreplace")
 
     def text(self, text: str) -> None:
         """Go on with an answer's text."""
@@ -71,27 +69,39 @@ class Screen:
                 self._status = spell_out(text[:500])
                 self._draw_status()
 
-    def ask(self, prompt: str, *, fresh: bool = False) -> str:
-        """Read a line. Raises `EOFError` at the end of input.
+    def log(self, text: str) -> None:
+        """Go on with the app's log. Too much to hold is written at once, so that none is lost."""
+        with self._lock:
+            self._logs.write(text)
+            if not self._holds_logs or self._logs.tell() > _MOST_HELD:
+                self._write_logs()
 
-        With `fresh`, what was typed on a terminal before the prompt does not count.
-        """
-        self.status("")
-        self.end_line()
-        if fresh and self.is_interactive and _drop_typed_ahead():
-            self.note("(What you typed ahead was dropped.)")
+    @property
+    def has_logs(self) -> bool:
+        """Whether some of the log is being held."""
+        return self._logs.tell() > 0
+
+    def show_logs(self) -> None:
+        """Write what is being held, and finish its line."""
+        with self._lock:
+            self._write_logs()
+            self.end_line()
+
+    @contextmanager
+    def holding_logs(self) -> Generator[None]:
+        """Keep the log off the screen until the end of a block."""
+        with self._lock:
+            self._holds_logs = True
+            self.end_line()
         try:
-            if self.is_interactive and self._is_shared:
-                return input(prompt)
-            if self.is_interactive:
-                _emit(sys.stderr, prompt)
-            return input()
-        except (EOFError, KeyboardInterrupt):
-            if self.is_interactive:
-                _emit(sys.stderr, "\n")
-            raise
-        except UnicodeDecodeError:
-            raise UsageError(f"The input is not {sys.stdin.encoding} text.") from None
+            yield
+        finally:
+            self._holds_logs = False
+            self.show_logs()
+
+    def _write_logs(self) -> None:
+        text, self._logs = self._logs.getvalue(), io.StringIO()
+        self.aside("log", text)
 
     def _write(self, stream: TextIO, kind: str, text: str, style: str) -> None:
         if not (text := _UNSAFE.sub(lambda found: spell_out(found[0]), text.replace("\r", ""))):
@@ -127,31 +137,6 @@ def _emit(stream: TextIO, text: str) -> None:
     stream.flush()
 
 
-def _drop_typed_ahead() -> bool:
-    """Empty the terminal's input. Says if it held any; POSIX tells that only of whole lines."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        had_input = msvcrt.kbhit()
-        while msvcrt.kbhit():
-            msvcrt.getwch()
-        return bool(had_input)
-    import termios
-
-    had_input = select.select([sys.stdin], [], [], 0)[0]
-    with contextlib.suppress(termios.error):  # The read that follows tells of a closed terminal.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    return bool(had_input)
-
-
 def _takes_escapes() -> bool:
     """Windows' old console sets neither variable, and would show the sequences as text."""
     return os.environ.get("TERM", "dumb") != "dumb" or "WT_SESSION" in os.environ
-
-
-def _set_encodings() -> None:
-    """Pipes and files carry UTF-8. A terminal has its own encoding."""
-    stdin, stdout = sys.stdin, sys.stdout
-    assert isinstance(stdin, io.TextIOWrapper) and isinstance(stdout, io.TextIOWrapper)
-    stdin.reconfigure(encoding=None if stdin.isatty() else "utf-8-sig", errors="strict")
-    stdout.reconfigure(encoding=None if stdout.isatty() else "utf-8", errors="backslashreplace")
