@@ -50,6 +50,16 @@ describe("the template", { concurrency: true }, () => {
     await assertStored(chat);
   });
 
+  it("keeps an attachment as its URL", async () => {
+    const chat = open("ann");
+    const url = `${process.env.MANYWIRE_URL}/blob/cat.png`;
+    const file = { type: "file", name: "cat.png", mediaType: "image/png", url };
+    await chat.sendMessage({ role: "user", parts: [file, { type: "text", text: "Hello" }] });
+    await assertStored(chat);
+    const stored = await (await manywire("ann").messages(query({ chatId: chat.id }))).json();
+    assert.equal(stored.messages[0].parts[0].url, url);
+  });
+
   for (const approved of [true, false]) {
     it(`sends the decision ${approved}, and a message after it`, async () => {
       const chat = open("ann");
