@@ -68,8 +68,10 @@ async def test_chunks_are_typed_and_build_the_stored_message(client, chat):
         {"text": "Pondering"}
     ]
     assert answer.ending is seen[-1][0]
-    assert answer.message.text == "echo héllo \ud83d"
-    assert (await client.history(chat))[-1] == answer.message
+    asked, stored = await client.history(chat)
+    assert (asked.text, stored) == ("héllo \ud83d", answer.message)
+    # A prompt has no half of a surrogate pair, since providers refuse one.
+    assert answer.message.text == "echo héllo \ufffd"
 
 
 async def test_the_body_reaches_the_handler(client, chat):
