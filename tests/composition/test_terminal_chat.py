@@ -172,6 +172,16 @@ async def test_history_is_kept_privately_and_within_bounds(server, history_file)
     assert len(lines) == 1000 and stat.S_IMODE(history_file.stat().st_mode) == 0o600
 
 
+async def test_long_messages_push_the_oldest_out_of_the_history(server, history_file):
+    history_file.parent.mkdir(parents=True)
+    history_file.write_text("".join(f'"{n:090000}"\n' for n in range(20)))
+    async with terminal(server.link) as term:
+        await term.say("new")
+        await term.expect("echo new")
+    kept = [json.loads(line).lstrip("0") for line in history_file.read_text().splitlines()]
+    assert kept == [*map(str, range(9, 20)), "new"]
+
+
 async def test_a_history_that_cannot_be_written_costs_no_message(server, history_file):
     history_file.mkdir(parents=True)
     async with terminal(server.link) as term:
