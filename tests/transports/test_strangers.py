@@ -31,7 +31,9 @@ CASES = [
     ),
     *REQUEST_TYPES,
 ]
+SUGGEST = ("POST", "/agent/{agent}/suggest", "/copilotkit")
 WITHOUT_A_CHAT = {
+    SUGGEST: 200,
     ("GET", "", "/api/chat"): 200,
     ("GET", "/info", "/copilotkit"): 200,
     "list": 200,
@@ -122,7 +124,8 @@ async def test_a_stranger_learns_and_changes_nothing_in_an_idle_chat(puppet):
             link = await furnish(ann, chat := f"chat-{number}")
             before, runs = await state_of(ann, chat), len(puppet.prompts)
             await assert_all_refused(ann, case, fields_for(chat))
-            assert (await state_of(ann, chat), len(puppet.prompts)) == (before, runs), case
+            assert await state_of(ann, chat) == before, case
+            assert puppet.prompts[runs:] == ([["mine now"]] if case == SUGGEST else []), case
             status, said = await attempt(ann, case, fields_for(chat, link))
             assert status < 300, (case, said)
 
