@@ -69,6 +69,7 @@ export const Answer = memo(function Answer(props: Props) {
           {CUT_SHORT.includes(code) && goOn("Continue")}
         </p>
       ))}
+      {outcome === "stopped" && <p className="answer-notice quiet">Stopped {goOn("Try again")}</p>}
       {errorText && (
         <Failure
           text={errorText}
@@ -90,8 +91,6 @@ export const Answer = memo(function Answer(props: Props) {
           )}
           <IconButton icon="good" label="Good answer" {...rate("up")} />
           <IconButton icon="bad" label="Bad answer" {...rate("down")} />
-          {outcome === "stopped" && <span>Stopped</span>}
-          {outcome === "stopped" && goOn("Try again")}
         </div>
       )}
       {isCommenting && (

@@ -45,6 +45,8 @@ export function ChatPane(props: Props) {
     onUnsent: (messages, error) => drafts.restore(chatId, messages, `Not sent. ${error.message}`),
   });
   const isNew = chat.messages.length === 0;
+  // An imported chat may have a title and no agent. The server gives it the first.
+  const kept = summary?.agent ?? (summary?.title ? profile.agents[0] : undefined);
 
   useEffect(() => {
     onChange();
@@ -85,7 +87,7 @@ export function ChatPane(props: Props) {
               aria-label="Agent"
               title={isNew ? undefined : "A chat keeps its agent"}
               disabled={!isNew}
-              value={isNew ? chosen : (summary?.agent ?? chosen)}
+              value={kept ?? chosen}
               onChange={({ target }) => setChoice(target.value)}
             >
               {profile.agents.map((name) => (
@@ -107,7 +109,7 @@ export function ChatPane(props: Props) {
         )}
         <Conversation
           {...{ chat, log, profile, drafts }}
-          agent={isNew && !summary?.title ? chosen : undefined}
+          agent={isNew && !kept ? chosen : undefined}
           onFiles={attach}
         />
       </main>

@@ -71,7 +71,8 @@ async def draw(kind: str):
 
 
 def script(request):
-    last = request.messages[-1]
+    # A tool's files follow its result in a user's message, which starts with a note in brackets.
+    last = next(one for one in reversed(request.messages) if not one.text.startswith("["))
     if last.tool_calls:
         return f"`{result_text(last.tool_calls[0])}`"
     name, _, kind = last.text.partition(" ")

@@ -56,6 +56,12 @@ def test_a_chat_keeps_the_agent_that_was_chosen(tools_tab, open_tab, team_server
     expect(tools_tab.page.get_by_label("Agent")).to_be_disabled()
 
 
+def test_an_imported_chat_shows_the_agent_that_will_answer(tools_tab, open_tab, team_server):
+    tab = open_tab(team_server, "c0", "cy")
+    expect(tab.title).to_have_text("Topic 0")
+    expect(tab.page.get_by_label("Agent")).to_have_value("default")
+
+
 def test_the_demo_with_the_inspector(open_tab, demo_server):
     tab = open_tab(demo_server)
     expect(tab.page.get_by_label("Agent")).to_have_count(0)

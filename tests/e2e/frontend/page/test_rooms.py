@@ -54,6 +54,13 @@ def test_two_people_have_names_and_only_their_own_turns(new_context, team_server
     expect(bob.entries.first).to_have_text(f"echo {ann.chat_id}")
 
 
+def test_a_chat_that_is_deleted_elsewhere_says_so(tab, context, server):
+    tab.answer_to("echo a")
+    headers = {"authorization": f"Bearer {server.token}"}
+    context.request.delete(f"{server.url}api/chat/{tab.chat_id}", headers=headers)
+    expect(tab.alerts.get_by_role("button")).to_have_text("New chat")
+
+
 def test_a_chat_that_is_closed_to_the_user_says_so(open_tab, team_server):
     tab = open_tab(team_server)
     tab.page.goto(f"{team_server.url}#chat=secret")

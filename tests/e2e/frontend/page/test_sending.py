@@ -139,13 +139,18 @@ def test_a_refused_message_returns_to_the_box_and_a_queued_one_waits(open_tab, s
     expect(tab.alerts).to_have_count(0)
 
 
-def test_a_proxys_refusal_shows_no_html(context, open_tab, server):
+def test_behind_a_proxy_a_message_waits_and_no_html_shows(context, open_tab, own_server):
     context.add_init_script("if (location.port) localStorage['manywire:/:wire'] = 'sse'")
     settings = "proxy_set_header Host $http_host; client_max_body_size 1k;"
-    with nginx_before(server.url, settings) as nginx:
-        front = copy.copy(server)
+    with nginx_before(own_server.url, settings) as nginx:
+        front = copy.copy(own_server)
         front.url = f"{nginx.url}/"
         tab = open_tab(front)
+        own_server.kill()
+        tab.send("echo a")
+        tab.shows("Reconnecting")
+        own_server.start()
+        tab.ends("completed")
         tab.send("x " * 1000)
         expect(tab.alerts).to_contain_text("413")
         expect(tab.alerts).not_to_contain_text("<")

@@ -108,6 +108,8 @@ def test_files_from_a_tool(tools_tab):
     page = tools_tab.page
     tools_tab.send("draw chart")
     expect(page.get_by_alt_text("chart.svg")).to_have_js_property("naturalWidth", 120)
+    tools_tab.ends("completed")
+    expect(tools_tab.cards).to_have_text(["Done"])
     with page.expect_download() as download:
         page.get_by_role("link", name="data.csv").click()
     assert download.value.path().read_bytes() == b"a,b"
