@@ -17,6 +17,15 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 PACKAGE = ROOT / "clients/js"
 BIN = Path(sys.executable).parent
+UNUSED_FEATURES = [
+    # Each new profile would start these renderers, which cost as much CPU as a test.
+    *["WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"],
+    # This list replaces Playwright's, so it repeats the features that use the network.
+    *["AimEnabled", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "MediaRouter"],
+    *["NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch"],
+    # With this, a page that has just loaded drops input.
+    "PaintHolding",
+]
 
 
 def run(*command, cwd=None, **variables):
@@ -182,6 +191,7 @@ def browser():
     chromium = shutil.which("chromium")
     assert chromium, "The front-end tests need Chromium on PATH."
     quiet = ["background-networking", "component-update", "sync", "quic"]
+    quiet.append(f"features={','.join(UNUSED_FEATURES)}")
     expect.set_options(timeout=15_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(

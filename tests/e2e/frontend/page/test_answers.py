@@ -25,6 +25,7 @@ def test_versions_lead_back_to_the_later_turns(tab, open_tab, server):
     tab.answer_to("echo b")
     other = open_tab(server, tab.chat_id)
     other.button("Regenerate").first.click()
+    tab.page.bring_to_front()
     expect(tab.answers).to_have_text(["a"])
     tab.shows("2 / 2")
     tab.button("Previous version").click()

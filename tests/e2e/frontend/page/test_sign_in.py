@@ -1,5 +1,7 @@
 """Tokens, links and changes of user."""
 
+import re
+
 from playwright.sync_api import expect
 
 
@@ -50,4 +52,6 @@ def test_what_was_typed_outlives_the_token(open_tab, own_server):
     own_server.start()
     tab.shows("That token was refused")
     tab.page.goto(f"{own_server.url}#token=new")
-    expect(tab.box).to_have_value("waiting\n\ndraft")
+    expect(tab.box).to_have_value(re.compile("draft$"))
+    # If the message itself met the refusal, it is back in the box. Otherwise it goes now.
+    expect(tab.box.or_(tab.answers).filter(has_text="waiting")).to_have_count(1)
