@@ -1,5 +1,15 @@
-"""`python -m manywire.composition` is the `manywire` command."""
+"""Starts the `manywire` command, which `python -m manywire.composition` is too."""
 
-from .cli.main import main
+import gc
 
-main(prog_name="manywire")
+
+def main() -> None:
+    """Run the command line. Imports make little garbage, so they go without collections."""
+    gc.set_threshold(200_000)
+    from .cli.main import main as command
+
+    command(prog_name="manywire")
+
+
+if __name__ == "__main__":
+    main()

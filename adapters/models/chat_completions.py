@@ -1,6 +1,5 @@
 """The model for the many servers that copy OpenAI's Chat Completions API."""
 
-import re
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
@@ -12,6 +11,7 @@ from .chat_stream import AnswerReader
 from .content import takes_media
 from .endpoint import CHAT_ROUTE, Endpoint
 from .http_model import Api, HTTPModel
+from .wordings import Wordings
 
 __all__ = ["ChatCompletionsModel"]
 
@@ -29,10 +29,9 @@ class ChatApi:
 
     ROUTE: ClassVar[str] = CHAT_ROUTE
     TAKES_STOP: ClassVar[bool] = True
-    WRONG_API: ClassVar[re.Pattern[str]] = re.compile(
-        r"v1/responses|\b(use|only|requires?)\b[^.]{0,40}(/responses|responses (api|endpoint))"
-        r"|not (supported in|accessible via) the \S*chat/completions|chatCompletion operation",
-        re.I,
+    WRONG_API: ClassVar[Wordings] = Wordings(
+        r"v1/responses|\b(use|only|requires?)\b[^.]{0,40}(/responses|responses (api|endpoint))",
+        r"not (supported in|accessible via) the \S*chat/completions|chatCompletion operation",
     )
     model: str
     quirks: Quirks

@@ -1,24 +1,18 @@
 """Tells the kind of a failure from its status and its words, as the main servers send them."""
 
-import re
-
 from ...core.protocol.errors import ErrorKind
 from .overflows import is_overflow
+from .wordings import Wordings
 
-
-def _any_of(*wordings: str) -> re.Pattern[str]:
-    return re.compile("|".join(wordings), re.I)
-
-
-NO_KEY = _any_of(r"could not resolve authentication", r"_api_key\b.{0,40}environment variable")
+NO_KEY = Wordings(r"could not resolve authentication", r"_api_key\b.{0,40}environment variable")
 """What an SDK says when it has no key."""
-BAD_KEY = _any_of(
+BAD_KEY = Wordings(
     r"api.key.(is.)?(not.valid|invalid|expired)",  # Gemini, with status 400
     r"(invalid|valid|incorrect|missing).(x.)?api.key",  # xAI, with status 400, OpenAI and Groq
     r"authentication_error|unauthenticated|missing (or invalid )?authorization header",
     NO_KEY.pattern,
 )
-_NO_CREDIT = _any_of(
+_NO_CREDIT = Wordings(
     r"insufficient.(quota|balance|credits|funds)|credit.balance|exceeded_current_quota",
     r"billing.(hard.limit|error|not.active)|enable billing",
     r"(spend|spending|usage).limit",  # OpenAI, Anthropic and xAI
@@ -28,19 +22,19 @@ _NO_CREDIT = _any_of(
     # Gemini says this of a minute's allowance too, and then it adds its own status.
     r"exceeded your current quota(?!.*(RESOURCE_EXHAUSTED|retry in|retryDelay))",
 )
-_REFUSED = _any_of(
+_REFUSED = Wordings(
     r"content.?(filter|policy|management policy)|ResponsibleAIPolicy",  # OpenAI, Azure, Anthropic
     r"policy_violation|(bio|cyber)_policy|usage (polic|guidelines)|safety (system|reasons)",
     r"was flagged|flagged_input|PROHIBITED_CONTENT|content exists risk|data_inspection_failed",
 )
-_NO_MODEL = _any_of(
+_NO_MODEL = Wordings(
     r"model.not.(found|exist)|DeploymentNotFound|not_found_error|model_decommissioned",
     r"(invalid|unknown).model\b|not a valid model|supported api model names",
     r"\bmodel \S+ (does not exist|not found)",
 )
-NO_TOOLS = _any_of(r"not support tools|support tool use|tool-call-parser|--jinja")
-_RATE_LIMIT = _any_of(r"rate.?limit|too.many.requests|RESOURCE_EXHAUSTED|throttl")
-_OUTAGE = _any_of(
+NO_TOOLS = Wordings(r"not support tools|support tool use|tool-call-parser|--jinja")
+_RATE_LIMIT = Wordings(r"rate.?limit|too.many.requests|RESOURCE_EXHAUSTED|throttl")
+_OUTAGE = Wordings(
     r"overload|(server|internal).error|api_error|unavailable|time.?out|capacity",
     r"provider.(disconnected|returned error)|runner (process )?has",
 )

@@ -32,25 +32,24 @@ from .failure_kinds import BAD_KEY, NO_TOOLS, failure_kind
 from .overflows import is_overflow, stated_tokens, stated_window
 from .turns import BAD_ORDER
 from .waits import stated_wait
+from .wordings import Wordings
 
 _READ, _QUOTED, _MOST_REMARKS = 2000, 400, 32
 _SEARCHED_AT_ONCE = 1 << 14
 _WORD = re.compile(r"\w+")
 _ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")
-_ABOUT_FILES = re.compile(
-    r"image|audio|pdf|multi.?modal|mmproj|\bvision|(content|media|mime).type|\bfile|\bdocument\b",
-    re.I,
+_ABOUT_FILES = Wordings(
+    r"image|audio|pdf|multi.?modal|mmproj|\bvision|(content|media|mime).type|\bfile|\bdocument\b"
 )
-_NO_IMAGES = re.compile(
-    r"image(s|.inputs?|.content) (is|are) not supported|support image input|not a multi.?modal"
-    r"|(not|n't) support (images|vision|multi.?modal)|image_url is only supported|mmproj"
-    r"|unknown variant .image_url|at most 0 image",
-    re.I,
+_NO_IMAGES = Wordings(
+    r"image(s|.inputs?|.content) (is|are) not supported|support image input|not a multi.?modal",
+    r"(not|n't) support (images|vision|multi.?modal)|image_url is only supported|mmproj",
+    r"unknown variant .image_url|at most 0 image",
 )
-_TOO_MANY_FILES = re.compile(
-    r"too (many images|much media)|(at most|up to|maximum of|more than) \d+ (image|document)", re.I
+_TOO_MANY_FILES = Wordings(
+    r"too (many images|much media)|(at most|up to|maximum of|more than) \d+ (image|document)"
 )
-_TOO_MANY_BYTES = re.compile(r"(payload|request|body|entity) (size exceeds|(is )?too large)", re.I)
+_TOO_MANY_BYTES = Wordings(r"(payload|request|body|entity) (size exceeds|(is )?too large)")
 _TELLING_FIELDS = (
     *("error", "message", "detail", "msg", "loc", "param", "code", "type"),
     *("status", "details", "reason", "violations", "quotaId"),  # Gemini

@@ -1,7 +1,6 @@
 """What the built-in models share: one call, sent again in the form that the server asks for."""
 
 import abc
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import ClassVar, Protocol, Self
@@ -19,6 +18,7 @@ from .learned import Learned
 from .prompt_rules import PromptRules
 from .refused_settings import STOP, RefusedSettings, refused_setting, without
 from .stop_sequences import stopping_at
+from .wordings import Wordings
 
 
 class Api(Protocol):
@@ -27,7 +27,7 @@ class Api(Protocol):
     ROUTE: ClassVar[str]
     TAKES_STOP: ClassVar[bool]
     """Whether a request can have stop sequences."""
-    WRONG_API: ClassVar[re.Pattern[str]]
+    WRONG_API: ClassVar[Wordings]
     """What a server says when it wants this call made through the other API."""
 
     def suits(self, request: ModelRequest) -> bool:

@@ -1,15 +1,15 @@
 """Recognises a prompt that is too long, in the words of the main servers."""
 
-import re
+from .wordings import Wordings
 
 _NUMBER = r"(\d{1,3}(?:,\d{3})+|\d{1,12})"
 
 
-def _patterns(*wordings: str) -> list[re.Pattern[str]]:
-    return [re.compile(wording.replace("#", _NUMBER), re.I) for wording in wordings]
+def _with_numbers(*patterns: str) -> list[Wordings]:
+    return [Wordings(pattern.replace("#", _NUMBER)) for pattern in patterns]
 
 
-_TOO_LONG = _patterns(
+_TOO_LONG = Wordings(
     # OpenAI, Azure, DeepSeek, OpenRouter, Mistral, vLLM, llama.cpp, LM Studio and Ollama
     r"context.?(length|size|window|limit|overflow)|\bn_ctx\b",
     r"(prompt|input)( is)? too (long|large)",  # Anthropic and Bedrock
@@ -23,7 +23,7 @@ _TOO_LONG = _patterns(
     # OpenAI and Groq, for one request that is past a whole minute's allowance
     r"request too large.*tokens per min",
 )
-_WINDOW = _patterns(
+_WINDOW = _with_numbers(
     r"(?:maximum|max) (?:context|prompt|model|allowed input) length (?:is |of |\()#",
     r"context (?:length|size|window) (?:is only |is |of only |of |\()#",
     r"# maximum",
@@ -34,7 +34,7 @@ _WINDOW = _patterns(
     r"\bLimit:? #, Requested",
     r"input length should be \[1, #",
 )
-_TOKENS = _patterns(
+_TOKENS = _with_numbers(
     r"\bn_prompt_tokens #",
     r"# (?:in (?:the messages|your prompt)|.inputs. tokens)",
     r"(?:resulted in|request (?:has|contains)|prompt contains|too long:|keep the first) #",
@@ -48,7 +48,7 @@ _SMALLEST_WINDOW = 64
 
 def is_overflow(complaint: str) -> bool:
     """Return whether a server's error says that the prompt is too long."""
-    return any(pattern.search(complaint) for pattern in _TOO_LONG)
+    return bool(_TOO_LONG.search(complaint))
 
 
 def stated_window(complaint: str) -> int | None:
@@ -62,6 +62,6 @@ def stated_tokens(complaint: str) -> int | None:
     return _first_number(_TOKENS, complaint)
 
 
-def _first_number(patterns: list[re.Pattern[str]], complaint: str) -> int | None:
+def _first_number(patterns: list[Wordings], complaint: str) -> int | None:
     found = next(filter(None, (pattern.search(complaint) for pattern in patterns)), None)
     return int(found[1].replace(",", "")) if found else None

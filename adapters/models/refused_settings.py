@@ -7,6 +7,7 @@ import attrs
 
 from ...core.agents.model import ModelSettings
 from ...core.engine.log import logger
+from .wordings import Wordings
 
 STOP = "stop"
 _FIELDS = {"temperature": "temperature", "top_p": "top_p", "seed": "seed", STOP: "stop_sequences"}
@@ -20,10 +21,9 @@ _IN_EXTRA = (
     "top_k",
     "parallel_tool_calls",
 )
-_UNSUPPORTED = re.compile(
-    r"unsupported|(not|n't) (be )?(support|allow|permit|enabled|accept)|unknown|unrecogni[sz]ed"
-    r"|unexpected|extra.(inputs|forbidden)|cannot both|deprecated|only \S+ is allowed",
-    re.I,
+_UNSUPPORTED = Wordings(
+    r"unsupported|(not|n't) (be )?(support|allow|permit|enabled|accept)|unknown|unrecogni[sz]ed",
+    r"unexpected|extra.(inputs|forbidden)|cannot both|deprecated|only \S+ is allowed",
 )
 
 

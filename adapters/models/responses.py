@@ -1,6 +1,5 @@
 """The model for the Responses API, and the one that picks between that and Chat Completions."""
 
-import re
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
@@ -14,6 +13,7 @@ from .http_model import Api, HTTPModel
 from .responses_items import KeptItem
 from .responses_request import Form, needs_chat_completions, output_limit, request_body
 from .responses_stream import ResponseReader
+from .wordings import Wordings
 
 __all__ = ["OpenAIModel", "ResponsesModel"]
 
@@ -46,9 +46,8 @@ class ResponsesApi:
 
     ROUTE: ClassVar[str] = RESPONSES_ROUTE
     TAKES_STOP: ClassVar[bool] = False
-    WRONG_API: ClassVar[re.Pattern[str]] = re.compile(
-        r"not supported (with|in|by) the responses api|(use|only supported in) \S*chat/completions",
-        re.I,
+    WRONG_API: ClassVar[Wordings] = Wordings(
+        r"not supported (with|in|by) the responses api|(use|only supported in) \S*chat/completions"
     )
     model: str
     form: Form

@@ -1,6 +1,5 @@
 """Writes a Responses request in the form that a server takes."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Self
 
@@ -26,11 +25,12 @@ from .content import (
 )
 from .metadata import instructions_for
 from .responses_items import KeptItem, first_replayed, step_items
+from .wordings import Wordings
 
 _FEWEST_OUTPUT_TOKENS = 16
 """OpenAI refuses a lower limit."""
 _CORRECTIONS = [
-    (field, re.compile(words, re.I))
+    (field, Wordings(words))
     for field, words in (
         ("stream", r"verified to stream"),
         ("summary", r"reasoning.summar|(parameter|argument|field)\W+reasoning\b"),
@@ -40,9 +40,8 @@ _CORRECTIONS = [
     )
 ]
 """What a server says when it refuses a field that a request can do without."""
-_ABOUT_ITEMS = re.compile(
-    r"encrypted|decrypt|reasoning.item|\bitem\b|\brs_|item_conflict|input\W+\d+\W+(id|summary)\b",
-    re.I,
+_ABOUT_ITEMS = Wordings(
+    r"encrypted|decrypt|reasoning.item|\bitem\b|\brs_|item_conflict|input\W+\d+\W+(id|summary)\b"
 )
 _CHAT_ONLY = frozenset(
     {

@@ -1,19 +1,18 @@
 """Puts a chat in order for servers that want the user and the assistant to take turns."""
 
 import itertools
-import re
 from collections.abc import Iterable
 
 import attrs
 
 from ...core.agents.prompting.portable import OPENING
 from ...core.protocol.messages import Message, TextPart
+from .wordings import Wordings
 
-BAD_ORDER = re.compile(
-    r"must alternate|successive user|unexpected role .+ after role"
-    r"|must start with a user|first message must|function call turn comes immediately"
-    r"|system messages? (must|can only|should only)",
-    re.I,
+BAD_ORDER = Wordings(
+    r"must alternate|successive user|unexpected role .+ after role",
+    r"must start with a user|first message must|function call turn comes immediately",
+    r"system messages? (must|can only|should only)",
 )
 """What such a server says of any other order."""
 
