@@ -20,7 +20,7 @@ from benchmarks.harness import manywire, run
 from benchmarks.load import TOKEN
 from manywire.composition import Runtime
 from manywire.core import TextDelta, TextStart
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from support.services import Postgres
 from support.wire import http_client, user
 

@@ -17,12 +17,13 @@ from .delivery.drive import run_handler, stream
 from .delivery.encoder import Encoder
 from .delivery.outbox import open_outbox
 from .delivery.viewer import Viewer
-from .engine.context import Context, Handler, User
+from .engine.context import Context, Handler
 from .engine.front_end import FrontEnd, FrontEndTool
 from .engine.hooks import RunResult
 from .engine.limits import Limits
 from .engine.recording import RecordingWriter
 from .engine.recovery import durable
+from .engine.turn import User
 from .engine.writer import StreamWriter
 from .protocol.chunks import (
     Abort,

@@ -9,7 +9,7 @@ import anyio.lowlevel
 from pydantic import Field, StringConstraints
 
 from ..core.chats.file_service import LONGEST_NAME
-from ..core.engine.context import User
+from ..core.engine.turn import User
 from ..core.protocol import codec
 from ..core.protocol.data_urls import decode_base64
 from ..core.protocol.errors import BadRequest

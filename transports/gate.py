@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 import attrs
 
 from ..core.chats.access import Authenticate, Credentials, identify
-from ..core.engine.context import User
+from ..core.engine.turn import User
 from ..core.protocol.errors import Forbidden, UsageError
 from ..core.runs.orchestrator import Orchestrator
 

@@ -7,7 +7,7 @@ import attrs
 from pydantic import BeforeValidator, Field
 
 from ..core.delivery.encoder import json_array
-from ..core.engine.context import User
+from ..core.engine.turn import User
 from ..core.protocol import codec
 from ..core.protocol.codec import Json
 from ..core.runs.arguments import check_length

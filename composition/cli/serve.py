@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 
 from ...core.chats.access import Authenticate, Credentials
-from ...core.engine.context import LOCAL_USER, User
+from ...core.engine.turn import LOCAL_USER, User
 from ...core.protocol.errors import UsageError
 from .. import process
 from ..dialects import HTTP_DIALECTS, load_dialects

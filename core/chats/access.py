@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 import anyio
 import attrs
 
-from ..engine.context import User
 from ..engine.limits import Limits
 from ..engine.log import report
 from ..engine.tasks import MaybeAwaitable, resolve
+from ..engine.turn import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import Forbidden, Refusal, Unauthenticated, UsageError
 from ..protocol.messages import Message

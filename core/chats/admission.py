@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import attrs
 
-from ..engine.context import User
 from ..engine.notices import notices_in
 from ..engine.recovery import can_continue, reopen
+from ..engine.turn import User
 from ..protocol.codec import JsonObject
 from ..protocol.errors import BadRequest, Conflict, Deleted
 from ..protocol.messages import Message

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import File, ReasoningFile
 from ..protocol.data_urls import decode_data_url, is_data_url

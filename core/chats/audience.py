@@ -6,7 +6,7 @@ from typing import Protocol
 import anyio
 import attrs
 
-from ..engine.context import User
+from ..engine.turn import User
 from ..engine.writer import StreamWriter
 from ..protocol.codec import JsonObject
 from ..protocol.content import Data

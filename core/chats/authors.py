@@ -2,7 +2,7 @@
 
 import attrs
 
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.messages import Message
 from .chat import as_object

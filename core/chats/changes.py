@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from ..engine.context import Turn, User
 from ..engine.front_end import unpack_body
 from ..engine.hooks import Hooks
 from ..engine.notices import notices_in
 from ..engine.recovery import seal
 from ..engine.run import first_draft
+from ..engine.turn import Turn, User
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import UsageError

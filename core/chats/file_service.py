@@ -9,10 +9,10 @@ import anyio.lowlevel
 import anyio.to_thread
 import attrs
 
-from ..engine.context import LOCAL_USER, User
 from ..engine.limits import MIB, Limits
 from ..engine.log import report
 from ..engine.media_types import HEAD_SIZE, media_type_of
+from ..engine.turn import LOCAL_USER, User
 from ..protocol.errors import BadRequest, Deleted, Refusal, TooLarge, Unavailable, UsageError
 from ..protocol.file_parts import new_file_id
 from ..protocol.messages import new_id

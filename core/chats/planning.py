@@ -2,7 +2,7 @@
 
 import attrs
 
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.errors import Deleted
 from .admission import OnHiddenPath, Plan, admit
 from .chat import Chat, Span

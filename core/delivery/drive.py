@@ -6,13 +6,14 @@ from typing import Self, Unpack
 
 import anyio.lowlevel
 
-from ..engine.context import LOCAL_USER, Handler, Turn, User
+from ..engine.context import Handler
 from ..engine.hooks import Hooks, RunResult
 from ..engine.limits import DEFAULT_LIMITS, Limits
 from ..engine.recovery import can_continue, reopen
 from ..engine.resources import open_resources
 from ..engine.run import Recorder, Run, first_draft
 from ..engine.tasks import Signal, background, first_cause
+from ..engine.turn import LOCAL_USER, Turn, User
 from ..engine.writer import StreamWriter
 from ..protocol.chunks import Chunk, Ending
 from ..protocol.codec import Json, JsonObject

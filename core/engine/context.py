@@ -21,7 +21,7 @@ import attrs
 
 from ..protocol import codec, notes
 from ..protocol.chunks import Chunk, TextDelta, TextEnd, TextStart
-from ..protocol.codec import Json, JsonObject
+from ..protocol.codec import Json
 from ..protocol.content import Data
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message, TextPart, new_id
@@ -40,6 +40,7 @@ from .questions import Question, find_question, put_question
 from .resources import Resources
 from .source import Source
 from .tasks import Latch, first_cause
+from .turn import Turn, User
 
 Args = TypeVarTuple("Args")
 Handler = Callable[["Context"], Awaitable[object]]
@@ -48,51 +49,12 @@ Mergeable = Handler | AsyncIterable[Chunk | RawChunk]
 _THREADS = 40
 
 
-@attrs.frozen
-class User:
-    """Who is asking. `id` owns chats, `name` shows in rooms, and `data` is yours."""
-
-    id: str
-    name: str | None = None
-    data: Any = attrs.field(default=None, eq=False, repr=False)
-
-    def __attrs_post_init__(self) -> None:
-        if not isinstance(cast(object, self.id), str):
-            raise TypeError(f"A User's id is a string, not {type(self.id).__name__}. Use str().")
-
-
-LOCAL_USER = User("local")
-
-
 class Paused(BaseException):
     """Ends a handler while a call waits for the client. `except Exception` does not catch it."""
 
 
 class Orphaned(UsageError):
     """Ends a stage that outlived its run, or the work that called it."""
-
-
-@attrs.frozen(kw_only=True)
-class Turn:
-    """What a run answers. `continues` is the message that it goes on with, if any.
-
-    `is_resumed` says that the run is taken up after a crash or a hand-over.
-    """
-
-    messages: Sequence[Message]
-    chat_id: str
-    user: User = LOCAL_USER
-    body: Mapping[str, Json] = attrs.field(factory=JsonObject)
-    front_end: FrontEnd = attrs.field(factory=FrontEnd)
-    continues: Message | None = None
-    is_resumed: bool = False
-
-    @property
-    def is_continuation(self) -> bool:
-        """Whether the run follows a pause or Continue. Being resumed does not change that."""
-        if self.continues is None or not self.is_resumed:
-            return self.continues is not None
-        return self.continues.notes.get(notes.PASS, {}).get("isContinuation", False)
 
 
 @attrs.frozen

@@ -16,10 +16,10 @@ from ..protocol.messages import Message, Part, ToolPart
 from ..protocol.tool_chunks import ToolApprovalResponse, ToolOutputAvailable
 from ..protocol.tool_states import after
 from ..protocol.usage import Usage
-from .context import User
 from .endings import Outcome
 from .log import report
 from .tasks import Latch, MaybeAwaitable, resolve
+from .turn import User
 
 
 @attrs.frozen(kw_only=True)

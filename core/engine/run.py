@@ -15,7 +15,7 @@ from ..protocol.reducer import merge_metadata
 from ..protocol.usage import Usage
 from .checkpoints import Checkpoints
 from .conclusion import Conclusion
-from .context import Context, Handler, Paused, RunState, Turn, call_handler
+from .context import Context, Handler, Paused, RunState, call_handler
 from .draft import Draft, Listener, now
 from .endings import Outcome
 from .files import Files, FileStorage
@@ -30,6 +30,7 @@ from .resources import Resources
 from .source import Source
 from .tasks import Latch, first_cause, is_cancelled
 from .tracing import span
+from .turn import Turn
 from .writer import StreamWriter
 
 _OF_AN_ENDING = ("errorText", "errorCode", "finishReason")

@@ -4,8 +4,8 @@ from collections.abc import AsyncGenerator, AsyncIterable
 
 from ..chats.file_service import NewFile
 from ..chats.file_store import StoredFile
-from ..engine.context import User
 from ..engine.limits import MIB
+from ..engine.turn import User
 from ..protocol.content import File
 from ..protocol.errors import NotFound
 from ..protocol.file_parts import file_id_of

@@ -6,9 +6,9 @@ from typing import Protocol
 import anyio
 
 from ..chats.store import Store, Verdict
-from ..engine.context import User
 from ..engine.log import as_refusal
 from ..engine.tasks import Signal
+from ..engine.turn import User
 from ..protocol.errors import Refusal
 from .journal import Journal
 from .ledger import Ledger

@@ -8,7 +8,7 @@ import attrs
 from ..chats.audience import Member, Watcher, span_for
 from ..chats.chat import DISCARDED, Change, Chat, Span, TreeNode
 from ..chats.tree import not_shown, switch_path
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.errors import BadRequest, Conflict, Deleted, NotFound
 from .node import shutting_down
 from .open_chat import OpenChat

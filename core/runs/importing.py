@@ -13,7 +13,7 @@ from ..chats.changes import title_of
 from ..chats.chat import Chat, as_object
 from ..chats.serialization import encode_messages
 from ..chats.tree import grow
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import BadRequest, ChunkError, Conflict, Deleted, JSONError, UsageError

@@ -9,10 +9,11 @@ from ..chats.changes import Start, merged_body, turn_of
 from ..chats.chat import Chat, StoredMessage
 from ..chats.serialization import decode_messages, encode_message
 from ..chats.tree import index_of
-from ..engine.context import Context, Handler, Turn, User
+from ..engine.context import Context, Handler
 from ..engine.limits import Limits
 from ..engine.log import logger, report
 from ..engine.recovery import is_durable, progress, rewind, salvage
+from ..engine.turn import Turn, User
 from ..protocol import notes
 from ..protocol.errors import Refusal, Unavailable
 from ..protocol.messages import Message

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..chats.store import Store
 from ..chats.usage_log import CallReport
-from ..engine.context import Turn
 from ..engine.meter import MeteredCall
+from ..engine.turn import Turn
 from ..protocol.errors import Unavailable
 from ..protocol.usage import COUNTS, ModelCall, Purpose
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 from ..chats.access import Action
 from ..chats.catalog import ChatSummary, Feedback, Rating
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import BadRequest, Deleted, NotFound, Refusal
 from .arguments import check_length, check_user_id, clean_title, milliseconds, read_metadata

@@ -24,11 +24,12 @@ from ..chats.chat import Chat, Span
 from ..chats.commands import WhenBusy
 from ..chats.file_service import FileService
 from ..chats.store import Store
-from ..engine.context import Handler, User
+from ..engine.context import Handler
 from ..engine.hooks import Hooks
 from ..engine.limits import Limits
 from ..engine.log import report
 from ..engine.resources import Resources
+from ..engine.turn import User
 from ..protocol.errors import Unavailable, UsageError
 from ..protocol.messages import new_id
 from .ledger import Ledger

@@ -10,7 +10,7 @@ import attrs
 from ..chats.access import Action, ChatInfo
 from ..chats.audience import Audience
 from ..chats.chat import Change, Chat
-from ..engine.context import User
+from ..engine.turn import User
 from ..engine.writer import StreamWriter
 from ..protocol.codec import Json
 from ..protocol.content import Data

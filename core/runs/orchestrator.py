@@ -10,8 +10,8 @@ from ..chats.authors import written_by
 from ..chats.chat import Span
 from ..chats.commands import Append, Post, SendRequest, read_messages
 from ..chats.serialization import decode_messages
-from ..engine.context import User
 from ..engine.limits import Limits
+from ..engine.turn import User
 from ..engine.writer import StreamWriter
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject

@@ -5,8 +5,8 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from ..chats.chat import Change, Chat
-from ..engine.context import LOCAL_USER, User
 from ..engine.limits import Limits
+from ..engine.turn import LOCAL_USER, User
 from ..protocol.errors import TooLarge, TooMany, Unavailable
 
 

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, aclosing
 
 from ..chats.file_service import FileService, NewFile
 from ..chats.file_store import StoredFile
-from ..engine.context import User
 from ..engine.files import Blocks, FileInfo, FileStorage
+from ..engine.turn import User
 from ..protocol.content import File
 from ..protocol.errors import Deleted, UnreadableFile
 from ..protocol.file_parts import file_id_of

@@ -7,10 +7,11 @@ from ..chats.access import ChatInfo, SendInfo
 from ..chats.authors import written_by
 from ..chats.commands import Append, Continue
 from ..chats.serialization import encode_message, in_turns, weigh
-from ..engine.context import Handler, Turn, User
+from ..engine.context import Handler
 from ..engine.front_end import FrontEnd, pack_body
 from ..engine.hooks import RunResult
 from ..engine.recovery import can_continue, reopen
+from ..engine.turn import Turn, User
 from ..engine.writer import StreamWriter
 from ..protocol import codec
 from ..protocol.codec import Json

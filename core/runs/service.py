@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..chats.access import Action
 from ..chats.chat import Chat, Span
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.errors import Deleted, UsageError
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import attrs
 
 from ..chats.chat import Chat, Span, StoredMessage
 from ..chats.serialization import decode_messages
-from ..engine.context import User
 from ..engine.hooks import RunResult
+from ..engine.turn import User
 from ..protocol.errors import Conflict, Deleted, PublicError
 from ..protocol.usage import Usage
 from .node import Node

@@ -5,7 +5,7 @@ from typing import Literal
 
 import anyio
 
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.errors import Unavailable
 from . import inbox
 from .node import Node

@@ -23,8 +23,8 @@ from ..chats.commands import (
     repeat_key,
 )
 from ..chats.planning import plan_command
-from ..engine.context import User
 from ..engine.log import as_refusal
+from ..engine.turn import User
 from ..engine.writer import StreamWriter
 from ..protocol import codec
 from ..protocol.chunks import Chunk

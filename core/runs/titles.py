@@ -9,9 +9,9 @@ import attrs
 from ..agents.agent import Agent
 from ..agents.model import Model
 from ..chats.chat import as_object
-from ..engine.context import Turn
 from ..engine.endings import Outcome
 from ..engine.log import logger
+from ..engine.turn import Turn
 from ..protocol.messages import Message
 from .arguments import clean_title
 from .ledger import RunAccount

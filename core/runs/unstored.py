@@ -7,13 +7,14 @@ import anyio
 import attrs
 
 from ..chats.store import Store
-from ..engine.context import Handler, Turn
+from ..engine.context import Handler
 from ..engine.endings import Outcome
 from ..engine.hooks import Hooks, RunResult
 from ..engine.limits import Limits
 from ..engine.questions import ASK_USER
 from ..engine.recorder import Recorder
 from ..engine.run import Run, first_draft
+from ..engine.turn import Turn
 from ..engine.writer import StreamWriter
 from ..protocol.chunks import Chunk, Delta, Ending, MessageMetadata
 from ..protocol.content import Data

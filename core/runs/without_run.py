@@ -9,7 +9,7 @@ from ..chats.changes import prepare_posts, revise
 from ..chats.chat import Change, Chat
 from ..chats.commands import Append
 from ..chats.serialization import weigh
-from ..engine.context import User
+from ..engine.turn import User
 from ..protocol.chunks import Chunk
 from ..protocol.codec import Json
 from ..protocol.errors import Conflict, Refusal

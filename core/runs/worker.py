@@ -14,9 +14,9 @@ from ..chats.commands import Append, decode_command, ids_named_by
 from ..chats.planning import plan_command
 from ..chats.serialization import weigh
 from ..chats.tree import HidesOthers
-from ..engine.context import User
 from ..engine.log import as_refusal
 from ..engine.tasks import Latch, Signal
+from ..engine.turn import User
 from ..protocol import codec
 from ..protocol.codec import Json
 from ..protocol.errors import Forbidden, Refusal, Unauthenticated, Unavailable

@@ -14,7 +14,7 @@ import jsonschema
 from manywire.adapters.mcp import MCPServer
 from manywire.composition import Runtime
 from manywire.core import Message
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from manywire.transports.dialects.acp.server import serve_acp
 from manywire.transports.ipc.pipes import Pipes
 from support.oracle import NODE

@@ -6,10 +6,10 @@ import anyio
 
 from manywire.adapters.models import ScriptedModel
 from manywire.core import Agent, Chunk, Limits, Message, Reducer, parse_chunk
-from manywire.core.engine.context import Turn
 from manywire.core.engine.recovery import rewind
 from manywire.core.engine.resources import open_resources
 from manywire.core.engine.run import Recorder, Run, first_draft
+from manywire.core.engine.turn import Turn
 from manywire.core.protocol import codec
 
 QUESTION = Message.user("hi")

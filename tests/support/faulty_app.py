@@ -15,7 +15,7 @@ from manywire.adapters.models import Call, ScriptedModel
 from manywire.adapters.stores import SQLiteStore
 from manywire.composition import Runtime
 from manywire.core import Agent, Store, Unavailable, durable, tool
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from manywire.core.protocol.messages import new_id
 
 FOLDER = Path(os.environ["TEST_FOLDER"])

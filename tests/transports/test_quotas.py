@@ -11,7 +11,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from manywire.core import Limits, User
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from manywire.transports.quotas import Quotas
 from support.puppets import begun, eventually, joined, refusal, result, site, texts
 from support.servers import live, narrow, serve, served

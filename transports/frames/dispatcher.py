@@ -9,9 +9,9 @@ from anyio.abc import TaskGroup
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
 from ...core.delivery.outbox import Outbox
-from ...core.engine.context import User
 from ...core.engine.log import as_refusal
 from ...core.engine.tasks import Signal
+from ...core.engine.turn import User
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import BadRequest, TooMany
 from ...core.runs.orchestrator import Orchestrator

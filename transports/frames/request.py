@@ -9,7 +9,7 @@ import anyio
 import attrs
 
 from ...core.delivery.outbox import Outbox
-from ...core.engine.context import User
+from ...core.engine.turn import User
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import BadRequest
 from ...core.runs.orchestrator import Orchestrator

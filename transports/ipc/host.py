@@ -10,8 +10,8 @@ import attrs
 from anyio.abc import TaskGroup
 
 from ...core.delivery.outbox import Outbox, SendPayloads, open_outbox
-from ...core.engine.context import LOCAL_USER
 from ...core.engine.tasks import background
+from ...core.engine.turn import LOCAL_USER
 from ...core.runs.orchestrator import Orchestrator
 from ..quotas import Quotas, Upload
 from .lines import Lines, join_lines

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import anyio
 
-from ...core.engine.context import LOCAL_USER, User
+from ...core.engine.turn import LOCAL_USER, User
 from ...core.runs.orchestrator import Orchestrator
 from ..frames.encoder import FrameEncoder
 from .pipes import Pipes

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from ...core.engine.context import LOCAL_USER, User
 from ...core.engine.limits import Limits
+from ...core.engine.turn import LOCAL_USER, User
 from .accounts import RATE_PERIOD, Account
 from .downloads import DownloadPool
 from .uploads import UnauthenticatedPool, Upload, UploadPool

@@ -7,8 +7,8 @@ import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...core.engine.context import User
 from ...core.engine.limits import Limits
+from ...core.engine.turn import User
 from ...core.protocol.errors import BadRequest, TooLarge
 from ..gate import Gate
 from ..quotas import Upload

@@ -10,9 +10,9 @@ from anyio.abc import TaskGroup
 
 from ...core.chats.access import Credentials
 from ...core.delivery.outbox import Outbox, SendNow, SendPayloads, SendSlices, open_outbox
-from ...core.engine.context import User
 from ...core.engine.limits import Limits
 from ...core.engine.tasks import background
+from ...core.engine.turn import User
 from ...core.protocol.errors import Refusal
 from ..frames.dispatcher import Dispatcher
 from ..gate import Gate, link_base

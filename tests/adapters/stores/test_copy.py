@@ -15,7 +15,7 @@ from manywire.adapters.stores.transfer import copy_chats
 from manywire.composition.storage import load_store
 from manywire.core import Message, durable
 from manywire.core.chats.chat import Change, Span, StoredMessage
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from manywire.core.runs.record import RunRecord
 from support.cluster import decided, summary
 from support.cluster_app import handler

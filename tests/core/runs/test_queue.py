@@ -16,7 +16,7 @@ from manywire.core import (
     UsageError,
     User,
 )
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from support.chatting import states_of
 from support.cluster import decided, eventually, summary
 from support.puppets import anyone, begun, refusal, texts

@@ -7,7 +7,7 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from support.cluster import decided
 from support.crashing_app import handler, on_finish
 from support.servers import ROOT, live, serve

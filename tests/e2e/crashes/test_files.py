@@ -6,7 +6,7 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from support.drawing_app import CHART, COVER, handler
 from support.files import bytes_of, files_of
 from support.servers import ROOT, live, serve

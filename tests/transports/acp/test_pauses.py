@@ -9,8 +9,8 @@ import pytest
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent, Context, SendRequest, client_tool, tool
 from manywire.core.chats.commands import Answer, ApprovalReply
-from manywire.core.engine.context import LOCAL_USER
 from manywire.core.engine.recording import RecordingWriter
+from manywire.core.engine.turn import LOCAL_USER
 from support.acp import FORMS, Failure, editor_of, last_message
 
 pytestmark = pytest.mark.anyio

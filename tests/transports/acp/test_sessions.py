@@ -9,7 +9,7 @@ import pytest
 from manywire.adapters.mcp import MCPServer
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent, Limits, TextDelta, TextStart, TooMany, tool
-from manywire.core.engine.context import LOCAL_USER
+from manywire.core.engine.turn import LOCAL_USER
 from support import mcp_server
 from support.acp import Failure, editor_of, last_message, text_of
 from support.files import until

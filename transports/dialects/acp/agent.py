@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 from pydantic import BaseModel, ValidationError
 
 from ....core.delivery.outbox import Outbox
-from ....core.engine.context import LOCAL_USER
+from ....core.engine.turn import LOCAL_USER
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import (
     BadRequest,

@@ -3,7 +3,7 @@
 import datetime
 import os
 
-from ....core.engine.context import LOCAL_USER
+from ....core.engine.turn import LOCAL_USER
 from ....core.protocol.codec import JsonObject
 from ....core.runs.orchestrator import Orchestrator
 

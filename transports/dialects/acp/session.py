@@ -8,7 +8,7 @@ import attrs
 from anyio.abc import TaskGroup, TaskStatus
 
 from ....core.agents.tools import Toolset
-from ....core.engine.context import LOCAL_USER
+from ....core.engine.turn import LOCAL_USER
 from ....core.protocol import codec
 from ....core.protocol.chunks import Error
 from ....core.protocol.errors import Conflict, Refusal

@@ -8,9 +8,9 @@ import anyio
 from ....core.chats.commands import Answer, Append, ApprovalReply, Command, SendRequest, ToolReply
 from ....core.delivery.outbox import Outbox
 from ....core.delivery.viewer import Viewer
-from ....core.engine.context import LOCAL_USER
 from ....core.engine.log import as_refusal
 from ....core.engine.tasks import background
+from ....core.engine.turn import LOCAL_USER
 from ....core.protocol import codec
 from ....core.protocol.chunks import Chunk, Error, Finish, Start
 from ....core.protocol.errors import Refusal

@@ -9,8 +9,8 @@ from ....core.agents.unverified_calls import UNVERIFIED
 from ....core.chats.answers import apply_replies, expire
 from ....core.chats.commands import ToolReply
 from ....core.chats.serialization import in_turns
-from ....core.engine.context import User
 from ....core.engine.recovery import seal
+from ....core.engine.turn import User
 from ....core.protocol import codec
 from ....core.protocol.codec import Json
 from ....core.protocol.content import File

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import attrs
 
 from ....core.chats.serialization import in_turns
-from ....core.engine.context import User
 from ....core.engine.front_end import FrontEnd, FrontEndTool
+from ....core.engine.turn import User
 from ....core.protocol import codec
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import BadRequest, TooLarge
