@@ -54,6 +54,11 @@ export function ChatPane(props: Props) {
     return () => clearTimeout(timer);
   }, [chat.status, chat.connection, chat.unsent, chat.messages.at(-1)?.id, onChange]);
 
+  const isEmpty = isNew && chat.connection !== "refused";
+  // Until the history is in, every chat looks empty.
+  const isKnown = !isEmpty || chat.connection === "online";
+  useEffect(() => void (isKnown && drafts.noteEmpty(chatId, isEmpty)), [isKnown, isEmpty]);
+
   const attach = (files: FileList) => void drafts.attach(chatId, [...files], transport);
   function onDrag(event: DragEvent) {
     if (!event.dataTransfer.types.includes("Files")) return;

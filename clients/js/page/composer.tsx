@@ -1,9 +1,9 @@
-import { useRef, useState, type ClipboardEvent } from "react";
+import { useEffect, useRef, type ClipboardEvent } from "react";
 import { IconButton } from "./buttons.tsx";
 import { useDraft, type Draft, type Drafts } from "./drafts.ts";
 import { Icon } from "./icons.tsx";
-import { isTouchScreen } from "./keys.ts";
-import type { Content } from "./message.ts";
+import { isStrayTyping, isTouchScreen } from "./keys.ts";
+import { isBlank, type Content } from "./message.ts";
 import { isShownImage } from "./parts.tsx";
 import { TextBox } from "./text-box.tsx";
 
@@ -22,21 +22,22 @@ export function Composer({ drafts, chatId, onFiles, onSend, onStop, onPost }: Pr
   const frame = useRef<HTMLDivElement>(null);
   const picker = useRef<HTMLInputElement>(null);
   const draft = useDraft(drafts, chatId);
-  const [isPosting, setPosting] = useState(false);
-  const { text, files, uploads, problem } = draft;
-  const isReady = (text.trim() !== "" || files.length > 0) && uploads.length === 0 && !isPosting;
+  const { text, files, uploads, problem, isPosting } = draft;
+  const isReady = !isBlank(draft) && uploads.length === 0 && !isPosting;
+  const focus = () => frame.current!.querySelector("textarea")!.focus();
+
+  // The focus is often elsewhere: on the chat list, or on a button such as Stop that has since gone.
+  useEffect(() => {
+    const onKey = (event: KeyboardEvent) => isStrayTyping(event) && focus();
+    addEventListener("keydown", onKey);
+    return () => removeEventListener("keydown", onKey);
+  }, []);
 
   function send(whenBusy?: "steer") {
     if (!isReady) return;
     drafts.clear(chatId);
     onSend(draft, whenBusy);
-    frame.current!.querySelector("textarea")!.focus();
-  }
-  /** A post stays in the box until the server has it. */
-  async function post() {
-    setPosting(true);
-    if (await onPost!(draft)) drafts.clear(chatId);
-    setPosting(false);
+    focus();
   }
   function onPaste(event: ClipboardEvent) {
     const { clipboardData } = event;
@@ -77,9 +78,9 @@ export function Composer({ drafts, chatId, onFiles, onSend, onStop, onPost }: Pr
             className="button"
             title="Say it to the others, and ask the agent nothing"
             disabled={!isReady}
-            onClick={post}
+            onClick={() => drafts.post(chatId, onPost)}
           >
-            Post
+            {isPosting ? "Posting…" : "Post"}
           </button>
         )}
         {onStop && isReady && (

@@ -1,5 +1,6 @@
+import { generateId } from "ai";
 import { useSyncExternalStore } from "react";
-import { contentOf, type Content, type Message, type Transport } from "./message.ts";
+import { contentOf, isBlank, type Content, type Message, type Transport } from "./message.ts";
 import { keyOf } from "./settings.ts";
 
 export interface Upload {
@@ -13,15 +14,18 @@ export interface Draft extends Content {
   uploads: Upload[];
   /** Why a file or a message was not taken. */
   problem: string;
+  /** Whether it is on its way to the server as a post. */
+  isPosting: boolean;
 }
 
-const EMPTY: Draft = { text: "", files: [], uploads: [], problem: "" };
+const EMPTY: Draft = { text: "", files: [], uploads: [], problem: "", isPosting: false };
 
 /** What one user is writing in each chat. It is this tab's, and outlasts a reload. */
 export class Drafts {
   readonly #userId: string;
   readonly #drafts = new Map<string, Draft>();
   readonly #listeners = new Set<() => void>();
+  #emptyChatId: string | undefined;
 
   constructor(userId: string) {
     this.#userId = userId;
@@ -56,6 +60,33 @@ export class Drafts {
 
   clear(chatId: string): void {
     this.change(chatId, EMPTY);
+  }
+
+  /** Notes whether a chat has no messages yet. The list lacks such a chat, and so its draft. */
+  noteEmpty(chatId: string, isEmpty: boolean): void {
+    if (isEmpty) this.#emptyChatId = chatId;
+    else if (this.#emptyChatId === chatId) this.#emptyChatId = undefined;
+  }
+
+  /** Returns the id for a new chat: that of the last empty one, if a draft was left there. */
+  newChatId(): string {
+    const id = this.#emptyChatId;
+    return id && !isBlank(this.get(id)) ? id : generateId();
+  }
+
+  /** Keeps the draft until `send` says that the server has it. What was added meanwhile stays. */
+  async post(chatId: string, send: (content: Content) => Promise<boolean>): Promise<void> {
+    const posted = this.get(chatId);
+    this.change(chatId, { isPosting: true, problem: "" });
+    if (await send(posted)) {
+      // The box takes no typing meanwhile, so text can only have been restored, at its start.
+      const { text, files } = this.get(chatId);
+      this.change(chatId, {
+        text: text.slice(0, text.length - posted.text.length).trimEnd(),
+        files: files.filter((file) => !posted.files.includes(file)),
+      });
+    }
+    this.change(chatId, { isPosting: false });
   }
 
   /** Puts messages that were not sent before whatever has been typed since. */

@@ -9,6 +9,12 @@ export function onEscape(act: () => void) {
   };
 }
 
+/** Whether a key types a character outside any field. Space presses buttons, and scrolls. */
+export function isStrayTyping({ key, ctrlKey, metaKey, target }: globalThis.KeyboardEvent) {
+  const isInField = (target as Element).matches("input, textarea, select");
+  return /^\S$/u.test(key) && !ctrlKey && !metaKey && !isInField;
+}
+
 /** Whether the keyboard is on the screen, where it covers the chat and has no Shift+Enter. */
 export function isTouchScreen(): boolean {
   return matchMedia("(pointer: coarse)").matches;

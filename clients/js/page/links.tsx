@@ -1,10 +1,14 @@
 import type { ComponentProps } from "react";
 import { Icon } from "./icons.tsx";
 
-/** A link to the web or to a mail address. Any other is left as its text. */
+/** A link to the web or to a mail address. Any other is text, with its address as a tooltip. */
 export function Link({ href, ...rest }: ComponentProps<"a"> & { href: string }) {
   if (!/^(https?:\/\/|mailto:)/i.test(href))
-    return <span className={rest.className}>{rest.children}</span>;
+    return (
+      <span className={rest.className} title={href}>
+        {rest.children}
+      </span>
+    );
   return <a href={href} title={href} target="_blank" rel="noreferrer" {...rest} />;
 }
 

@@ -19,6 +19,10 @@ export function contentOf({ parts }: Message): Content {
   };
 }
 
+export function isBlank({ text, files }: Content): boolean {
+  return text.trim() === "" && files.length === 0;
+}
+
 export function partsOf({ text, files }: Content): Message["parts"] {
   return text.trim() ? [...files, { type: "text", text: text.trimEnd() }] : files;
 }

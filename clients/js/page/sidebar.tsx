@@ -18,6 +18,7 @@ interface Props {
   /** On a narrow screen the sidebar is a drawer. */
   isOpen: boolean;
   onClose(): void;
+  onNewChat(): void;
   onWire(wire: Wire): void;
   onToggleTheme(): void;
   onSignOut: (() => void) | undefined;
@@ -26,7 +27,8 @@ interface Props {
 const WIRES = { websocket: "WebSocket", sse: "SSE" };
 
 export function Sidebar(props: Props) {
-  const { list, profile, chatId, wire, isOpen, onClose, onWire, onToggleTheme, onSignOut } = props;
+  const { list, profile, chatId, wire, isOpen } = props;
+  const { onClose, onNewChat, onWire, onToggleTheme, onSignOut } = props;
   const closer = useRef<HTMLButtonElement>(null);
   useEffect(() => {
     if (!isOpen) return;
@@ -50,7 +52,7 @@ export function Sidebar(props: Props) {
             onClick={onClose}
           />
         </div>
-        <button className="button" onClick={openNewChat} title="Ctrl+Shift+O">
+        <button className="button" onClick={onNewChat} title="Ctrl+Shift+O">
           <Icon name="plus" /> New chat
         </button>
         <input

@@ -3,7 +3,7 @@ import type { Unsent } from "../src/index.ts";
 import { CopyButton, IconButton } from "./buttons.tsx";
 import { Icon } from "./icons.tsx";
 import { onEscape } from "./keys.ts";
-import { contentOf, nameOf } from "./message.ts";
+import { contentOf, isBlank, nameOf, type Content } from "./message.ts";
 import { Attachment } from "./parts.tsx";
 import { TextBox } from "./text-box.tsx";
 import { Versions, type TurnProps } from "./versions.tsx";
@@ -32,8 +32,7 @@ export const UserTurn = memo(function UserTurn(props: Props) {
       ))}
       {isEditing ? (
         <Editor
-          text={text}
-          mayBeBlank={files.length > 0}
+          {...{ text, files }}
           onSave={(edited) => actions.edit(message, edited)}
           onClose={() => setEditing(false)}
         />
@@ -72,16 +71,14 @@ export const UserTurn = memo(function UserTurn(props: Props) {
   );
 });
 
-interface EditorProps {
-  text: string;
-  mayBeBlank: boolean;
+interface EditorProps extends Content {
   onSave(text: string): void;
   onClose(): void;
 }
 
-function Editor({ text, mayBeBlank, onSave, onClose }: EditorProps) {
+function Editor({ text, files, onSave, onClose }: EditorProps) {
   const [edited, setEdited] = useState(text);
-  const canSave = mayBeBlank || edited.trim() !== "";
+  const canSave = !isBlank({ text: edited, files });
   function save() {
     if (!canSave) return;
     onSave(edited);

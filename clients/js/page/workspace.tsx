@@ -1,9 +1,9 @@
 import { useEffect, useState } from "react";
+import { hasStatus } from "../src/errors.ts";
 import { http, ManywireTransport, webSocket } from "../src/index.ts";
-import { openNewChat } from "./address.ts";
+import { openChat } from "./address.ts";
 import { ChatPane } from "./chat-pane.tsx";
 import { Drafts } from "./drafts.ts";
-import { hasStatus } from "../src/errors.ts";
 import type { Message, Transport } from "./message.ts";
 import { Banner } from "./notices.tsx";
 import { headersFor, type Profile, type Session } from "./session.ts";
@@ -27,6 +27,7 @@ export function Workspace({ session, token, profile, problem, chatId, onToggleTh
   const list = useChatList(link?.transport, chatId);
   const [drafts] = useState(() => new Drafts(profile.user.id));
   const [isMenuOpen, setMenuOpen] = useState(false);
+  const onNewChat = () => (setMenuOpen(false), openChat(drafts.newChatId()));
   const title = list.open ? list.open.title || "Untitled" : "New chat";
 
   useEffect(() => void (document.title = `${title} · ${profile.title}`), [title, profile.title]);
@@ -39,7 +40,7 @@ export function Workspace({ session, token, profile, problem, chatId, onToggleTh
         setMenuOpen(false);
       } else if ((event.ctrlKey || event.metaKey) && event.shiftKey && event.code === "KeyO") {
         event.preventDefault();
-        openNewChat();
+        onNewChat();
       }
     };
     // The document hears a key before the window does, where Esc stops the answer.
@@ -51,7 +52,7 @@ export function Workspace({ session, token, profile, problem, chatId, onToggleTh
   return (
     <div className="app">
       <Sidebar
-        {...{ list, profile, chatId, wire, onWire, onToggleTheme }}
+        {...{ list, profile, chatId, wire, onWire, onNewChat, onToggleTheme }}
         isOpen={isMenuOpen}
         onClose={() => setMenuOpen(false)}
         onSignOut={token ? session.signOut : undefined}

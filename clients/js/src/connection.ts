@@ -38,7 +38,7 @@ export class Connection {
   /** Makes one attempt and yields its replies. Throws on an `error` frame or a lost link. */
   request(request: Request, signal?: AbortSignal): AsyncGenerator<Reply, void> {
     signal?.throwIfAborted();
-    this.#closed.signal.throwIfAborted();
+    this.closed.throwIfAborted();
     const link = [...this.#links].find(({ isRetired }) => !isRetired) ?? this.#open();
     return link.request(request, signal);
   }
@@ -58,19 +58,24 @@ export class Connection {
     }
   }
 
+  /** Is aborted by `close`. */
+  get closed(): AbortSignal {
+    return this.#closed.signal;
+  }
+
   get timeout(): number | undefined {
     return this.#options.timeout;
   }
 
   backoff(signal?: AbortSignal, timeout = this.timeout ?? 60_000): Backoff {
-    const closed = this.#closed.signal;
+    const { closed } = this;
     return new Backoff(timeout, signal ? AbortSignal.any([signal, closed]) : closed);
   }
 
   /** Ends every request, for good. No run stops. */
   close(): void {
     this.#closed.abort();
-    for (const link of this.#links) link.close(this.#closed.signal.reason);
+    for (const link of this.#links) link.close(this.closed.reason);
   }
 
   async #headers(extra: HeaderList | undefined): Promise<Record<string, string>> {

@@ -16,7 +16,8 @@ export interface ChatSummary {
   title: string;
   createdAt: number;
   updatedAt: number;
-  agent: string;
+  /** Null until the chat's first run. */
+  agent: string | null;
   /** What the app has set on the server. */
   metadata: Record<string, unknown>;
   /** Whether an answer is being written. */

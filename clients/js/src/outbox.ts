@@ -52,8 +52,9 @@ export class Outbox<Message extends UIMessage> {
   readonly #dropped = new Set<string>();
   readonly #listeners = new Set<() => void>();
 
-  constructor(options: StorageOptions) {
+  constructor(options: StorageOptions, closed: AbortSignal) {
     this.#store = new UnsentStore(options);
+    this.#store.onTakenBack((messageId) => this.#withdraw(messageId), closed);
   }
 
   /** Takes over what an earlier page left in the storage, and returns what is to be sent. */
@@ -84,11 +85,9 @@ export class Outbox<Message extends UIMessage> {
   }
 
   takeBack(messageId: string): Message | undefined {
-    const found = this.find(messageId);
-    if (!found || found.status === "queued") return undefined;
-    if (!found.isEdit) this.#dropped.add(messageId);
-    for (const entry of this.#entriesOf(found.chatId)) this.#remove(entry, [messageId]);
-    return found.message;
+    const message = this.#withdraw(messageId);
+    if (message) this.#store.announceTakenBack(messageId);
+    return message;
   }
 
   /** Forgets the failed messages that turn out to have arrived. */
@@ -102,6 +101,14 @@ export class Outbox<Message extends UIMessage> {
   subscribe(listener: () => void): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
+  }
+
+  #withdraw(messageId: string): Message | undefined {
+    const found = this.find(messageId);
+    if (!found || found.status === "queued") return undefined;
+    if (!found.isEdit) this.#dropped.add(messageId);
+    for (const entry of this.#entriesOf(found.chatId)) this.#remove(entry, [messageId]);
+    return found.message;
   }
 
   #entriesOf(chatId: string): Entry<Message>[] {

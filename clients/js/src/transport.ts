@@ -31,7 +31,7 @@ type Chunks = AsyncGenerator<UIMessageChunk, void>;
 /**
  * A `ChatTransport` for `useChat` over any channel. One serves every chat of a page.
  *
- * It connects when it is first used, and after a lost link or a restart it goes on where the reader was.
+ * It connects when it is first used. After a lost link or a restart it goes on where the reader was.
  */
 export class ManywireTransport<Message extends UIMessage = UIMessage>
   extends ChatApi<Message>
@@ -51,7 +51,7 @@ export class ManywireTransport<Message extends UIMessage = UIMessage>
 
   constructor(channel: Channel, options: TransportOptions = {}) {
     super(channel, options);
-    this.outbox = new Outbox(options);
+    this.outbox = new Outbox(options, this.connection.closed);
     for (const delivery of this.outbox.restore()) {
       this.#send(delivery.request, AbortSignal.abort(), { delivery });
     }

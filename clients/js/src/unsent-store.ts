@@ -21,10 +21,12 @@ export interface StoredSend<Message extends UIMessage> {
 export class UnsentStore<Message extends UIMessage> {
   readonly #storage: KeyValueStorage | undefined;
   readonly #key: string;
+  readonly #takenBackKey: string;
 
   constructor({ storage, storageKey = "manywire:unsent" }: StorageOptions) {
     this.#storage = storage;
     this.#key = storageKey;
+    this.#takenBackKey = `${storageKey}:taken-back`;
   }
 
   load(): StoredSend<Message>[] {
@@ -37,6 +39,20 @@ export class UnsentStore<Message extends UIMessage> {
     }
   }
 
+  /** Tells the other tabs, which may have loaded this message, that it must not be sent. */
+  announceTakenBack(messageId: string): void {
+    // The browser tells the tabs that share a storage of each write, so the value need not stay.
+    if (this.#write(this.#takenBackKey, messageId)) this.#write(this.#takenBackKey, undefined);
+  }
+
+  /** Calls `listener` with what other tabs announce, until `signal` is aborted. */
+  onTakenBack(listener: (messageId: string) => void, signal: AbortSignal): void {
+    const onWrite = ({ key, newValue }: StorageEvent) => {
+      if (key === this.#takenBackKey && newValue) listener(newValue);
+    };
+    if (this.#storage) globalThis.addEventListener?.("storage", onWrite, { signal });
+  }
+
   /** Writes a send, or removes one that has no messages left. Returns whether it is kept. */
   save(send: StoredSend<Message>): boolean {
     if (!this.#storage) return false;
@@ -44,9 +60,13 @@ export class UnsentStore<Message extends UIMessage> {
     // A request's headers are credentials.
     sends.set(send.key, { ...send, request: { ...send.request, headers: undefined } });
     if (send.request.messages.length === 0) sends.delete(send.key);
+    return this.#write(this.#key, sends.size ? JSON.stringify([...sends.values()]) : undefined);
+  }
+
+  #write(key: string, value: string | undefined): boolean {
     try {
-      if (sends.size === 0) this.#storage.removeItem(this.#key);
-      else this.#storage.setItem(this.#key, JSON.stringify([...sends.values()]));
+      if (value === undefined) this.#storage?.removeItem(key);
+      else this.#storage?.setItem(key, value);
       return true;
     } catch {
       // The storage is full. The message is still sent, and the app is told by `isSaved`.

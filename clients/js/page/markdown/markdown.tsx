@@ -14,7 +14,7 @@ export const Markdown = memo(function Markdown(props: { text: string; isStreamin
   const shown = props.isStreaming ? deferred : props.text;
   const { blocks, definitions } = useMemo(() => outline(shown), [shown]);
   return (
-    <div className="markdown" dir="auto">
+    <div className="markdown">
       {blocks.map((source, index) => (
         <Block key={index} {...{ source, definitions }} />
       ))}
@@ -64,7 +64,7 @@ function element(token: Token, children: ReactNode, source: string): ReactNode {
       return <input type="checkbox" checked={attribute("checked") !== undefined} disabled />;
     case "table_open":
       return (
-        <div className="table" tabIndex={0}>
+        <div className="table" dir="auto" tabIndex={0}>
           <table>{children}</table>
         </div>
       );
@@ -72,7 +72,7 @@ function element(token: Token, children: ReactNode, source: string): ReactNode {
       return <sup>[{String(token.meta!.label)}]</sup>;
     case "footnote_reference_open":
       return (
-        <div className="footnote">
+        <div className="footnote" dir="auto">
           <span>[{String(token.meta!.label)}]</span>
           <div>{children}</div>
         </div>
@@ -91,5 +91,9 @@ function element(token: Token, children: ReactNode, source: string): ReactNode {
   if (token.hidden) return children;
   const [className, start] = [attribute("class"), attribute("start")];
   const align = attribute("style")?.replace("text-align:", "");
-  return createElement(token.tag, { className, start, "data-align": align }, children);
+  // An answer may change its language, so each top-level block finds its own direction.
+  const dir = token.block && token.level === 0 ? "auto" : undefined;
+  // The style sheet makes room for the first number's digits.
+  const style = start && { "--digits": start.length };
+  return createElement(token.tag, { className, start, dir, style, "data-align": align }, children);
 }

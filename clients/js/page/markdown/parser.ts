@@ -3,6 +3,7 @@ import { tasklist } from "@mdit/plugin-tasklist";
 import MarkdownIt, { type Env, type Token } from "markdown-it";
 import cjkFriendly from "markdown-it-cjk-friendly";
 import { prose } from "./prose.ts";
+import { tables } from "./tables.ts";
 import { tex } from "./tex.ts";
 
 const parser = new MarkdownIt({ linkify: true })
@@ -11,6 +12,7 @@ const parser = new MarkdownIt({ linkify: true })
   .use(tasklist, { label: false })
   .use(tex)
   .use(prose)
+  .use(tables)
   // These rules drop the notes and definitions that nothing refers to, and read `^[a-z]` as a note.
   .disable(["footnoteTail", "strip_references", "footnoteInline"]);
 

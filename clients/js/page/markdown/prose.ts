@@ -1,6 +1,7 @@
 /** Where the page departs from CommonMark, because models do not escape what they write. */
 
-import type { MarkdownIt, StateInline } from "markdown-it";
+import type { MarkdownIt, StateBlock, StateInline } from "markdown-it";
+import { lineAt, takeLines } from "./blocks.ts";
 
 const LINE_BREAK = /<br ?\/?>/iy;
 
@@ -30,7 +31,25 @@ function literal(state: StateInline, silent: boolean): boolean {
   return true;
 }
 
+/** Takes a code block of Markdown whole, though the code blocks inside have the same fence. */
+function fencedMarkdown(state: StateBlock, first: number, end: number): boolean {
+  if (!/^```(markdown|md)$/i.test(lineAt(state, first))) return false;
+  let [last, depth] = [first + 1, 1];
+  for (; last < end; last++) {
+    const line = lineAt(state, last);
+    // The list item that holds the block has ended.
+    if (line && state.sCount[last]! < state.blkIndent) break;
+    if (/^```\w[^`]*$/.test(line)) depth++;
+    else if (line === "```" && --depth === 0) break;
+  }
+  const token = takeLines(state, "fence", first, depth === 0 ? last + 1 : last);
+  token.info = "markdown";
+  token.content = state.getLines(first + 1, last, state.sCount[first]!, true);
+  return true;
+}
+
 export function prose(parser: MarkdownIt): void {
+  parser.block.ruler.before("fence", "fenced_markdown", fencedMarkdown);
   parser.inline.ruler.before("escape", "literal", literal);
   parser.inline.State = class extends parser.inline.State {
     override scanDelims(start: number, canSplitWord: boolean) {

@@ -1,6 +1,7 @@
 /** Finds maths in all the delimiters that models use, and makes `math` tokens of it. */
 
 import type { MarkdownIt, StateBlock, StateInline } from "markdown-it";
+import { lineAt, takeLines } from "./blocks.ts";
 
 /** In each pattern, the first group is the TeX. */
 const INLINE = [
@@ -30,20 +31,21 @@ function inline(state: StateInline, silent: boolean): boolean {
   return false;
 }
 
+/** What opens maths on lines of its own. An environment's name is the first group. */
+const OPENER = /^(?:\$\$|\\\[|\\begin(\{(?:equation|align|gather|multline)\*?\}))/;
+
 /** Takes maths that spans lines, before a line such as `=` or `- x` can start another block. */
 function block(state: StateBlock, first: number, end: number, silent: boolean): boolean {
-  const lineAt = (line: number) =>
-    state.src.slice(state.bMarks[line]! + state.tShift[line]!, state.eMarks[line]).trimEnd();
-  const closer = { $$: "$$", "\\[": "\\]" }[lineAt(first).slice(0, 2)];
-  if (!closer || lineAt(first).includes(closer, 2)) return false;
+  const [opener, environment] = OPENER.exec(lineAt(state, first)) ?? [];
+  const closer = environment ? `\\end${environment}` : opener?.replace("[", "]");
+  if (!closer || lineAt(state, first).includes(closer, 2)) return false;
   let last = first + 1;
-  while (last < end && !lineAt(last).includes(closer)) last++;
-  if (last === end || lineAt(last).indexOf(closer) !== lineAt(last).length - 2) return false;
+  while (last < end && !lineAt(state, last).includes(closer)) last++;
+  const closing = last < end ? lineAt(state, last) : "";
+  if (closing.slice(closing.indexOf(closer)) !== closer) return false;
   if (silent) return true;
-  const token = state.push("math", "", 0);
-  state.line = last + 1;
-  token.map = [first, state.line];
-  token.content = state.getLines(first, state.line, state.blkIndent, false).trim().slice(2, -2);
+  const source = state.getLines(first, last + 1, state.blkIndent, false).trim();
+  takeLines(state, "math", first, last + 1).content = environment ? source : source.slice(2, -2);
   return true;
 }
 

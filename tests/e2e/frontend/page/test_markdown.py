@@ -80,9 +80,9 @@ def test_it_is_the_same_streamed_as_whole(tab):
         "# Title\r\n\r\n1. a\n\n2. b\n   - c\n\n3. [d][e]\n\n| x | y |\n|---|--:|\n| 1 | 2 |\n\n"
         "```py\nif a:\n\n\tb()\n```\n\n> q\nlazy\n\nSetext\n---\n\n- [x] f\n\n[e]: https://a.test/"
     )
-    streamed = tab.answer_to(f"type {text}").inner_html()
+    streamed = tab.answer_to(f"type {text}").element_handle()
     whole = tab.answer_to(f"echo {text}")
-    assert whole.inner_html() == streamed
+    assert whole.evaluate("(one, other) => one.isEqualNode(other)", streamed)
     expect(whole.locator("ol > li")).to_have_count(3)
     expect(whole.get_by_role("link")).to_have_text("d")
     expect(whole.get_by_role("checkbox")).to_be_checked()
@@ -98,3 +98,22 @@ def test_the_page_takes_input_during_20000_tokens(tab):
     tab.ends("completed")
     assert tab.answers.inner_text().split() == [f"w{number}" for number in range(20_000)]
     expect(tab.page.locator(".assistant .actions")).to_be_in_viewport()
+
+
+def test_a_bar_in_a_cell_loses_no_text(tab):
+    rows = ["| `a || b` | or |", r"| $|x|$ | \(P(a|b)\) |", "| $5 | c | $6 |", r"| d \| e | f |"]
+    answer = tab.answer_to("echo " + "\n".join(["| A | B |", "|-|-|", *rows]))
+    expect(answer.locator("td code")).to_have_text("a || b")
+    expect(answer.locator("td annotation")).to_have_text(["|x|", "P(a|b)"])
+    plain = answer.locator("td:not(:has(*))")
+    expect(plain).to_have_text(["or", "$5", "c | $6", "d | e", "f"])
+
+
+def test_blocks_as_models_write_them(tab):
+    readme = "# Use\n```py\nrun()\n```\nDone"
+    formula = "\\begin{align}\na &= b \\\\\nc &= d\n\\end{align}"
+    answer = tab.answer_to(f"type Here:\n```markdown\n{readme}\n```\nAfter\n{formula}\n\nمرحبا.")
+    assert answer.locator("pre").all_inner_texts() == [readme]
+    expect(answer.locator("annotation")).to_have_text(formula)
+    expect(answer.locator("p:dir(ltr)")).to_have_text(["Here:", "After"])
+    expect(answer.locator("p:dir(rtl)")).to_have_count(1)

@@ -66,3 +66,22 @@ def test_a_chat_that_is_closed_to_the_user_says_so(open_tab, team_server):
     tab.page.goto(f"{team_server.url}#chat=secret")
     tab.alerts.get_by_role("button", name="New chat").click()
     tab.is_online()
+
+
+def test_a_post_that_waits_goes_once_and_takes_only_its_own_text(new_context, team_server):
+    ann = Tab(new_context(), team_server)
+    ann.use("SSE")
+    ann.answer_to("echo a")
+    bob = Tab(new_context(), team_server, ann.chat_id, "bob")
+    with ann.offline():
+        ann.send("echo later")
+        ann.box.fill("Hello")
+        ann.button("Post").click()
+        ann.open_list()
+        ann.button("New chat").click()
+        expect(ann.box).to_have_value("")
+        ann.page.go_back()
+        expect(ann.box).not_to_be_editable()
+        ann.button("Take back").click()
+    expect(bob.questions).to_have_text(["echo a", "Hello"])
+    expect(ann.box).to_have_value("echo later")

@@ -154,3 +154,47 @@ def test_behind_a_proxy_a_message_waits_and_no_html_shows(context, open_tab, own
         tab.send("x " * 1000)
         expect(tab.alerts).to_contain_text("413")
         expect(tab.alerts).not_to_contain_text("<")
+
+
+def test_a_message_that_one_tab_takes_back_is_not_sent_by_another(tab, open_tab, server):
+    tab.use("SSE")
+    other = open_tab(server, tab.chat_id)
+    with tab.offline(), other.offline():
+        tab.send("echo no")
+        tab.send("echo a")
+        expect(tab.button("Take back")).to_have_count(2)
+        other.page.reload()
+        expect(other.questions).to_have_count(2)
+        tab.button("Take back").first.click()
+        expect(other.questions).to_have_text(["echo a"])
+    for each in (tab, other):
+        expect(each.answers).to_have_text(["a"])
+    expect(tab.box).to_have_value("echo no")
+    expect(other.box).to_have_value("")
+
+
+def test_a_draft_in_a_new_chat_is_there_after_a_look_at_another(tab):
+    def start_chat():
+        tab.open_list()
+        tab.button("New chat").click()
+        tab.shows("Send a message to begin")
+
+    tab.answer_to("echo old")
+    start_chat()
+    tab.box.fill("echo new")
+    tab.page.go_back()
+    expect(tab.answers).to_have_text(["old"])
+    start_chat()
+    expect(tab.box).to_have_value("echo new")
+    tab.answer_to("echo new")
+    tab.box.fill("more")
+    start_chat()
+    expect(tab.box).to_have_value("")
+
+
+def test_typing_outside_a_field_goes_to_the_box(tab):
+    tab.hold()
+    tab.button("Stop").press("Space")
+    tab.ends("stopped")
+    tab.page.keyboard.type("and now")
+    expect(tab.box).to_have_value("and now")
