@@ -92,6 +92,10 @@ async def _list(chats: Orchestrator, user: User, asked: _List) -> Result:
     return [codec.dumps(page)]
 
 
+async def _agents(chats: Orchestrator, user: User, asked: Incoming) -> Result:
+    return [codec.dumps(chats.agent_names)]
+
+
 async def _describe(chats: Orchestrator, user: User, asked: ChatRequest) -> Result:
     return [codec.dumps(await chats.describe(asked.id, user))]
 
@@ -137,6 +141,8 @@ async def _feedback(chats: Orchestrator, user: User, asked: ChatRequest) -> Resu
 
 OPERATIONS: Sequence[Operation[Any]] = (
     Operation("list", "GET", "", _List, _list),
+    # One segment alone would be a chat's id.
+    Operation("agents", "GET", "/agents/names", Incoming, _agents),
     Operation("describe", "GET", "/{id}", ChatRequest, _describe),
     Operation("rename", "PATCH", "/{id}", _Rename, _rename),
     Operation("delete", "DELETE", "/{id}", ChatRequest, _delete),

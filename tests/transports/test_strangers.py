@@ -35,7 +35,9 @@ SUGGEST = ("POST", "/agent/{agent}/suggest", "/copilotkit")
 WITHOUT_A_CHAT = {
     SUGGEST: 200,
     ("GET", "", "/api/chat"): 200,
+    ("GET", "/agents/names", "/api/chat"): 200,
     ("GET", "/info", "/copilotkit"): 200,
+    "agents": 200,
     "list": 200,
     "ping": 200,
     "download": 404,

@@ -34,6 +34,11 @@ export class ChatApi<Message extends UIMessage> {
     this.connection = new Connection(channel, options);
   }
 
+  /** The names that `agent` may be. A new chat gets the first unless it names another. */
+  agents(): Promise<string[]> {
+    return this.connection.call({ type: "agents" });
+  }
+
   /** A page of the user's chats, newest first. */
   list(query: ChatQuery = {}): Promise<ChatPage> {
     return this.connection.call({ type: "list", ...query });

@@ -70,7 +70,7 @@ export interface SendDefaults {
 export interface Request {
   type:
     | ("send" | "resume" | "join" | "stop" | "ping")
-    | ("list" | "describe" | "rename" | "delete" | "upload" | "download")
+    | ("agents" | "list" | "describe" | "rename" | "delete" | "upload" | "download")
     | ("history" | "post" | "versions" | "select" | "rate" | "feedback");
   headers?: Record<string, string> | Headers | undefined;
   /** For the link. It is not part of the frame. */

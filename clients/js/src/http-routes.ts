@@ -18,6 +18,7 @@ const ROUTES: Record<Exclude<Request["type"], "ping" | "download">, [string, str
   resume: ["GET", "/{id}/stream?format=frames"],
   join: ["GET", "/{id}/events"],
   stop: ["POST", "/{id}/stop"],
+  agents: ["GET", "/agents/names"],
   list: ["GET", ""],
   describe: ["GET", "/{id}"],
   rename: ["PATCH", "/{id}"],

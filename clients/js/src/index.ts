@@ -14,3 +14,4 @@ export type { RoomActions } from "./room-actions.ts";
 export type { RoomOptions, RoomState } from "./room-types.ts";
 export { Room } from "./room.ts";
 export { ManywireTransport, type TransportOptions } from "./transport.ts";
+export { unfinishedOf, type Unfinished } from "./unfinished.ts";

@@ -163,6 +163,10 @@ describe("continuing", { concurrency: true }, () => {
 });
 
 describe("an agent's name", { concurrency: true }, () => {
+  it("is among those that the transport lists", async (t) => {
+    assert.deepEqual(await connect(t).transport.agents(), ["payer", "greeter"]);
+  });
+
   it("is taken from the request, the room or the transport, in that order", async (t) => {
     const link = () => connect(t, { agent: "greeter" });
     const byTransport = await enter(t, undefined, {}, link());

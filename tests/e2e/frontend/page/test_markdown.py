@@ -112,7 +112,7 @@ def test_a_bar_in_a_cell_loses_no_text(tab):
 def test_blocks_as_models_write_them(tab):
     readme = "# Use\n```py\nrun()\n```\nDone"
     formula = "\\begin{align}\na &= b \\\\\nc &= d\n\\end{align}"
-    answer = tab.answer_to(f"type Here:\n```markdown\n{readme}\n```\nAfter\n{formula}\n\nمرحبا.")
+    answer = tab.answer_to(f"type Here:\n```markdown\n{readme}\n```\nAfter\n{formula}\n\nשבת.")
     assert answer.locator("pre").all_inner_texts() == [readme]
     expect(answer.locator("annotation")).to_have_text(formula)
     expect(answer.locator("p:dir(ltr)")).to_have_text(["Here:", "After"])
