@@ -25,7 +25,7 @@ export function CopyButton({ text, label }: { text: string; label: string }) {
     return () => clearTimeout(timer);
   }, [isCopied]);
   // Only HTTPS and localhost have a clipboard.
-  if (!navigator.clipboard) return null;
+  if (!navigator.clipboard || !text) return null;
   const copy = () => navigator.clipboard.writeText(text).then(() => setCopied(true));
   return (
     <IconButton

@@ -7,7 +7,7 @@ import { Conversation } from "./conversation.tsx";
 import type { Drafts } from "./drafts.ts";
 import { Inspector } from "./inspector.tsx";
 import type { Transport } from "./message.ts";
-import { Banner } from "./notices.tsx";
+import { Banner, textOf } from "./notices.tsx";
 import type { Profile } from "./session.ts";
 import { useSetting } from "./settings.ts";
 
@@ -42,7 +42,7 @@ export function ChatPane(props: Props) {
     id: chatId,
     limit: MESSAGES_AT_A_TIME,
     onChunk: log.add,
-    onUnsent: (messages, error) => drafts.restore(chatId, messages, `Not sent. ${error.message}`),
+    onUnsent: (messages, error) => drafts.restore(chatId, messages, `Not sent. ${textOf(error)}`),
   });
   const isNew = chat.messages.length === 0;
   // An imported chat may have a title and no agent. The server gives it the first.

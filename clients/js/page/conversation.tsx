@@ -1,14 +1,14 @@
 import { useEffect, useSyncExternalStore } from "react";
 import { hasStatus } from "../src/errors.ts";
 import { lastAnswer } from "../src/messages.ts";
-import { openNewChat } from "./address.ts";
+import { openChat } from "./address.ts";
 import { Answer } from "./answer.tsx";
 import { IconButton } from "./buttons.tsx";
 import type { ChunkLog } from "./chunk-log.ts";
 import { Composer } from "./composer.tsx";
 import { useDraft, type Drafts } from "./drafts.ts";
 import { isAnothers, partsOf, type Chat, type Content } from "./message.ts";
-import { Failure, type Remedies } from "./notices.tsx";
+import { Failure, textOf, type Remedies } from "./notices.tsx";
 import type { Profile } from "./session.ts";
 import { useActions } from "./use-actions.ts";
 import { useStickToEnd } from "./use-stick-to-end.ts";
@@ -93,7 +93,7 @@ export function Conversation({ chat, log, profile, drafts, agent, onFiles }: Pro
         {isAway && last && (
           <IconButton icon="down" label="Go to the end" className="to-end" onClick={toEnd} />
         )}
-        {error && <Failure text={error.message} remedies={{ Dismiss: dismiss }} />}
+        {error && <Failure text={textOf(error)} remedies={{ Dismiss: dismiss }} />}
         <Composer
           {...{ drafts, onFiles }}
           chatId={chat.id}
@@ -120,13 +120,13 @@ function RoomFailure({ chat, drafts }: Pick<Props, "chat" | "drafts">) {
   const isShut = hasStatus(error, 403, 410);
   if (!error || (isTold && !isShut)) return null;
   let remedies: Remedies = { Dismiss: chat.clearError };
-  if (isShut) remedies = { "New chat": openNewChat };
+  if (isShut) remedies = { "New chat": () => openChat(drafts.moveToNewChat(chat.id)) };
   else if (connection === "refused") remedies = { Reload: () => location.reload() };
   // After a conflict the page shows what the server has. Otherwise a reply may be left to send.
   else if (answer?.outcome === "paused" && !hasStatus(error, 409)) {
     remedies = { "Try again": () => void chat.sendMessage() };
   }
-  return <Failure text={error.message} remedies={remedies} />;
+  return <Failure text={textOf(error)} remedies={remedies} />;
 }
 
 function Welcome({ profile, onPick }: { profile: Profile; onPick(text: string): void }) {

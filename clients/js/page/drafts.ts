@@ -25,7 +25,7 @@ export class Drafts {
   readonly #userId: string;
   readonly #drafts = new Map<string, Draft>();
   readonly #listeners = new Set<() => void>();
-  #emptyChatId: string | undefined;
+  readonly #emptyChats = new Set<string>();
 
   constructor(userId: string) {
     this.#userId = userId;
@@ -64,14 +64,21 @@ export class Drafts {
 
   /** Notes whether a chat has no messages yet. The list lacks such a chat, and so its draft. */
   noteEmpty(chatId: string, isEmpty: boolean): void {
-    if (isEmpty) this.#emptyChatId = chatId;
-    else if (this.#emptyChatId === chatId) this.#emptyChatId = undefined;
+    if (isEmpty) this.#emptyChats.add(chatId);
+    else this.#emptyChats.delete(chatId);
   }
 
-  /** Returns the id for a new chat: that of the last empty one, if a draft was left there. */
+  /** Returns the id for a new chat: that of an empty one, if a draft was left there. */
   newChatId(): string {
-    const id = this.#emptyChatId;
-    return id && !isBlank(this.get(id)) ? id : generateId();
+    return [...this.#emptyChats].findLast((id) => !isBlank(this.get(id))) ?? generateId();
+  }
+
+  /** Moves a draft's text to a new chat, and returns that chat's id. Files stay with their chat. */
+  moveToNewChat(chatId: string): string {
+    const id = generateId();
+    this.change(id, { text: this.get(chatId).text });
+    this.change(chatId, { text: "", problem: "" });
+    return id;
   }
 
   /** Keeps the draft until `send` says that the server has it. What was added meanwhile stays. */

@@ -1,4 +1,5 @@
 import type { ReactNode } from "react";
+import { hasStatus } from "../src/errors.ts";
 import { IconButton } from "./buttons.tsx";
 import { Icon, type IconName } from "./icons.tsx";
 
@@ -15,6 +16,12 @@ export function Banner({ icon, onDismiss, children }: BannerProps) {
       {onDismiss && <IconButton icon="close" label="Dismiss" onClick={onDismiss} />}
     </p>
   );
+}
+
+/** The server's words for a deleted chat go on to tell a programmer about ids. */
+export function textOf(error: Error): string {
+  const { message } = error;
+  return hasStatus(error, 410) ? "This chat was deleted." : message;
 }
 
 /** Buttons by their labels. */

@@ -51,7 +51,7 @@ export class Session {
 
   /** Follows the other tabs, and a cookie that changed meanwhile. */
   constructor() {
-    addEventListener("storage", ({ key }) => (key ?? TOKEN) === TOKEN && this.check());
+    addEventListener("storage", ({ key }) => [TOKEN, PROFILE, null].includes(key) && this.check());
     addEventListener("focus", this.check);
     this.check();
   }
@@ -94,8 +94,9 @@ export class Session {
     }
     this.#offered = undefined;
     if (typeof verdict !== "string") {
+      // Another tab may have signed in during the request, and its token must stay.
+      if (token !== kept) localStorage.setItem(TOKEN, token);
       localStorage.setItem(PROFILE, JSON.stringify(verdict));
-      localStorage.setItem(TOKEN, token);
       this.#set({ token, profile: verdict, problem: refusal });
     } else if (token !== kept) {
       await this.#check(number, verdict);

@@ -1,4 +1,4 @@
-"""An app with users, two agents and tools that ask. A user's token is their id.
+"""An app with users, two agents and tools that ask. A user's token or cookie is their id.
 
 Run it with a port. Its agent `tools` calls the tool that a message names, and repeats the result.
 """
@@ -93,6 +93,10 @@ runtime = Runtime(
 )
 
 
+def identify(credentials):
+    return USERS.get(credentials.token or credentials.cookies.get("user"))
+
+
 def turn(number):
     text = f"Turn {number}" + ("\n\n- one **two**\n- `three`" if number % 2 else "")
     role = "assistant" if number % 2 else "user"
@@ -112,6 +116,6 @@ async def lifespan(app):
 
 
 if __name__ == "__main__":
-    chat = runtime.asgi(auth=lambda credentials: USERS.get(credentials.token), page=True)
+    chat = runtime.asgi(auth=identify, page=True)
     app = Starlette(routes=[Mount("/help", chat)], lifespan=lifespan)
     Server(app, runtime, port=int(sys.argv[1]), log_level="warning").run()

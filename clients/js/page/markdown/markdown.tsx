@@ -89,11 +89,15 @@ function element(token: Token, children: ReactNode, source: string): ReactNode {
   }
   // The paragraphs of a tight list are hidden.
   if (token.hidden) return children;
-  const [className, start] = [attribute("class"), attribute("start")];
+  const [className, start, value] = ["class", "start", "value"].map(attribute);
   const align = attribute("style")?.replace("text-align:", "");
   // An answer may change its language, so each top-level block finds its own direction.
   const dir = token.block && token.level === 0 ? "auto" : undefined;
   // The style sheet makes room for the first number's digits.
   const style = start && { "--digits": start.length };
-  return createElement(token.tag, { className, start, dir, style, "data-align": align }, children);
+  return createElement(
+    token.tag,
+    { className, start, value, dir, style, "data-align": align },
+    children,
+  );
 }

@@ -1,6 +1,6 @@
 /** Where the page departs from CommonMark, because models do not escape what they write. */
 
-import type { MarkdownIt, StateBlock, StateInline } from "markdown-it";
+import type { MarkdownIt, StateBlock, StateCore, StateInline } from "markdown-it";
 import { lineAt, takeLines } from "./blocks.ts";
 
 const LINE_BREAK = /<br ?\/?>/iy;
@@ -48,7 +48,20 @@ function fencedMarkdown(state: StateBlock, first: number, end: number): boolean 
   return true;
 }
 
+/** Gives a list's items the numbers that were written, unless they only repeat the first. */
+function keepNumbers({ tokens }: StateCore): void {
+  const firstByLevel = new Map<number, string>();
+  for (const token of tokens) {
+    const { type, level, info: number } = token;
+    if (type === "ordered_list_open") firstByLevel.delete(level + 1);
+    if (type !== "list_item_open" || !number) continue;
+    if (!firstByLevel.has(level)) firstByLevel.set(level, number);
+    else if (number !== firstByLevel.get(level)) token.attrSet("value", number);
+  }
+}
+
 export function prose(parser: MarkdownIt): void {
+  parser.core.ruler.after("block", "keep_numbers", keepNumbers);
   parser.block.ruler.before("fence", "fenced_markdown", fencedMarkdown);
   parser.inline.ruler.before("escape", "literal", literal);
   parser.inline.State = class extends parser.inline.State {

@@ -117,3 +117,10 @@ def test_blocks_as_models_write_them(tab):
     expect(answer.locator("annotation")).to_have_text(formula)
     expect(answer.locator("p:dir(ltr)")).to_have_text(["Here:", "After"])
     expect(answer.locator("p:dir(rtl)")).to_have_count(1)
+
+
+def test_a_list_keeps_its_numbers_unless_they_are_all_alike(tab):
+    answer = tab.answer_to("echo 3. a\n2. b\n   1. c\n   1. d\n7. e")
+    # An item without a value counts on from the one before.
+    assert answer.locator("li").evaluate_all("all => all.map(li => li.value)") == [0, 2, 0, 0, 7]
+    expect(answer.locator("ol").first).to_have_attribute("start", "3")

@@ -58,7 +58,11 @@ def test_a_chat_that_is_deleted_elsewhere_says_so(tab, context, server):
     tab.answer_to("echo a")
     headers = {"authorization": f"Bearer {server.token}"}
     context.request.delete(f"{server.url}api/chat/{tab.chat_id}", headers=headers)
-    expect(tab.alerts.get_by_role("button")).to_have_text("New chat")
+    expect(tab.alerts.locator("span")).to_have_text("This chat was deleted.")
+    tab.box.fill("draft")
+    tab.alerts.get_by_role("button", name="New chat").click()
+    tab.shows("Send a message to begin")
+    expect(tab.box).to_have_value("draft")
 
 
 def test_a_chat_that_is_closed_to_the_user_says_so(open_tab, team_server):

@@ -55,3 +55,18 @@ def test_what_was_typed_outlives_the_token(open_tab, own_server):
     expect(tab.box).to_have_value(re.compile("draft$"))
     # If the message itself met the refusal, it is back in the box. Otherwise it goes now.
     expect(tab.box.or_(tab.answers).filter(has_text="waiting")).to_have_count(1)
+
+
+def test_a_tab_follows_a_cookie_that_another_tab_finds_changed(context, team_server):
+    def open_as(user):
+        context.add_cookies([{"name": "user", "value": user, "url": team_server.url}])
+        page = context.new_page()
+        page.goto(team_server.url)
+        return page
+
+    first = open_as("ann")
+    box = first.get_by_role("textbox", name="Message")
+    box.fill("Ann's draft")
+    open_as("bob")
+    expect(first.locator(".account")).to_have_text("Bob")
+    expect(box).to_have_value("")
