@@ -4,13 +4,13 @@ import functools
 import ipaddress
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import attrs
 
 from ..core.chats.access import Authenticate, Credentials, identify
 from ..core.engine.turn import User
-from ..core.protocol.errors import Forbidden, UsageError
+from ..core.protocol.errors import Forbidden, Unauthenticated, UsageError
 from ..core.runs.orchestrator import Orchestrator
 
 if TYPE_CHECKING:
@@ -74,8 +74,17 @@ class Gate:
             raise Forbidden("This Origin is not allowed. List it in origins, or with --origin.")
 
     async def identify(self, credentials: Credentials) -> User:
-        """Return the user, or raise a `Refusal`."""
-        return await identify(self.auth, credentials, self.chats().limits)
+        """Return the user, or raise a `Refusal`.
+
+        A cookie can change under an open page, so a request may name the user that it is meant for.
+        """
+        user = await identify(self.auth, credentials, self.chats().limits)
+        expected = {**credentials.headers, **credentials.frame_headers}.get(
+            "manywire-expected-user"
+        )
+        if expected is not None and unquote(expected) != user.id:
+            raise Unauthenticated("Another user is signed in now.")
+        return user
 
 
 def read_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:

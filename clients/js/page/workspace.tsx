@@ -81,7 +81,7 @@ function useTransport(wire: Wire, token: string, userId: string) {
   useEffect(() => {
     const channel = (wire === "sse" ? http : webSocket)(new URL("api/chat", location.href).href);
     const transport = new ManywireTransport<Message>(channel, {
-      headers: headersFor(token),
+      headers: { ...headersFor(token), "manywire-expected-user": encodeURIComponent(userId) },
       storage: localStorage,
       storageKey: keyOf("unsent", userId),
     });

@@ -70,3 +70,15 @@ def test_a_tab_follows_a_cookie_that_another_tab_finds_changed(context, team_ser
     open_as("bob")
     expect(first.locator(".account")).to_have_text("Bob")
     expect(box).to_have_value("")
+
+
+def test_a_tab_does_not_act_for_a_user_whose_cookie_came_unnoticed(context, team_server):
+    context.add_cookies([{"name": "user", "value": "ann", "url": team_server.url}])
+    page = context.new_page()
+    page.goto(team_server.url)
+    expect(page.get_by_role("main")).to_have_attribute("data-connection", "online")
+    context.add_cookies([{"name": "user", "value": "bob", "url": team_server.url}])
+    # A change of wire makes a new connection, which carries the new cookie.
+    other_wire = "WebSocket" if page.viewport_size["width"] < 760 else "SSE"
+    page.get_by_text(other_wire, exact=True).dispatch_event("click")
+    expect(page.locator(".account")).to_have_text("Bob")
