@@ -10,6 +10,8 @@ from ...core.protocol.messages import Message
 from .connection import Connection
 from .values import ChatSummary, Feedback, Rating
 
+Body = Mapping[str, Json] | None
+
 _MOST_CHATS = 10_000
 
 
@@ -20,6 +22,10 @@ class Calls:
         self._connection = connection
         self._last_seen = OrderedDict[str, str | None]()
         """By chat, the last message that the caller was given. A send names it to the server."""
+
+    async def agents(self) -> list[str]:
+        """Return the agents' names. A new chat gets the first unless it names another."""
+        return await self._connection.call("agents")
 
     async def list_chats(
         self,
@@ -62,13 +68,15 @@ class Calls:
             self._note_seen(chat_id, messages[-1].id if messages else None)
         return messages
 
-    async def post(self, chat_id: str, message: str | Message) -> Message:
+    async def post(self, chat_id: str, message: str | Message, *, body: Body = None) -> Message:
         """Add a user's message that starts and stops no run, and return it as it was stored.
 
-        Posting the same `Message` again adds nothing.
+        `before_send` gets `body`. Posting the same `Message` again adds nothing.
         """
-        wire = as_message(message).to_wire()
-        return Message.from_wire(await self._connection.call("post", id=chat_id, message=wire))
+        stored = await self._connection.call(
+            "post", id=chat_id, message=as_message(message).to_wire(), body=dict(body or {})
+        )
+        return Message.from_wire(stored)
 
     async def versions(self, chat_id: str, message_id: str) -> list[Message]:
         """Return every version of the message at this place, oldest first."""

@@ -1,6 +1,6 @@
 """Everything that a client can ask of a server."""
 
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
@@ -9,11 +9,9 @@ from ...core.protocol.chunks import Chunk, Error
 from ...core.protocol.codec import Json
 from ...core.protocol.messages import Message
 from .answer import Answer
-from .calls import Calls, as_message
+from .calls import Body, Calls, as_message
 from .replies import Reply, with_replies
 from .room import Room
-
-Body = Mapping[str, Json] | None
 
 
 class Client(Calls):

@@ -67,6 +67,19 @@ async def test_a_send_that_becomes_a_post_has_an_empty_answer(puppet):
         assert texts(await ann.history("c")) == ["quiet", "@ you", "re: @ you"]
 
 
+async def test_the_body_of_a_post_reaches_before_send(puppet):
+    sends = []
+    async with two_users(puppet, before_send=sends.append) as (ann, _):
+        await ann.post("c", "one", body={"team": "red"})
+        await ann.post("c", "two")
+    assert [send.body for send in sends] == [{"team": "red"}, {}]
+
+
+async def test_the_agents_are_listed_with_the_default_first(puppet):
+    async with two_users({"shop": puppet, "default": puppet}) as (ann, _):
+        assert await ann.agents() == ["default", "shop"]
+
+
 async def test_an_answer_that_posts_follow_is_approved_and_continued():
     async with two_users(chat_app.handler) as (ann, bob):
         paused = await ann.ask("c", "wipe")
