@@ -22,6 +22,7 @@ pytestmark = pytest.mark.anyio
 # Colours, moves of the cursor, erasing, and the modes that a prompt sets.
 OWN_SEQUENCES = re.compile(r"\x1b\[(?:[0-9;]*m|\d*[A-D]|[JK]|\?(?:1|7|12|25|2004)[hl])")
 ALLOW, RESULT = r"Allow it.*\]\Z", r"Result .*:\Z"
+ANSWER = r"Answer .*:\Z"
 UP, ALT_ENTER = "\x1b[A", "\x1b\r"
 
 
@@ -56,7 +57,7 @@ async def test_ctrl_c_stops_the_answer_and_spares_the_sidecar_and_the_chat():
 
     async with terminal("chat_app:handler", "--chat", chat_id) as term:
         await term.expect(r"> hang\nso far\n\(Stopped\.\)")
-        await term.say(" Y", ALLOW)
+        await term.say(" \uff39.", ALLOW)
         assert LONG_PATH.replace("\u200b", r"\u200b") in term.text.replace("\n", "")
         await term.expect("<- wipe .*wiped")
         await term.expect(PROMPT)
@@ -99,6 +100,19 @@ async def test_prompts_commands_and_pastes(server):
         await term.say("/quit")
         assert await term.process.wait() == 0
     assert term.text.count("wipe: denied") == 2, "an answer that has just ended is retold once"
+
+
+async def test_an_answer_is_read_as_the_type_that_the_question_wants(server):
+    async with terminal(server.link) as term:
+        await term.say("order")
+        for line in ("42", "two", "\uff12", "XL", "m", "Any size.", "no"):
+            await term.say(line, ANSWER)
+        await term.expect(re.escape("""<- order "'42' 2 'M' 'Any size.' False\""""))
+        await term.say("order")
+        await term.say("", ANSWER)
+        await term.expect("no answer: They declined")
+    assert "\nQuestion 2?\nReply with one of: S, M, Any size" in term.text
+    assert term.text.count("That does not fit.") == 2
 
 
 async def test_ctrl_c_clears_a_half_typed_message_and_leaves_at_an_empty_one(server):

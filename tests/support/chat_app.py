@@ -4,11 +4,22 @@ import os
 import sys
 import threading
 import time
+from typing import Literal
 
 import anyio
 
 from manywire.adapters.models.scripted import Call, Reasoning, ScriptedModel
-from manywire.core import Agent, Data, File, TextDelta, TextEnd, TextStart, client_tool, tool
+from manywire.core import (
+    Agent,
+    Context,
+    Data,
+    File,
+    TextDelta,
+    TextEnd,
+    TextStart,
+    client_tool,
+    tool,
+)
 
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b31m\r\x08\u202e"
 LONG_PATH = "/a" * 400 + "\u200b/end"
@@ -25,6 +36,13 @@ def locate() -> str:
     """Ask the front end where it is."""
 
 
+@tool
+async def order(ctx: Context) -> str:
+    """Ask what to order."""
+    kinds = str, int, Literal["S", "M", "Any size."], Literal["S", "M", "Any size."], bool
+    return " ".join([repr(await ctx.ask(f"Question {n}?", kind)) for n, kind in enumerate(kinds)])
+
+
 def script(request):
     last = request.messages[-1]
     if last.tool_calls:
@@ -32,6 +50,7 @@ def script(request):
     return {
         "wipe": [Call("wipe", {"path": LONG_PATH})],
         "locate": [Call("locate")],
+        "order": [Call("order")],
         "both": [Call("wipe", {"path": "/b"}), Call("locate")],
         "hang": ["so far", anyio.sleep_forever],
         "controls": [Reasoning(CONTROLS), f"a{CONTROLS}z", Call("wipe", {"path": CONTROLS})],
@@ -45,7 +64,7 @@ def outcome(call):
     return call.error_text or repr(call.output)[-20:]
 
 
-agent = Agent(ScriptedModel(script), tools=[wipe, locate])
+agent = Agent(ScriptedModel(script), tools=[wipe, locate, order])
 
 
 def log_once_there(path):

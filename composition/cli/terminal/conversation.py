@@ -2,29 +2,25 @@
 
 import re
 import time
-from contextlib import suppress
 
-from ....core.protocol import codec
 from ....core.protocol.chunks import Error
 from ....core.protocol.content import File
 from ....core.protocol.errors import (
     BadRequest,
-    JSONError,
     NotFound,
     Refusal,
     Unauthenticated,
 )
-from ....core.protocol.messages import Message, ToolPart, new_id
+from ....core.protocol.messages import Message, new_id
 from ....core.protocol.reducer import Reducer
 from ....core.runs.replies import retell
-from ....transports import client as frames
 from ....transports.client import Client
-from ....transports.client.replies import Reply
+from .asking import Asker
 from .inputs import Leave, Lines
 from .link import GaveUp, Link
 from .saving import find_file, write_new
 from .screen import BOLD, RED, Screen, spell_out
-from .transcript import Transcript, show_request
+from .transcript import Transcript
 from .turn import Turn
 
 _HELP = """\
@@ -32,7 +28,6 @@ Enter sends, and Alt-Enter adds a line. Up and Ctrl-R find earlier messages.
 Ctrl-C stops an answer or clears the line. Ctrl-D leaves.
 /chats lists chats, /open ID reopens one, /new starts one.
 /save downloads the latest file, and /save NAME another."""
-_NO_RESULT = "The user's terminal cannot run this tool."
 
 # A slash and one word, so not /etc/hosts or /* this */. A backslash before it makes it text.
 _COMMAND = re.compile(r"\s*(?P<escape>\\?)(?P<name>/[\w?-]+|/$)(?:\s+(?P<rest>.*))?", re.DOTALL)
@@ -46,6 +41,7 @@ class Conversation:
         self._lines = lines
         self._link = link
         self._is_script = is_script
+        self._asker = Asker(screen, lines, is_script=is_script)
         self._id = new_id()
         self._is_used = self._has_failed = False
 
@@ -171,24 +167,9 @@ class Conversation:
         """Answer a message's waiting calls, until it has none."""
         while message and (calls := [call for call in message.tool_calls if call.is_waiting]):
             try:
-                replies = [self._reply_to(call) for call in calls]
+                replies = [self._asker.reply_to(call) for call in calls]
             except EOFError:
                 self._has_failed = True
                 self._screen.note("The answer still waits for you.")
                 raise
             message = self._outcome(self._turn().reply(message, replies))
-
-    def _reply_to(self, call: ToolPart) -> Reply:
-        if call.state == "approval-requested":
-            show_request(self._screen, call, "needs your approval")
-            line = self._lines.answer("Allow it? [y/N, or say why not] ").strip()
-            if line.lower() in ("y", "yes"):
-                return frames.approve(call)
-            return frames.deny(call, None if line.lower() in ("", "n", "no") else line)
-        if not self._is_script:
-            show_request(self._screen, call, "wants a result from you")
-            if line := self._lines.answer("Result (JSON or text; Enter to decline): ").strip():
-                with suppress(JSONError):
-                    return frames.tool_result(call, codec.loads(line))
-                return frames.tool_result(call, line)
-        return frames.tool_error(call, _NO_RESULT)

@@ -28,7 +28,7 @@ from ....core.protocol.tool_chunks import (
     ToolOutputDenied,
     ToolOutputError,
 )
-from .screen import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Screen, spell_out
+from .screen import CYAN, DIM, GREEN, RED, YELLOW, Screen, spell_out
 
 _BRIEF = 160
 
@@ -142,16 +142,6 @@ class Transcript:
 
     def _line(self, text: str, style: str) -> None:
         self._screen.note(spell_out(text[:_BRIEF]) + "..." * (len(text) > _BRIEF), style)
-
-
-def show_request(screen: Screen, call: ToolPart, wants: str) -> None:
-    """Show all of a waiting call's input, since the user answers for all of it."""
-    screen.note(spell_out(f"{call.tool_name} {wants}:"), f"{BOLD};{YELLOW}")
-    if call.approval and call.approval.request_reason:
-        screen.note(spell_out(f"  ({call.approval.request_reason})"))
-    fields = call.input if call.input.__class__ is dict else {"input": call.input}
-    for name, value in fields.items():
-        screen.note(spell_out(f"  {name}: {_json(value)}"), YELLOW)
 
 
 def _json(value: Json) -> str:
