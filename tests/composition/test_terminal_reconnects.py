@@ -7,6 +7,7 @@ import pytest
 
 from manywire.adapters.models.scripted import Call, Reasoning, ScriptedModel
 from manywire.core import Agent, Data, TextDelta, TextEnd, TextStart, tool
+from manywire.transports.client import connect
 from support.puppets import eventually, texts
 from support.servers import ROOT, TOKEN, live, serve, token_is_user
 from support.terminal import PROMPT, network_to, piped, terminal
@@ -83,6 +84,24 @@ async def test_an_approval_counts_once_whether_or_not_it_had_arrived(lost):
         net.cut()
         await term.expect(PROMPT)
     assert term.text.endswith("why not] y\n<- pay 5\nPaid.\n\n>") and payments == [1]
+
+
+@pytest.mark.parametrize("is_reopened", [False, True])
+async def test_after_a_reconnect_a_message_follows_what_is_on_the_screen(puppet, is_reopened):
+    async with live(puppet) as server, network_to(server) as net, connect(net.link) as tab:
+        if is_reopened:
+            await tab.ask("c", "one")
+        async with terminal(net.link, "--chat", "c") as term:
+            if not is_reopened:
+                await term.say("one")
+            await term.expect(PROMPT)
+            question, _ = await tab.history("c")
+            async with tab.edit("c", question.id, "other") as answer:
+                await answer.whole()
+            net.cut()
+            term.press("next\r")
+            await term.expect("re: next")
+    assert puppet.prompts[-1] == ["one", "re: one", "next"]
 
 
 async def test_ctrl_c_ends_the_wait_for_a_server_and_open_takes_up_the_answer(puppet):

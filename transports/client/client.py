@@ -47,18 +47,20 @@ class Client(Calls):
         body: Body = None,
         when_busy: WhenBusy | None = None,
         agent: str | None = None,
+        after: str | None = None,
     ) -> AbstractAsyncContextManager[Answer]:
         """Add a user's message to a chat, which a new id creates, and follow the answer.
 
         The handler gets `body` as `ctx.body`. `when_busy` replaces the server's `on_busy`, and
         `agent` picks the agent of a new chat. Sending the same `Message` again replays its answer.
-        The message follows the last one that this client has read. If the chat has moved to another
-        version since then, the server moves it back or raises `Conflict`.
+        The message follows the one with the id `after`, by default the last that this client has
+        read. If the chat has moved to another version, the server moves it back or raises
+        `Conflict`.
         """
         options = {
             "whenBusy": when_busy,
             "agent": agent,
-            "previousMessageId": self._last_seen.get(chat_id),
+            "previousMessageId": after or self._last_seen.get(chat_id),
         }
         given = {key: value for key, value in options.items() if value is not None}
         return self._submit(chat_id, body, None, messages=[as_message(message).to_wire()], **given)

@@ -43,6 +43,8 @@ class Conversation:
         self._is_script = is_script
         self._asker = Asker(screen, lines, is_script=is_script)
         self._id = new_id()
+        self._last_shown: str | None = None
+        """The id of the message that the next one follows, whatever another tab did since."""
         self._is_used = self._has_failed = False
 
     def run(self, chat_id: str | None) -> bool:
@@ -87,7 +89,7 @@ class Conversation:
         elif line:
             self._is_used = True
             message = Message.user(line.replace("\\", "", 1) if command else line)
-            self._settle(self._outcome(self._turn().send(message)))
+            self._settle(self._outcome(self._turn().send(message, self._last_shown)))
 
     def _run(self, name: str, argument: str | None) -> None:
         match name.lower(), argument:
@@ -98,7 +100,7 @@ class Conversation:
             case "/save", _:
                 self._save(argument)
             case "/new", None:
-                self._id, self._is_used = new_id(), False
+                self._switch_to(new_id(), [])
                 self._screen.note("This is a new chat.")
             case "/quit" | "/exit", None:
                 raise EOFError
@@ -132,7 +134,7 @@ class Conversation:
 
     def _open(self, chat_id: str) -> None:
         history = self._link.call(lambda client: client.history(chat_id))
-        self._id, self._is_used = chat_id, bool(history)
+        self._switch_to(chat_id, history)
         if not history:
             self._screen.note(spell_out(f"There is no chat {chat_id} yet. This starts it."))
             return
@@ -143,6 +145,10 @@ class Conversation:
         last = next((m for m in reversed(history) if m.role == "assistant"), history[-1])
         turn = self._turn().resume(known={message.id for message in history})
         self._settle(self._outcome(turn) if turn.ending else last)
+
+    def _switch_to(self, chat_id: str, history: list[Message]) -> None:
+        self._id, self._is_used = chat_id, bool(history)
+        self._last_shown = history[-1].id if history else None
 
     def _retell(self, message: Message) -> None:
         if message.role == "user":
@@ -160,6 +166,7 @@ class Conversation:
 
     def _outcome(self, turn: Turn) -> Message | None:
         """Return the answer that has ended, unless the user stopped it."""
+        self._last_shown = turn.message.id or self._last_shown
         self._has_failed |= isinstance(turn.ending, Error)
         return None if self._lines.interrupts else turn.message
 

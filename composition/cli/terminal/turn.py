@@ -42,10 +42,12 @@ class Turn:
         """The answer's last chunk, if there was an answer."""
         return self._progress.ending
 
-    def send(self, message: Message) -> Self:
+    def send(self, message: Message, after: str | None) -> Self:
         """Send a message. The server knows a repeat by its id, and replays the answer to it."""
         with self._screen.holding_logs():
-            self._link.retry(lambda client: self._show(client, client.send(self._chat_id, message)))
+            self._link.retry(
+                lambda client: self._show(client, client.send(self._chat_id, message, after=after))
+            )
         return self
 
     def resume(self, known: Collection[str]) -> Self:
