@@ -151,6 +151,7 @@ def test_behind_a_proxy_a_message_waits_and_no_html_shows(context, open_tab, own
         tab.shows("Reconnecting")
         own_server.start()
         tab.ends("completed")
+        tab.is_online()
         tab.send("x " * 1000)
         expect(tab.alerts).to_contain_text("413")
         expect(tab.alerts).not_to_contain_text("<")
