@@ -9,7 +9,7 @@ from ....core.protocol.errors import JSONError
 from ....core.protocol.messages import ToolPart
 from ....core.protocol.records import UNSET
 from ....transports.client.replies import Reply, approve, deny, tool_error, tool_result
-from ....transports.dialects.acp.forms import Form
+from ....transports.dialects.forms import Form
 from ....transports.dialects.questions import question_in
 from .inputs import Lines
 from .screen import BOLD, RED, YELLOW, Screen, spell_out
@@ -50,7 +50,7 @@ class Asker:
         if form.hint:
             self._screen.note(spell_out(form.hint))
         while line := self._lines.answer("Answer (Enter to decline): ").strip():
-            if (value := _read_answer(line, form, schema)) is not UNSET:
+            if (value := _read_answer(line, form)) is not UNSET:
                 return tool_result(call, value)
             self._screen.note(spell_out(f"That does not fit. {form.hint}"), RED)
         return tool_error(call, "They declined.")
@@ -74,11 +74,7 @@ class Asker:
             self._screen.note(spell_out(f"  {name}: {codec.dumps(value).decode()}"), YELLOW)
 
 
-def _read_answer(line: str, form: Form, schema: JsonObject) -> Json:
-    """A form ignores case and a final full stop, so a choice that is typed exactly comes first."""
-    choices: Json = schema.get("enum", [])
-    if choices.__class__ is list and line in choices:
-        return line
+def _read_answer(line: str, form: Form) -> Json:
     value = form.read_text(line)
     return form.read_text(_narrow(line)) if value is UNSET else value
 

@@ -9,9 +9,9 @@ from ....core.chats.commands import ApprovalReply, ToolReply
 from ....core.protocol.codec import JsonObject
 from ....core.protocol.errors import BadRequest
 from ....core.protocol.messages import ToolPart
+from ..forms import Form
 from .connection import Peer
 from .content import text_block
-from .forms import Form
 from .tool_calls import ToolCalls
 
 _OPTIONS = {

@@ -19,10 +19,10 @@ from ....core.protocol.raw import RawChunk
 from ....core.protocol.records import UNSET
 from ....core.protocol.tool_chunks import Decision, ToolOutputAvailable, ToolOutputError
 from ....core.runs.replies import retell
+from ..forms import Form
 from ..questions import question_in
 from .encoder import UpdateEncoder
 from .errors import failed, refused
-from .forms import Form
 
 if TYPE_CHECKING:
     from .session import Session

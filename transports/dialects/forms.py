@@ -1,9 +1,9 @@
 """A question's JSON Schema as an elicitation form, and a user's words as its answer."""
 
-from ....core.protocol import codec
-from ....core.protocol.codec import Json, JsonObject
-from ....core.protocol.errors import JSONError
-from ....core.protocol.records import UNSET
+from ...core.protocol import codec
+from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.errors import JSONError
+from ...core.protocol.records import UNSET
 
 _ANSWER = "answer"
 _COPIED = {
@@ -125,15 +125,20 @@ class Form:
 
 
 def _read_text(text: str, schema: JsonObject) -> Json:
-    word, kind = text.strip().rstrip(".!").casefold(), schema.get("type")
+    word, kind = _loosely(text), schema.get("type")
     if choices := _as_list(schema.get("enum")):
-        return next((choice for choice in choices if str(choice).casefold() == word), UNSET)
+        near = (choice for choice in choices if _loosely(str(choice)) == word)
+        return text.strip() if text.strip() in choices else next(near, UNSET)
     if kind == "string":
         return text
     value = _YES_NO.get(word, UNSET) if kind == "boolean" else _parse(text)
     if isinstance(kind, str):
         return value if value.__class__ in _CLASSES.get(kind, ()) else UNSET
     return text if value is UNSET else value
+
+
+def _loosely(text: str) -> str:
+    return text.strip().rstrip(".!").casefold()
 
 
 def _as_dict(value: Json) -> JsonObject:
