@@ -233,9 +233,9 @@ async def test_a_reader_that_falls_behind_is_dropped_alone():
         connect(server.url, token="ann", buffer_size=20_000) as client,
         client.send("c", "flood 100") as answer,
     ):
-        while not await client.history("c"):
+        # The whole answer is past this client's buffer, so another one watches for it.
+        while len(await server.history("c")) < 2:
             pass
-        await (await server.resume("c")).rest()
         await client.ping()
         with pytest.raises(errors.TooSlow, match="buffer_size of 20000"):
             await answer.whole()
