@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .quotas import Quotas
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_EXPECTED = "manywire-expected-user"
 
 
 def _read_origins(origins: Collection[str]) -> frozenset[str]:
@@ -79,9 +80,7 @@ class Gate:
         A cookie can change under an open page, so a request may name the user that it is meant for.
         """
         user = await identify(self.auth, credentials, self.chats().limits)
-        expected = {**credentials.headers, **credentials.frame_headers}.get(
-            "manywire-expected-user"
-        )
+        expected = credentials.frame_headers.get(_EXPECTED, credentials.headers.get(_EXPECTED))
         if expected is not None and unquote(expected) != user.id:
             raise Unauthenticated("Another user is signed in now.")
         return user
