@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import os
+import random
 import re
+import string
 import uuid
 
 import httptools
@@ -21,9 +23,28 @@ def user_message(text, *parts):
     return {"id": uuid.uuid4().hex, "role": "user", "parts": parts}
 
 
+def assistant_message(text, id=None):
+    parts = [{"type": "step-start"}, {"type": "text", "text": text, "state": "done"}]
+    return {"id": id or uuid.uuid4().hex, "role": "assistant", "parts": parts}
+
+
 def send_body(text, chat=None, **more):
     body = {"id": chat or uuid.uuid4().hex, "trigger": "submit-message"}
     return body | {"messages": [user_message(text)]} | more
+
+
+def history(count):
+    """Give questions and answers in turn, of 750 bytes on average as JSON."""
+    draw = random.Random(count)
+    words = ["".join(draw.choices(string.ascii_lowercase, k=2 + n % 8)) for n in range(2000)]
+
+    def text(length):
+        return " ".join(draw.choices(words, k=length)) + ".\n"
+
+    return [
+        assistant_message(text(170)) if number % 2 else user_message(text(26))
+        for number in range(count)
+    ]
 
 
 class Answer:
@@ -36,8 +57,16 @@ class Answer:
     def check(self, count):
         if self.chunks[-1][1]["type"] != "finish":
             raise AssertionError(f"the stream ended with {self.chunks[-1][1]}")
-        tokens.check("".join(delta for _, delta in self.deltas), count)
+        tokens.check(self.text, count)
         return self
+
+    @property
+    def text(self):
+        return "".join(delta for _, delta in self.deltas)
+
+    @property
+    def message(self):
+        return assistant_message(self.text, self.chunks[0][1].get("messageId"))
 
     @property
     def delays(self):

@@ -6,9 +6,10 @@ import statistics
 import uuid
 
 from benchmarks.harness import percentile
-from benchmarks.load import Socket, send_body, streams
+from benchmarks.load import Http, Socket, history, send_body, streams, user_message
 
-_SETTLE = 0.2
+_SETTLE = 1.2
+"""Seconds for which CPU is still counted. manywire indexes a turn for search a second later."""
 _HELD_DELAY = 100
 
 
@@ -39,8 +40,52 @@ async def turns(server):
     return {"ms/turn": cpu * 1e3 / 200}
 
 
+async def steps(server, agents=50, count=16):
+    before = server.cpu()
+    requests = await streams(server.port, agents, f"calls=1 steps={count - 1} tokens=20")
+    await asyncio.sleep(_SETTLE)
+    cpu = server.cpu() - before
+    for request in requests:
+        chunks = request.answer().check(20).chunks
+        if sum(chunk["type"] == "tool-output-available" for _, chunk in chunks) != count - 1:
+            raise AssertionError("a tool's result is missing")
+    return {"ms/step": cpu * 1e3 / (agents * count)}
+
+
+async def long_all(server):
+    return await _long_chat(server, sends_all=True)
+
+
+async def long_last(server):
+    return await _long_chat(server, sends_all=False)
+
+
+async def _long_chat(server, sends_all, size=1000, count=40):
+    """Take turns, one after another, in a chat that the first turn brought to the server."""
+    chat, messages = uuid.uuid4().hex, history(size)
+
+    async def take_turn(is_first=False):
+        messages.append(user_message("tokens=20"))
+        sent = messages if sends_all or is_first else messages[-1:]
+        body = send_body("", chat, messages=sent, keep=not sends_all)
+        answer = (await Http.fetch(server.port, body)).answer().check(20)
+        messages.append(answer.message)
+
+    await take_turn(is_first=True)
+    await asyncio.sleep(_SETTLE)
+    before = server.cpu()
+    for _ in range(count):
+        await take_turn()
+    await asyncio.sleep(_SETTLE)
+    return {"ms/turn": (server.cpu() - before) * 1e3 / count}
+
+
 async def idle(server):
-    answers = [(await _measure(server, 1, 10, rate=50))[1][0] for _ in range(8)]
+    answers = []
+    for _ in range(15):
+        (request,) = await streams(server.port, 1, "tokens=10 rate=50")
+        answers.append(request.answer().check(10))
+        await asyncio.sleep(0.2)
     return {
         "first token ms": statistics.median(answer.first_token for answer in answers),
         "token delay ms": statistics.median(d for answer in answers for d in answer.delays),

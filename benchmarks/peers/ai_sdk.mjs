@@ -1,9 +1,6 @@
-// AI SDK 7 on node:http, and a room on `ws` that speaks the SDK's chunk frames.
-import { createServer } from "node:http";
-import { json } from "node:stream/consumers";
+// The AI SDK 7 agent, and a room that speaks the SDK's chunk frames. Node and Bun both serve them.
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import * as ai from "ai";
-import { WebSocketServer } from "ws";
 import { z } from "zod";
 
 const model = createOpenAICompatible({
@@ -23,7 +20,11 @@ const tools = {
   save_note: define("Save a note.", { name: z.string(), text: z.string() }),
 };
 
-async function answer(messages) {
+const chats = new Map();
+
+/** A request that says `keep` has only its new messages. The chat is then kept in memory. */
+export async function answer({ id, messages, keep }) {
+  if (keep) messages = [...(chats.get(id) ?? []), ...messages];
   const result = ai.streamText({
     model,
     instructions: "Answer briefly.",
@@ -31,31 +32,28 @@ async function answer(messages) {
     tools,
     stopWhen: ai.isStepCount(20),
   });
-  return ai.toUIMessageStream({ stream: result.stream });
+  const keeping = { originalMessages: messages, onEnd: (end) => chats.set(id, end.messages) };
+  return ai.toUIMessageStream({ stream: result.stream, ...(keep ? keeping : {}) });
 }
 
-const server = createServer(async (request, response) => {
-  const { messages } = await json(request);
-  ai.pipeUIMessageStreamToResponse({ response, stream: await answer(messages) });
-});
-
 const rooms = new Map();
-new WebSocketServer({ server }).on("connection", (socket) => {
-  socket.on("message", async (data) => {
-    const { type, id, requestId, messages } = JSON.parse(data);
-    if (!rooms.has(id)) rooms.set(id, new Set());
-    const room = rooms.get(id);
-    if (type === "join") {
-      const head = `{"type":"chunk","requestId":${JSON.stringify(requestId)},"sequence":`;
-      const seat = { socket, head, sequence: 0 };
-      room.add(seat);
-      socket.on("close", () => room.delete(seat));
-      return socket.send(JSON.stringify({ type: "history", requestId, messages: [] }));
-    }
-    for await (const chunk of await answer(messages)) {
-      const tail = `,"chunk":${JSON.stringify(chunk)}}`;
-      for (const seat of room) seat.socket.send(seat.head + seat.sequence++ + tail);
-    }
-  });
-});
-server.listen({ host: "127.0.0.1", port: Number(process.argv[2]), backlog: 4096 });
+
+export async function onFrame(socket, data) {
+  const frame = JSON.parse(data);
+  const { type, id, requestId } = frame;
+  if (!rooms.has(id)) rooms.set(id, new Map());
+  const room = rooms.get(id);
+  if (type === "join") {
+    const head = `{"type":"chunk","requestId":${JSON.stringify(requestId)},"sequence":`;
+    room.set(socket, { socket, head, sequence: 0 });
+    return socket.send(JSON.stringify({ type: "history", requestId, messages: [] }));
+  }
+  for await (const chunk of await answer(frame)) {
+    const tail = `,"chunk":${JSON.stringify(chunk)}}`;
+    for (const seat of room.values()) seat.socket.send(seat.head + seat.sequence++ + tail);
+  }
+}
+
+export function onClose(socket) {
+  for (const room of rooms.values()) room.delete(socket);
+}
