@@ -156,6 +156,13 @@ def has_queue(db: Session, chat_id: str) -> bool:
     return bool(db.rows(query, [chat_id]))
 
 
+def count_queued(db: Session) -> int:
+    """Count the queued runs that are due."""
+    query = """SELECT COUNT(*) FROM {p}runs
+        WHERE ended_at IS NULL AND state = 'queued' AND due_at <= {now}"""
+    return db.rows(query)[0][0]
+
+
 def available(
     db: Session, agents: Collection[str], limit: int, is_alive: IsAlive
 ) -> list[RunRecord]:

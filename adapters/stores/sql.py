@@ -19,6 +19,7 @@ import attrs
 from ...core.chats.chat import Change, Chat, Span, StoredMessage, TreeNode
 from ...core.chats.store import JOURNAL_KEPT, Finished, Store, Verdict
 from ...core.chats.usage_log import CallReport
+from ...core.engine.metrics import STORE_TIME
 from ...core.engine.tasks import background
 from ...core.protocol.messages import new_id
 from ...core.runs.record import InboxEntry, JournalEntry, Lease, RunRecord
@@ -77,11 +78,13 @@ class SqlStore(SqlCatalog, SqlRetention, SqlUsage, SqlFiles, Store):
                         lane.close()
 
     async def read(self, work: Callable[[Session], T]) -> T:
-        return await self._lanes.reads.run(work)
+        with STORE_TIME.timing("read"):
+            return await self._lanes.reads.run(work)
 
     async def write(self, work: Callable[[Session], T]) -> T:
         try:
-            return await self._lanes.writes.run(work)
+            with STORE_TIME.timing("write"):
+                return await self._lanes.writes.run(work)
         finally:
             self.indexer.wake()
 
@@ -144,7 +147,8 @@ class SqlStore(SqlCatalog, SqlRetention, SqlUsage, SqlFiles, Store):
             )
             return verdicts
 
-        return await self._lanes.checkpoints.run(work)
+        with STORE_TIME.timing("checkpoint"):
+            return await self._lanes.checkpoints.run(work)
 
     async def finish(
         self,
@@ -175,6 +179,9 @@ class SqlStore(SqlCatalog, SqlRetention, SqlUsage, SqlFiles, Store):
 
     async def available_runs(self, agents: Collection[str], limit: int) -> list[RunRecord]:
         return await self.read(lambda db: run_rows.available(db, agents, limit, self.is_alive))
+
+    async def count_queued(self) -> int:
+        return await self.read(run_rows.count_queued)
 
     async def journal(
         self, run_id: str, after: tuple[int, int] = (0, 0), *, private: bool = False

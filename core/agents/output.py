@@ -1,5 +1,6 @@
 """Writes what a model says as chunks."""
 
+import time
 from collections.abc import Hashable, Sequence
 from io import StringIO
 
@@ -47,7 +48,8 @@ class StepWriter:
 
     def __init__(self, ctx: StageContext, tools: Sequence[Tool] = ()) -> None:
         self.calls: dict[Hashable, StreamedCall] = {}
-        self.has_output = False
+        self.first_output_at: float | None = None
+        """By `time.perf_counter`."""
         self.has_answer = False
         """Whether the model has written a file, or text that is not blank."""
         counter = OutputCounter()
@@ -61,6 +63,11 @@ class StepWriter:
         self._kind: type[Delta] | None = None
         self._id = ""
         self._metadata: ProviderMetadata | None = None
+
+    @property
+    def has_output(self) -> bool:
+        """Whether the model has written anything."""
+        return self.first_output_at is not None
 
     def text(self, delta: str, metadata: ProviderMetadata | None = None) -> None:
         if not self.has_answer:
@@ -81,7 +88,7 @@ class StepWriter:
         if self._call_count > (limits := self._ctx.limits).step_calls:
             raise TooMany(f"The model's calls are past {limits.describe('step_calls')}.")
         self.end_part()
-        self.has_output = True
+        self._note_output()
         self._count(name)
         if call_id is None or not self._ctx.is_free(call_id):
             call_id = f"call_{new_id()}"
@@ -102,16 +109,20 @@ class StepWriter:
             self._count(delta)
 
     def content(self, part: Content) -> None:
-        self.has_output = True
+        self._note_output()
         self.has_answer |= not isinstance(part, SourceUrl | SourceDocument)
         self._ctx.write(part)
+
+    def _note_output(self) -> None:
+        self.first_output_at = self.first_output_at or time.perf_counter()
 
     def _add(self, kind: type[Delta], delta: str, metadata: ProviderMetadata | None) -> None:
         if self._kind is not kind:
             if not delta and not metadata:
                 return
             self.end_part()
-            self._kind, self._id, self.has_output = kind, new_id()[:8], True
+            self._note_output()
+            self._kind, self._id = kind, new_id()[:8]
             self._ctx.write((TextStart if kind is TextDelta else ReasoningStart)(self._id))
         if metadata:
             self._metadata = merge_metadata(self._metadata, metadata)

@@ -1,10 +1,12 @@
 """One step of the loop: its plan, its model call, and its record."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 
 import attrs
 
+from ..engine.metrics import FIRST_CHUNK
 from ..engine.tasks import MaybeAwaitable
 from ..engine.tracing import span
 from ..protocol.codec import JsonObject
@@ -93,6 +95,7 @@ class ModelCaller:
         builder, backoff = self._builder_for(plan.model), Backoff(self.retries)
         while True:
             request = await self._request(builder, plan)
+            began = time.perf_counter()
             try:
                 response = await call_model(
                     self.ctx,
@@ -118,6 +121,9 @@ class ModelCaller:
             else:
                 await builder.confirm()
                 return response
+            finally:
+                if first := writer.first_output_at:
+                    FIRST_CHUNK.record(first - began, "chat", plan.model.provider, plan.model.name)
             # The request may hold large files, and the next one holds them again.
             del request
 

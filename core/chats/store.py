@@ -140,6 +140,10 @@ class Store(Catalog, Retention, UsageLog, FileStore):
         """
 
     @abc.abstractmethod
+    async def count_queued(self) -> int:
+        """Count the queued runs that are due, on all chats. Blocked ones are not counted."""
+
+    @abc.abstractmethod
     async def journal(
         self, run_id: str, after: tuple[int, int] = (0, 0), *, private: bool = False
     ) -> list[JournalEntry] | None:

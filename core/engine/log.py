@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..protocol.errors import ModelError, PublicError, Refusal, sentence_for
-from . import log_output
+from . import log_output, metrics
 
 _LONGEST_FIELD = 32_000
 
@@ -88,7 +88,14 @@ def report(event: str, error: BaseException, **fields: object) -> str:
 
 
 def as_refusal(error: Exception) -> Refusal:
-    """Return what a client is told of a request that failed. An unforeseen failure is logged."""
+    """Return what a client is told of a request that failed, and count that in the metrics."""
+    refusal = to_refusal(error)
+    metrics.REFUSALS.record(1, refusal.code)
+    return refusal
+
+
+def to_refusal(error: Exception) -> Refusal:
+    """Return a failure in a form that a client may see. An unforeseen failure is logged."""
     with suppress(Exception):
         if isinstance(error, Refusal):
             str(error)  # Transports send the text, and an app's own subclass may fail to give it.

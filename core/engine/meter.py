@@ -11,6 +11,7 @@ import attrs
 
 from ..protocol.ordered_ids import new_ordered_id
 from ..protocol.usage import Purpose, Usage
+from .metrics import record_tokens
 
 _NOTABLE_GROWTH = 1.1
 
@@ -67,6 +68,8 @@ class MeteredCall:
             self._meter.report(self)
 
     def _end(self, usage: Usage) -> None:
+        if self.is_open:
+            record_tokens(self.model, usage)
         if self.is_open or usage != self.usage:
             self.usage, self.is_open = usage, False
             self._meter.report(self)

@@ -76,6 +76,8 @@ class Run:
     ) -> None:
         self.start = Start(base.id, base.metadata).frozen()
         """The first chunk. The caller writes it, since a viewer may need a replay in its place."""
+        self.name: str = getattr(handler, "__name__", type(handler).__name__)
+        """The handler's name in spans and metrics."""
         self._handler = handler
         self._hooks = HookCaller(hooks, limits.hook_timeout)
         calls = (call.tool_call_id for message in turn.messages for call in message.tool_calls)
@@ -146,14 +148,15 @@ class Run:
         """
         turn = self._state.turn
         token = run_ids.set({"chat": turn.chat_id, "run": run_id})
-        name = getattr(self._handler, "__name__", type(self._handler).__name__)
-        facts = {"gen_ai.workflow.name": name, "gen_ai.conversation.id": turn.chat_id}
+        facts = {"gen_ai.workflow.name": self.name, "gen_ai.conversation.id": turn.chat_id}
         try:
-            with span("invoke_workflow", name, facts) as describe:
+            with span("invoke_workflow", self.name, facts) as describe:
                 await self._supervise()
                 if result := self.result:
                     failure = None if result.error is None else type(result.error).__name__
                     describe({"manywire.outcome": result.outcome, "error.type": failure})
+                else:
+                    describe({"manywire.outcome": "handed-over"})
                 return result
         finally:
             run_ids.reset(token)

@@ -1,11 +1,16 @@
-"""OpenTelemetry spans in the GenAI conventions. They carry no message content."""
+"""OpenTelemetry spans in the GenAI conventions. They carry no message content.
+
+Each span's length is a metric too.
+"""
 
 import sys
+import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .log import report
+from .metrics import record_span
 from .tasks import first_cause
 
 Attributes = dict[str, Any]
@@ -19,14 +24,16 @@ def span(
 
     A tracer that fails is logged, and the block runs all the same.
     """
-    # An app that has set up tracing has imported this module. The others are spared the import.
+    # An app that has set up OpenTelemetry has imported this. The others are spared the import.
     if (trace := sys.modules.get("opentelemetry.trace")) is None:
         yield lambda _: None
         return
-    stack = ExitStack()
+    stack, began = ExitStack(), time.perf_counter()
+    described: Attributes = {}
     current: Any = None
 
     def describe(more: Attributes) -> None:
+        described.update(more)
         if current is not None:
             with _logging_failure():
                 current.set_attributes({k: v for k, v in more.items() if v is not None})
@@ -47,6 +54,7 @@ def span(
         describe({"error.type": type(first_cause(error)).__name__})
         raise
     finally:
+        record_span(operation, time.perf_counter() - began, described)
         with _logging_failure():
             stack.close()
 

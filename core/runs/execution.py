@@ -15,6 +15,7 @@ from ..chats.serialization import encode_message
 from ..chats.store import Finished, Verdict
 from ..engine.endings import Outcome
 from ..engine.log import report
+from ..engine.metrics import FirstToken
 from ..engine.recorder import Recorder, Superseded
 from ..engine.recovery import can_continue, is_durable
 from ..engine.run import Run
@@ -85,6 +86,7 @@ class Execution(Recorder):
         )
         self._engine: Run | None = engine
         """`None` once the run has left this node."""
+        self._first_token = FirstToken(engine.name, is_resumed=job.turn.is_resumed)
         self._hosting = ExitStack()
         self._hosting.enter_context(node.quotas.hold(job.run.user_id, job.chat_size))
         self._subscription = self._hosting.enter_context(open_chat.hosting(self))
@@ -124,8 +126,10 @@ class Execution(Recorder):
     def write(self, chunk: Chunk) -> None:
         self.journal.write(chunk)
         self._subscription.write(chunk)
-        if not isinstance(chunk, Delta) and isinstance(chunk, Ending):
-            self._end()
+        if not isinstance(chunk, Delta):
+            self._first_token.see(chunk)
+            if isinstance(chunk, Ending):
+                self._end()
 
     def write_transient(self, data: Data) -> None:
         self.journal.write_transient(data)

@@ -6,7 +6,7 @@ from typing import Protocol
 import anyio
 
 from ..chats.store import Store, Verdict
-from ..engine.log import as_refusal
+from ..engine.log import to_refusal
 from ..engine.tasks import Signal
 from ..engine.turn import User
 from ..protocol.errors import Refusal
@@ -125,7 +125,7 @@ class Flusher:
                     last_renewal = began
             except Exception as error:
                 if anyio.current_time() - last_renewal > _LONGEST_OUTAGE:
-                    self._fail_all(as_refusal(error))
+                    self._fail_all(to_refusal(error))
                 await anyio.sleep_until(next_flush)
 
     async def _checkpoint(

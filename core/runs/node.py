@@ -1,7 +1,8 @@
 """What all the chats and runs of one process share."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVarTuple, get_args
+from typing import TYPE_CHECKING, TypeVarTuple, get_args
+from weakref import WeakSet
 
 import anyio
 import attrs
@@ -34,6 +35,9 @@ from ..protocol.errors import Unavailable, UsageError
 from ..protocol.messages import new_id
 from .ledger import Ledger
 from .quotas import RunQuotas
+
+if TYPE_CHECKING:
+    from .subscription import Subscription
 
 Args = TypeVarTuple("Args")
 
@@ -102,6 +106,8 @@ class Node:
     """By the ids of the chat and the user whose runs get them."""
     titling: dict[str, anyio.Event] = attrs.field(factory=dict[str, anyio.Event])
     """The chats whose titles are yet to be generated. Each event is set after the attempt."""
+    subscriptions: WeakSet["Subscription"] = attrs.field(factory=WeakSet["Subscription"])
+    """For the count of viewers."""
 
     @property
     def is_closed(self) -> bool:

@@ -23,7 +23,7 @@ from ..chats.commands import (
     repeat_key,
 )
 from ..chats.planning import plan_command
-from ..engine.log import as_refusal
+from ..engine.log import to_refusal
 from ..engine.turn import User
 from ..engine.writer import StreamWriter
 from ..protocol import codec
@@ -100,7 +100,7 @@ class Submission:
                     pass
         except Exception as error:
             self._unsubscribe()
-            self._refusal = _bare_copy(as_refusal(error))
+            self._refusal = _bare_copy(to_refusal(error))
         finally:
             self._answered.set()
 

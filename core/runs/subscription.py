@@ -42,6 +42,7 @@ class Subscription:
         self._replay: Replay | None = None
         self._passes_only_the_ending = False
         """Whether `begin` has closed the viewers' parts, which the run must not close again."""
+        node.subscriptions.add(self)
 
     @property
     def has_begun(self) -> bool:
@@ -52,6 +53,11 @@ class Subscription:
     def has_viewers(self) -> bool:
         """Whether anyone is watching."""
         return bool(self._viewers)
+
+    @property
+    def viewer_count(self) -> int:
+        """How many are watching."""
+        return len(self._viewers)
 
     def add(self, writers: Sequence[StreamWriter], role: Role) -> None:
         """Add viewers. If the run is under way, they get a replay whatever their role."""

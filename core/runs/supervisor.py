@@ -21,6 +21,7 @@ from .flusher import Flusher
 from .node import ChatOptions, Node, shutting_down
 from .quotas import RunQuotas
 from .registry import ChatRegistry
+from .sampling import Sampler
 from .worker import WORK_TOPIC, Worker
 
 _REVIEW_INTERVAL = 0.2
@@ -41,6 +42,7 @@ class Supervisor:
         self.registry = ChatRegistry(node)
         self.flusher = Flusher(node.store, node.ledger)
         self.worker = Worker(node, self.registry, self.flusher)
+        self.sampler = Sampler(node, self.registry, self.worker)
         self.is_alive = True
         """Whether all of the loops are running."""
         self._checking = anyio.Lock()
@@ -58,6 +60,8 @@ class Supervisor:
             (self._refresh_presence, _PRESENCE_INTERVAL),
             (self.node.store.sweep, _SWEEP_INTERVAL),
             (self.node.files.sweep, _REVIEW_INTERVAL),
+            (self.sampler.sample_process, 0),
+            (self.sampler.sample_queue, _NEWS_INTERVAL),
         ):
             self.node.spawn(self._repeat, step, pause)
         if bus := self.node.bus:
@@ -182,6 +186,7 @@ async def open_supervisor(
                     await supervisor.shut_down(limits.shutdown_grace, hand_over=True)
             finally:
                 node.tasks.cancel_scope.cancel()
+                supervisor.sampler.close()
 
 
 async def _shielded_tasks(*, task_status: TaskStatus[TaskGroup]) -> None:

@@ -11,6 +11,7 @@ from ..engine.context import Handler
 from ..engine.endings import Outcome
 from ..engine.hooks import Hooks, RunResult
 from ..engine.limits import Limits
+from ..engine.metrics import FirstToken
 from ..engine.questions import ASK_USER
 from ..engine.recorder import Recorder
 from ..engine.run import Run, first_draft
@@ -80,6 +81,7 @@ class UnstoredRun:
         self._pauses = 0
         self._next: Run | None = self._new_engine(turn)
         """The handler's next pass, if it has one."""
+        self._first_token = FirstToken(self._next.name)
 
     async def result(self) -> RunResult:
         """Wait for the ending. Cancelling this stops the run."""
@@ -112,9 +114,12 @@ class UnstoredRun:
         self._engine = None
 
     def write(self, chunk: Chunk) -> None:
-        if not isinstance(chunk, Delta) and isinstance(chunk, Ending):
-            self._end_pass(chunk)
-        elif self._writer is not None:
+        if not isinstance(chunk, Delta):
+            self._first_token.see(chunk)
+            if isinstance(chunk, Ending):
+                self._end_pass(chunk)
+                return
+        if self._writer is not None:
             self._writer.write(chunk)
 
     def write_transient(self, data: Data) -> None:

@@ -15,6 +15,7 @@ from ..chats.planning import plan_command
 from ..chats.serialization import weigh
 from ..chats.tree import HidesOthers
 from ..engine.log import as_refusal
+from ..engine.metrics import HANDOVERS
 from ..engine.tasks import Latch, Signal
 from ..engine.turn import User
 from ..protocol import codec
@@ -53,6 +54,11 @@ class Worker:
         self._started = Signal()
         self._shutdown: Shutdown | None = None
 
+    @property
+    def live_runs(self) -> int:
+        """How many runs are executing here, with or without a chat."""
+        return len(self.executions) + len(self._unstored)
+
     def wake(self, chat_id: str) -> None:
         """Take the chat's next run soon, if there is one for this node."""
         if chat_id not in self._woken and self._shutdown != "hand-over":
@@ -67,7 +73,7 @@ class Worker:
 
     async def until_executing(self) -> None:
         """Return once this node has a run."""
-        if not self.executions and not self._unstored:
+        if not self.live_runs:
             await self._started.next().wait()
 
     async def poll(self) -> None:
@@ -165,6 +171,7 @@ class Worker:
 
     async def _take_orphan(self, open_chat: OpenChat, chat: Chat, run: RunRecord) -> None:
         if job := await take_over(self._node, chat, run):
+            HANDOVERS.record(1, "interrupted" if job.base.only_ends else "resumed")
             # The new base is compared with what the viewers have, so they need the old lines first.
             await open_chat.catch_up(run.id)
             execution = self._execute(open_chat, job)

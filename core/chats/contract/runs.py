@@ -107,6 +107,7 @@ class RunContract(Contract):
         assert list(queue) == [record("a", is_answer=True), first, record("q1")]
         assert await store.checkpoint([lease], []) == {"r": "steer"}
         assert await _available(store) == set()
+        assert await store.count_queued() == 3
         assert await finish(store, lease, pauses=True) == "queued"
         assert await _available(store) == {"a", "q1", "q2"}
         assert await commit_run(
@@ -122,6 +123,7 @@ class RunContract(Contract):
             await commit_run(store, run)
         await finish(store, lease, pauses=True)
         assert await _queue(store) == [("a", "queued"), ("q", "blocked")]
+        assert await store.count_queued() == 1
         assert await _available(store) == {"a"}
         assert await finish(store, await begin(store, "a", unblocks=True)) == "queued"
 
