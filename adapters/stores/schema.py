@@ -58,13 +58,17 @@ MIGRATIONS: list[list[Step]] = [
     ],
     [
         "ALTER TABLE {p}chats ADD COLUMN agent {text}",
-        "ALTER TABLE {p}chats ADD COLUMN size BIGINT NOT NULL DEFAULT 0",
+        # The check refuses a deletion by a node of version 1, which would leave the chat's files.
+        """ALTER TABLE {p}chats ADD COLUMN size BIGINT NOT NULL DEFAULT 0
+            CHECK (deleted = 0 OR size = 0)""",
         "ALTER TABLE {p}chats ADD COLUMN metadata {blob}",
         "ALTER TABLE {p}chats ADD COLUMN members {blob}",
         "ALTER TABLE {p}messages ADD COLUMN parent BIGINT NOT NULL DEFAULT -1",
         "ALTER TABLE {p}messages ADD COLUMN is_post INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE {p}messages ADD COLUMN weight BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE {p}messages ADD COLUMN request_body {blob}",
+        # This locks the runs before the journal, in the order of a node that is still writing them.
+        "DROP INDEX {p}runs_by_chat",
         "CREATE TABLE {p}old_runs AS SELECT * FROM {p}runs WHERE ended_at IS NULL",
         """CREATE TABLE {p}old_journal AS
             SELECT j.*, r.fence FROM {p}journal j JOIN {p}old_runs r ON r.id = j.run_id""",
@@ -101,11 +105,12 @@ MIGRATIONS: list[list[Step]] = [
             lines {blob} NOT NULL,
             PRIMARY KEY (run_id, is_notes, fence, line_count))""",
         # Version 1 did not commit a tool call before it ran, so its runs must not go on. With a
-        # lease that was last renewed in 1970, they end as interrupted.
+        # lease that was last renewed in 1970, they end as interrupted. The raised fence keeps a
+        # node that is still running from ending them.
         """INSERT INTO {p}runs (id, chat_id, position, state, agent, user_id, user_has_data,
             request_key, is_answer, due_at, message_id, node, fence, renewed_at)
             SELECT id, chat_id, 0, 'running', '', user_id, 0,
-            request_key, 0, 0, message_id, '', fence, 0 FROM {p}old_runs""",
+            request_key, 0, 0, message_id, '', fence + 1, 0 FROM {p}old_runs""",
         """INSERT INTO {p}journal (run_id, is_notes, fence, line_count, lines)
             SELECT run_id, 0, fence, line_count, lines FROM {p}old_journal""",
         "DROP TABLE {p}old_journal",
