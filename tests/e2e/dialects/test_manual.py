@@ -46,3 +46,14 @@ async def test_the_pages_client_gets_its_answer(page, app, call, client, result,
                 printed = await process.stdout.read()
     assert b"All done." in printed
     assert model.bodies[-1]["messages"][-1]["content"] == result
+
+
+async def test_the_protocols_curl_command_gets_a_stream():
+    text = (ROOT / "docs/protocol.md").read_text(encoding="utf-8")
+    (script,) = re.findall(r"^```sh\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
+    async with serve("--store", "memory") as server:
+        script = script.replace("http://127.0.0.1:8000", server.url)
+        async with command("sh", "-c", script, env={"TOKEN": TOKEN, "no_proxy": "*"}) as process:
+            printed = await process.stdout.read()
+    assert printed.startswith(b'data: {"type":"start"')
+    assert b'data: {"type":"finish"' in printed
