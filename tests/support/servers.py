@@ -113,6 +113,11 @@ async def command(*arguments, cwd=ROOT, env=None):
         try:
             yield process
         finally:
+            if process.returncode is None and "COVERAGE_PROCESS_CONFIG" in os.environ:
+                # A process that is killed cannot save the lines that it ran.
+                process.terminate()
+                with anyio.move_on_after(15, shield=True):
+                    await process.wait()
             if process.returncode is None:
                 process.kill()
             process.stdin.close()
