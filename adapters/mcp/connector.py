@@ -1,19 +1,18 @@
 """Opens the `mcp` package's transport to an endpoint, and explains its failures."""
 
 import math
+import os
 from contextlib import AsyncExitStack
 
-import anyio
 import httpx2
 from mcp import MCPError, StdioServerParameters, stdio_client
 from mcp.client import Transport
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import (
-    ConnectionClosedError,
-)
+from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
+from ...core.engine.programs import why_not_started
 from ...core.engine.tasks import first_cause
 from ...core.protocol.errors import explain_invalid
 from .endpoints import Child, Endpoint
@@ -35,9 +34,6 @@ class Connector:
         """Return the transport for a `Client` to enter. `stack` closes what it needs."""
         at = self._endpoint
         if isinstance(at, Child):
-            # On uvloop, the error from a start does not say which path is missing.
-            if at.cwd and not await anyio.Path(at.cwd).is_dir():
-                raise Disconnected(f"its cwd, {at.cwd}, is not a folder")
             # The package adds PATH, HOME and the like to `env`, and nothing else of ours.
             return stdio_client(
                 StdioServerParameters(
@@ -76,8 +72,8 @@ class Connector:
                 return _explain_status(self._refused_with)
             case ConnectionClosedError() if isinstance(self._endpoint, Child):
                 return f"{self._endpoint.command} exited; what it printed is on standard error"
-            case OSError() if isinstance(self._endpoint, Child) and error.strerror:
-                return f"{self._endpoint.command}: {error.strerror}"
+            case OSError() if isinstance(at := self._endpoint, Child) and error.strerror:
+                return why_not_started(error, at.command, at.cwd, {**os.environ, **at.env})
             case ValidationError():
                 return f"invalid {error.title}: {explain_invalid(error)}"
             case _:

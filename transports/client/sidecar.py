@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import shutil
 import subprocess
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import Process
 
+from ...core.engine.programs import why_not_started
 from ...core.engine.tasks import background
 from ...core.protocol import codec
 from ...core.protocol.errors import JSONError, UsageError
@@ -110,28 +110,6 @@ class _Child:
         return b""
 
 
-def _why_not_started(
-    error: OSError,
-    program: str | os.PathLike[str],
-    cwd: str | os.PathLike[str],
-    environment: Mapping[str, str],
-) -> str:
-    """The system gives one error for a missing program, a missing folder or interpreter alike."""
-    if not os.path.isdir(cwd):
-        return f"its cwd, {cwd}, {'is not a folder' if os.path.exists(cwd) else 'does not exist'}"
-    if not os.access(cwd, os.X_OK):
-        return f"its cwd, {cwd}, may not be entered"
-    if isinstance(error, PermissionError):
-        return f"there is no permission to run {program}"
-    if not isinstance(error, FileNotFoundError):
-        return f"{program}: {error.strerror}"
-    place, path = os.path.abspath(os.path.join(cwd, program)), environment.get("PATH", "")
-    is_on_path = not os.path.dirname(program)
-    if found := shutil.which(os.fspath(program) if is_on_path else place, path=path):
-        return f"{found} needs an interpreter that is missing, as in a moved virtual environment"
-    return f"there is no program {f'{program} on the PATH {path}' if is_on_path else place}"
-
-
 @asynccontextmanager
 async def spawn(
     command: Sequence[str | os.PathLike[str]],
@@ -161,7 +139,7 @@ async def spawn(
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
     except OSError as error:
-        cause = _why_not_started(error, command[0], cwd or os.curdir, environment)
+        cause = why_not_started(error, command[0], cwd, environment)
         raise Disconnected(f"Cannot start the sidecar: {cause}.") from error
     child = _Child(process, buffer_size)
     async with process, background() as tasks:

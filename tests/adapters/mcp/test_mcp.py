@@ -117,8 +117,9 @@ async def test_a_child_gets_no_keys_and_is_started_again_when_it_dies(monkeypatc
 @pytest.mark.parametrize(
     ("where", "cause"),
     [
-        ({"command": "no-such-program"}, "no-such-program: No such file"),
-        ({"command": sys.executable, "cwd": "no-such-folder"}, "no-such-folder, is not a folder"),
+        ({"command": "no-such-program"}, "no program no-such-program on the PATH"),
+        ({"command": "npx", "env": {"PATH": "/nowhere"}}, "no program npx on the PATH /nowhere"),
+        ({"command": sys.executable, "cwd": "no-such-folder"}, "no-such-folder, does not exist"),
         ({"command": sys.executable, "args": ["-c", "pass"]}, "exited"),
         ({"url": "/mcp?key=secret"}, "ConnectError"),
         ({"url": "/sse?key=secret"}, "ConnectError"),
