@@ -29,7 +29,7 @@ _BACKLOG = 2 * _LARGEST_MESSAGE
 _OVERHEAD = 64
 # The bus keeps its own deadlines. Under protocol 3 the driver would log messages at debug level.
 _SETTINGS = {"protocol": 2, "socket_timeout": None, "decode_responses": False, "db": 0}
-# OpenSSL's reasons that no retry mends. A handshake that is only cut short may be an outage.
+# OpenSSL's errors for wrong settings. A handshake that is only cut short may be an outage.
 _TLS_MISMATCH = re.compile(r"\[SSL: \w*(CERTIFICATE|UNKNOWN_CA|VERSION)")
 
 
@@ -69,7 +69,7 @@ class RedisBus(Bus):
         async with background() as tasks:
             tasks.start_soon(self._stay_connected)
             await self._tried.wait()
-            if _is_lasting(self._failure):
+            if _is_misconfigured(self._failure):
                 raise UsageError(f"Cannot use the Redis bus: {self._failure}")
             yield
 
@@ -170,7 +170,7 @@ class RedisBus(Bus):
         self._tried.set()
 
 
-def _is_lasting(failure: BaseException | None) -> bool:
+def _is_misconfigured(failure: BaseException | None) -> bool:
     is_denied = isinstance(failure, AuthenticationError | NoPermissionError)
     return is_denied or _TLS_MISMATCH.search(str(failure)) is not None
 
@@ -187,7 +187,7 @@ def _check_tls_files(connection: object) -> None:
 
 
 def _read_url(url: str) -> tuple[Callable[[], Any], int]:
-    """Give what makes a connection, and the database's number."""
+    """Return a function that makes a connection, and the database's number."""
     # The driver takes a password's / for the end of the host, and quotes the rest in its errors.
     if re.fullmatch(r"(rediss?://([^/?#]*@)?[^@/?#]*(/\d*)?|unix://[^?#]*)(\?[^@]*)?", url):
         with suppress(TypeError, ValueError, RedisError):

@@ -90,7 +90,8 @@ def _read(file: Path) -> Json:
         raise UsageError(f"cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError("it is not UTF-8 text. Save it as UTF-8.") from None
-    # Editors allow both. Blanks take their place, so that an error's line and column stay true.
+    # Editors allow comments and trailing commas. Blanks take their place, so that an error's line
+    # and column stay true. A JSON5 parser would drop the backslashes of "C:\Users" in silence.
     for extra in (_COMMENT, _LAST_COMMA):
         text = extra.sub(lambda found: found[1] or re.sub(r".", " ", found[0]), text)
     return codec.loads(text.rstrip() or "{}")

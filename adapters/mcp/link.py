@@ -49,7 +49,7 @@ class Link:
         self._session: Session | None = None
         self.listed: Sequence[ListedTool] = ()
         self._left_out: dict[str, str] = {}
-        self._probes = True
+        self._offers_modern = True
         """Whether to offer protocol 2026-07-28. The offer makes some old servers exit."""
         self._listing_wanted = anyio.Event()
         self._changed = Signal()
@@ -62,23 +62,23 @@ class Link:
 
     async def tools(self, ctx: Context) -> Sequence[ListedTool] | None:
         """Return the server's tools, or `None` if it is down."""
-        self._check()
-        return self.listed if await self._settled(ctx) else None
+        self._ask_for_listing()
+        return self.listed if await self._wait_for_session(ctx) else None
 
     async def call(self, ctx: Context, request: ToolRequest) -> Reply | OpenQuestion:
         """Call a tool. A call that the server may have acted on is never sent again."""
         for _ in range(2):
-            if (session := await self._settled(ctx)) is None:
+            if (session := await self._wait_for_session(ctx)) is None:
                 break
             try:
                 return await self.calls.start(ctx, functools.partial(session.call, request)).wait(
                     ctx
                 )
             except SessionExpired:
-                self._check()
+                self._ask_for_listing()
             except NeedsOlderProtocol:
-                self._probes = False
-                self._check()
+                self._offers_modern = False
+                self._ask_for_listing()
                 raise ToolError(
                     f"{self.name} stopped at a question for the user, which the connection could "
                     "not carry. What the call did before that may have taken effect. If it is "
@@ -119,10 +119,10 @@ class Link:
                     self._session, delay, logged = None, _FIRST_DELAY, None
                     self._hold_runs(self._connect_wait)
                     continue
-                if self._probes and isinstance(error, ClosedAtStart):
-                    self._probes = False
+                if self._offers_modern and isinstance(error, ClosedAtStart):
+                    self._offers_modern = False
                     continue
-                self._probes = True
+                self._offers_modern = True
                 if str(error) != logged:
                     logged = str(error)
                     logger().error("MCP server is not available", server=self.name, cause=logged)
@@ -139,7 +139,9 @@ class Link:
         kind = await anyio.to_thread.run_sync(_import_session)
         limit = max(_CONNECT_TIMEOUT, self._connect_wait)
         with anyio.move_on_after(limit) as connecting:
-            async with kind.open(self._endpoint, self.calls.ask, probes=self._probes) as session:
+            async with kind.open(
+                self._endpoint, self.calls.ask, offers_modern=self._offers_modern
+            ) as session:
                 self.calls.forget_cancelled()
                 await self._list(session)
                 self._session, connecting.deadline = session, float("inf")
@@ -147,7 +149,7 @@ class Link:
                     self._listing_wanted = anyio.Event()
                     self._hold_runs(0)
                     await self._listing_wanted.wait()
-                    if session.is_modern and not self._probes and self.calls.is_idle:
+                    if session.is_modern and not self._offers_modern and self.calls.is_idle:
                         self._session = None
                         self._hold_runs(self._connect_wait)
                         return
@@ -175,22 +177,23 @@ class Link:
             logger().warning("MCP server did not list its tools", server=self.name, cause=cause)
 
     def _lost(self) -> ToolError:
-        self._check()
+        self._ask_for_listing()
         return ToolError(
             f"The connection to {self.name} was lost before it answered. "
             "The call may have taken effect."
         )
 
-    def _check(self) -> None:
+    def _ask_for_listing(self) -> None:
         if self._session and not self._listing_wanted.is_set():
             self._listing_wanted.set()
             self._hold_runs(_LISTING_WAIT)
 
     def _hold_runs(self, seconds: float) -> None:
+        """Have runs wait up to this long for the connection. Zero releases those that wait."""
         self._wait_until = anyio.current_time() + seconds
         self._changed.fire()
 
-    async def _settled(self, ctx: Context) -> "Session | None":
+    async def _wait_for_session(self, ctx: Context) -> "Session | None":
         shown = False
         while (left := self._wait_until - anyio.current_time()) > 0:
             changed = self._changed.next()

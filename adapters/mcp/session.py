@@ -45,18 +45,20 @@ class Session:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, endpoint: Endpoint, ask: Ask, *, probes: bool) -> AsyncGenerator[Self]:
+    async def open(
+        cls, endpoint: Endpoint, ask: Ask, *, offers_modern: bool
+    ) -> AsyncGenerator[Self]:
         """Connect for the length of a block. Any failure comes out as `Disconnected`.
 
-        `ask` answers the questions that the server asks during a call. Without `probes`, only the
-        protocol versions that begin with `initialize` are offered.
+        `ask` answers the questions that the server asks during a call. Without `offers_modern`,
+        only the protocol versions that begin with `initialize` are offered.
         """
         session, is_open = cls(endpoint, ask), False
         try:
             async with AsyncExitStack() as stack:
                 client = Client(
                     await session.connector.transport(stack),
-                    mode="auto" if probes else "legacy",
+                    mode="auto" if offers_modern else "legacy",
                     cache=None,
                     # A result that is off its schema is still the result of a call that was made.
                     validate_tool_results=False,
@@ -106,7 +108,7 @@ class Session:
             key: types.ElicitResult(**answer) for key, answer in request.answers.items()
         }
         try:
-            with self._watching():
+            with self._raising_disconnected():
                 result = await self._client.session.call_tool(
                     request.name,
                     request.arguments,
@@ -140,7 +142,7 @@ class Session:
     async def _page(self, cursor: str | None) -> types.ListToolsResult | None:
         """Return a page of the list, or `None` if it turns out that there is no such page."""
         try:
-            with self._watching():
+            with self._raising_disconnected():
                 return await self._client.list_tools(cursor=cursor)
         except MCPError:
             # An empty cursor is a valid one, but some servers mean "no more" by it. And some
@@ -167,7 +169,7 @@ class Session:
             return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
 
     @contextmanager
-    def _watching(self) -> Generator[None]:
+    def _raising_disconnected(self) -> Generator[None]:
         try:
             yield
         except SessionNotFoundError:

@@ -1,6 +1,6 @@
-"""Reads Groq's errors that are really answers: it checks what a model wrote, and reports a misfit.
+"""Reads Groq's errors that are really answers: output that failed Groq's own schema check.
 
-Such a misfit is the model's to mend, so it becomes the step's output.
+The model can correct such output, so it becomes the step's output and not a failure.
 """
 
 import re

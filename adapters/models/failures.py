@@ -34,7 +34,7 @@ from .turns import BAD_ORDER
 from .waits import stated_wait
 from .wordings import Wordings
 
-_READ, _QUOTED, _MOST_REMARKS = 2000, 400, 32
+_LONGEST_REMARK, _LONGEST_QUOTE, _MOST_REMARKS = 2000, 400, 32
 _SEARCHED_AT_ONCE = 1 << 14
 _WORD = re.compile(r"\w+")
 _ESCAPE_OR_INPUT = re.compile(r"\\+(u\w{4}|x\w\w|.)|(input_value=|.input.: ).*")
@@ -50,7 +50,7 @@ _TOO_MANY_FILES = Wordings(
     r"too (many images|much media)|(at most|up to|maximum of|more than) \d+ (image|document)"
 )
 _TOO_MANY_BYTES = Wordings(r"(payload|request|body|entity) (size exceeds|(is )?too large)")
-_TELLING_FIELDS = (
+_MESSAGE_FIELDS = (
     *("error", "message", "detail", "msg", "loc", "param", "code", "type"),
     *("status", "details", "reason", "violations", "quotaId"),  # Gemini
     "innererror",  # Azure
@@ -58,7 +58,7 @@ _TELLING_FIELDS = (
 )
 _NAMED_FIELDS = ("n_ctx", "n_prompt_tokens", "retryDelay")
 """The fields of llama.cpp and Gemini whose values mean nothing without their names."""
-_UNHEARD = 599
+_UNREACHABLE = 599
 
 
 class Rejection(Exception):
@@ -84,16 +84,18 @@ class Rejection(Exception):
                 body = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace"))
         self.status = _status_in(body) or status if status < 300 else status
         # Each remark is cut by itself, so that a long message does not hide the code after it.
-        remarks = (remark[:_READ] for remark in itertools.islice(_remarks(body), _MOST_REMARKS))
+        remarks = (
+            remark[:_LONGEST_REMARK] for remark in itertools.islice(_remarks(body), _MOST_REMARKS)
+        )
         self.complaint = " ".join(" ".join(remarks).split())
         self.body: Json = body
         self.usage = usage
         self._headers = {name.lower(): value for name, value in (headers or {}).items()}
 
     @classmethod
-    def unheard(cls, cause: str) -> Self:
+    def unreachable(cls, cause: str) -> Self:
         """Return the error of a call whose server could not be reached, or broke off."""
-        return cls(_UNHEARD, cause)
+        return cls(_UNREACHABLE, cause)
 
     @functools.cached_property
     def kind(self) -> ErrorKind:
@@ -121,7 +123,7 @@ class Rejection(Exception):
     ) -> ModelError:
         """Return the error to raise. No word of `messages` or of `secrets` is in it."""
         status, complaint, kind = self.status, self.complaint, self.kind
-        if status == _UNHEARD:
+        if status == _UNREACHABLE:
             what = f"cannot be reached, or broke off ({complaint})"
             text = f"{server} {what}. Check the network and the base URL."
             return ModelError(text, kind=kind, retryable=True)
@@ -137,12 +139,12 @@ class Rejection(Exception):
         else:
             wait = stated_wait(self._headers, complaint, is_rate_limit=kind == "rate-limit")
             error = self._error_type()(text, kind=kind, retry_after=wait)
-            error.retryable = self._may_pass(kind) and not isinstance(error, FileRejected)
+            error.retryable = self._is_retryable(kind) and not isinstance(error, FileRejected)
         error.usage = self.usage
         return error
 
-    def _may_pass(self, kind: ErrorKind) -> bool:
-        """Return whether the same request may pass later."""
+    def _is_retryable(self, kind: ErrorKind) -> bool:
+        """Return whether the same request may succeed later."""
         verdict = self._headers.get("x-should-retry", "").strip().lower()
         if verdict in ("true", "false"):
             return verdict == "true" and kind != "quota"
@@ -183,7 +185,7 @@ class Rejection(Exception):
 
 
 def _remarks(body: Json, depth: int = 0) -> Iterator[str]:
-    """Yield the telling fields of an error, wherever this server nests them."""
+    """Yield the texts and codes of an error, wherever this server nests them."""
     if isinstance(body, str):
         yield body
     elif isinstance(body, list) and depth < 10:
@@ -191,7 +193,7 @@ def _remarks(body: Json, depth: int = 0) -> Iterator[str]:
             yield from _remarks(item, depth + 1)
     elif isinstance(body, dict) and depth < 10:
         fields = cast(JsonObject, body)
-        for key in _TELLING_FIELDS:
+        for key in _MESSAGE_FIELDS:
             yield from _remarks(fields.get(key), depth + 1)
         for key in _NAMED_FIELDS:
             if isinstance(value := fields.get(key), int | str):
@@ -214,7 +216,7 @@ def _private_text(messages: Iterable[Message]) -> Iterator[str]:
     for message in messages:
         for item in content_of(message):
             if isinstance(item, Media | Link):
-                yield f"\n{item.file.filename} {item.file.url[:_READ]}"
+                yield f"\n{item.file.filename} {item.file.url[:_LONGEST_REMARK]}"
             else:
                 yield from itertools.chain("\n", [item] if isinstance(item, str) else item)
         for part in message.parts:
@@ -226,12 +228,12 @@ def _private_text(messages: Iterable[Message]) -> Iterator[str]:
 
 
 async def _censor(complaint: str, private: Iterable[str]) -> str:
-    text = _ESCAPE_OR_INPUT.sub("…", complaint)[:_QUOTED]
+    text = _ESCAPE_OR_INPUT.sub("…", complaint)[:_LONGEST_QUOTE]
     public, window = set(_WORD.findall(text)), ""
     for piece in (part for whole in private for part in slices(whole, size=_SEARCHED_AT_ONCE)):
         if not public:
             break
-        window = window[-_QUOTED:] + piece
+        window = window[-_LONGEST_QUOTE:] + piece
         # Parts of words count too, since a quote may have been cut short.
         public = {word for word in public if word not in window}
         await anyio.lowlevel.checkpoint()

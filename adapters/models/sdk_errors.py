@@ -22,7 +22,7 @@ _WORDS_OF_CLASS = {
     "ContentFilterFinishReasonError": "content filter",
     "ModelRefusalError": "content filter",
 }
-_NOT_HEARD = frozenset(
+_CONNECTION_ERRORS = frozenset(
     {
         *("ModelConnectionError", "ModelTimeoutError", "ModelRequestTimeout"),
         *("IncompleteStreamError", "APIConnectionError", "TransportError"),
@@ -31,8 +31,8 @@ _NOT_HEARD = frozenset(
 )
 """The errors of a call whose server could not be reached, or broke off."""
 _LIBRARIES = ("openai", "anthropic", "groq", "pydantic_ai", "langchain_core")
-_OF_PROVIDERS = ("ModelError", "ModelAPIError", "APIError", "OpenAIError", *_WORDS_OF_CLASS)
-_OF_SET_UP = ("UserError", "TypeError")
+_PROVIDER_ERRORS = ("ModelError", "ModelAPIError", "APIError", "OpenAIError", *_WORDS_OF_CLASS)
+_SET_UP_ERRORS = ("UserError", "TypeError")
 """What pydantic-ai and Anthropic's SDK raise for a missing key, among other mistakes."""
 
 
@@ -40,10 +40,10 @@ def is_from_sdk(error: BaseException) -> bool:
     """Return whether an error is plainly a provider's, wherever in a program it was raised."""
     if isinstance(getattr(error, "status_code", None), int) and hasattr(error, "body"):
         return True
-    if type(error).__name__ in _OF_SET_UP and NO_KEY.search(str(error)):
+    if type(error).__name__ in _SET_UP_ERRORS and NO_KEY.search(str(error)):
         return True
     return any(
-        kind.__name__ in _OF_PROVIDERS and kind.__module__.partition(".")[0] in _LIBRARIES
+        kind.__name__ in _PROVIDER_ERRORS and kind.__module__.partition(".")[0] in _LIBRARIES
         for kind in type(error).__mro__
     )
 
@@ -59,8 +59,8 @@ def rejection_in(error: BaseException) -> Rejection | None:
         if answer := _answer_in(each):
             status, body, headers = answer
             return Rejection(status, [*words, body], headers)
-    if not _NOT_HEARD.isdisjoint(names):
-        return Rejection.unheard(names[0])
+    if not _CONNECTION_ERRORS.isdisjoint(names):
+        return Rejection.unreachable(names[0])
     if not is_from_sdk(error):
         return None
     status = next(filter(None, map(_STATUS_OF_CLASS.get, names)), 200)

@@ -49,7 +49,7 @@ _MIGRATION_TIMEOUT = 3600
 _MIGRATE = """BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '59min';
     SET LOCAL idle_in_transaction_session_timeout = '1min'"""
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 30, "fallback_application_name": "manywire"}
-_CONNECTIONS_A_LANE = 3
+_CONNECTIONS_PER_LANE = 3
 _PROBE_INTERVAL = 0.2
 _MIGRATION_LOCK = int.from_bytes(b"manywire")
 
@@ -69,7 +69,7 @@ class PostgresStore(SqlStore):
     @asynccontextmanager
     async def open(self, *, create: bool = True) -> AsyncGenerator[None]:
         async with super().open(create=create), background() as tasks:
-            tasks.start_soon(self._probe_while_silent)
+            tasks.start_soon(self._probe_while_unresponsive)
             try:
                 yield
             finally:
@@ -77,31 +77,31 @@ class PostgresStore(SqlStore):
                     await self.write(self._give_up_leases)
 
     def connect(self, stack: ExitStack, create: bool) -> Lanes:
-        def lane(begin: LiteralString, size: int, *, probes: bool = False) -> Lane:
-            links = [_Link(self._server, begin, probes=probes) for _ in range(size)]
+        def lane(begin: LiteralString, size: int, *, is_probe: bool = False) -> Lane:
+            links = [_Link(self._server, begin, is_probe=is_probe) for _ in range(size)]
             return Lane([stack.enter_context(closing(link)).run for link in links])
 
         try:
-            with closing(_Link(self._server, _READ, probes=True)) as link:
+            with closing(_Link(self._server, _READ, is_probe=True)) as link:
                 is_ready = link.transact(_is_ready)
             if not is_ready:
-                slow = _Link(self._server, _MIGRATE, probes=True, timeout=_MIGRATION_TIMEOUT)
+                slow = _Link(self._server, _MIGRATE, is_probe=True, timeout=_MIGRATION_TIMEOUT)
                 with closing(slow):
                     slow.transact(lambda db: _migrate(db, create))
         except StoreFailed as failure:
             raise UsageError(f"Cannot use the PostgreSQL store: {failure.cause}") from None
-        self._probes = lane(_READ, 1, probes=True)
+        self._probes = lane(_READ, 1, is_probe=True)
         return Lanes(
-            reads=lane(_READ, _CONNECTIONS_A_LANE),
-            writes=lane(_WRITE, _CONNECTIONS_A_LANE),
+            reads=lane(_READ, _CONNECTIONS_PER_LANE),
+            writes=lane(_WRITE, _CONNECTIONS_PER_LANE),
             checkpoints=lane(_WRITE, 1),
             others=[self._probes],
         )
 
-    async def _probe_while_silent(self) -> None:
+    async def _probe_while_unresponsive(self) -> None:
         while True:
             await anyio.sleep(_PROBE_INTERVAL)
-            if self._server.is_silent:
+            if self._server.is_unresponsive:
                 with suppress(Unavailable):
                     await self._probes.run(lambda db: None)
 
@@ -118,7 +118,7 @@ class _Server:
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings: dict[str, Any] = _DEFAULTS | settings | {"client_encoding": "UTF8"}
-        self.is_silent = False
+        self.is_unresponsive = False
         """Whether it has stopped answering. Calls then fail at once, until a probe gets through."""
 
 
@@ -131,20 +131,24 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class _Link:
-    """One connection, made when it is needed and replaced when it has failed."""
+    """One connection, made when it is needed and replaced when it has failed.
+
+    Each of a lane's workers has its own. A pool would reconnect with a backoff, and so prolong an
+    outage and hide its cause.
+    """
 
     def __init__(
         self,
         server: _Server,
         begin: LiteralString,
         *,
-        probes: bool,
+        is_probe: bool,
         timeout: float = _ANSWER_TIMEOUT,
     ) -> None:
         self._timeout = timeout
         self._server = server
         self._begin: LiteralString = begin
-        self._probes = probes
+        self._is_probe = is_probe
         self._connection: _Connection | None = None
 
     def run(self, jobs: list[Job]) -> None:
@@ -152,7 +156,7 @@ class _Link:
             job.result = self.transact(job.work)
 
     def transact(self, work: Callable[[Session], T]) -> T:
-        if self._server.is_silent and not self._probes:
+        if self._server.is_unresponsive and not self._is_probe:
             raise _failure("the server does not answer")
         is_reused, is_committing, began = self._connection is not None, False, time.monotonic()
         try:
@@ -171,17 +175,19 @@ class _Link:
             if is_reused and is_broken and not is_committing:
                 # It died while idle, as all do when the server restarts, and nothing was done.
                 return self.transact(work)
-            is_silent = error.sqlstate is None and (
+            is_unresponsive = error.sqlstate is None and (
                 isinstance(error, psycopg.errors.ConnectionTimeout)
                 or time.monotonic() - began >= self._timeout
             )
-            self._server.is_silent = is_silent or (self._server.is_silent and not self._probes)
+            self._server.is_unresponsive = is_unresponsive or (
+                self._server.is_unresponsive and not self._is_probe
+            )
             # The details of an error may quote a row.
             raise _failure(error.diag.message_primary or str(error) or "no answer") from None
         except BaseException:
             self.close()
             raise
-        self._server.is_silent = False
+        self._server.is_unresponsive = False
         return result
 
     def close(self) -> None:

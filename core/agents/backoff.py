@@ -1,4 +1,4 @@
-"""Waits between the tries of a model call that failed for a passing reason."""
+"""Waits between the tries of a model call that failed for a temporary reason."""
 
 import random
 

@@ -25,8 +25,8 @@ def with_free_names(
 ) -> list[Tool]:
     """Return the front end's tools that have none of the agent's `own` names.
 
-    A notice tells of each other one, unless it is among the agent's `clients` tools, which the
-    front end runs and so may well declare.
+    Each tool that is left out gets a notice, unless its name is in `clients`. Those are the agent's
+    own client tools, which the front end runs and so may well declare too.
     """
     taken, free = {ASK_USER, *own}, list[Tool]()
     for tool in brought:

@@ -1,1 +1,1 @@
-"""The orchestrator: chats, their runs and their viewers, over the store and bus ports."""
+"""What is stored of a chat and who may change it, with the store and bus ports."""

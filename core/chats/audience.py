@@ -39,7 +39,7 @@ class Watcher(StreamWriter, Protocol):
 
 @attrs.define(eq=False)
 class Member:
-    """One watcher's place. With a `limit`, its history begins that many messages from the end."""
+    """A joined connection. With a `limit`, its history begins that many messages from the end."""
 
     watcher: Watcher
     user: User
@@ -51,7 +51,7 @@ class Member:
     shown: Sequence[int] | None = None
     """A hash of each message that it holds."""
     is_past_answer: bool = False
-    """Whether all that it holds are posts that came after the live answer."""
+    """Whether its history holds only posts that came after the live answer began."""
 
     def to_wire(self) -> JsonObject:
         """Return what the others are told of it."""
@@ -148,7 +148,7 @@ class Audience:
             _update(group, messages[first:], tails[first])
 
     def start_over_where_past_answer(self) -> None:
-        """Have those members drop their older pages, which lack the answer that has now ended."""
+        """Resend the history of each member that `is_past_answer`, since that answer has ended."""
         for member in self.members.values():
             if member.is_past_answer:
                 member.shown, member.is_past_answer = None, False
@@ -159,7 +159,7 @@ class Audience:
             self._spawn(self._announce)
 
     async def _announce(self) -> None:
-        """Tell everyone what changed, then pause, so that a rush costs each a few frames."""
+        """Tell everyone what changed, then pause, so that many joins share a few frames."""
         while joined_or_left := self._changes():
             joined, left = joined_or_left
             for member in self.members.values():

@@ -8,9 +8,9 @@ from contextlib import AbstractAsyncContextManager
 class Bus(abc.ABC):
     """Publish and subscribe, at most once, in the order that each node published.
 
-    It only makes things prompt. A node that misses a message learns the same from the store, apart
-    from presence and transient data. So no method waits or raises: while the bus is down, messages
-    are dropped, and subscriptions come back with it.
+    It only makes news arrive sooner. A node that misses a message learns the same from the store,
+    apart from presence and transient data. So no method waits or raises: while the bus is down,
+    messages are dropped, and subscriptions come back with it.
     """
 
     @abc.abstractmethod
@@ -32,4 +32,4 @@ class Bus(abc.ABC):
 
     @abc.abstractmethod
     def unsubscribe(self, topic: str) -> None:
-        """Stop that."""
+        """Stop calling the topic's receiver."""

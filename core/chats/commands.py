@@ -155,7 +155,7 @@ async def with_links(command: Command, attachments: Attachments) -> Command:
     match command:
         case Append(messages=messages, replies=results):
             messages = await attachments.take_all(messages)
-            results = [await _with_links(result, attachments) for result in results]
+            results = [await _reply_with_links(result, attachments) for result in results]
             return attrs.evolve(command, messages=messages, replies=results)
         case Edit(messages=messages):
             return attrs.evolve(command, messages=await attachments.take_all(messages))
@@ -163,7 +163,9 @@ async def with_links(command: Command, attachments: Attachments) -> Command:
             return Post(await attachments.take(message))
         case Answer(message_id, replies):
             taken = [
-                await _with_links(reply, attachments) if isinstance(reply, ToolReply) else reply
+                await _reply_with_links(reply, attachments)
+                if isinstance(reply, ToolReply)
+                else reply
                 for reply in replies
             ]
             return Answer(message_id, taken)
@@ -171,7 +173,7 @@ async def with_links(command: Command, attachments: Attachments) -> Command:
             return command
 
 
-async def _with_links(result: ToolReply, attachments: Attachments) -> ToolReply:
+async def _reply_with_links(result: ToolReply, attachments: Attachments) -> ToolReply:
     return attrs.evolve(result, output=await attachments.take_from(result.output))
 
 

@@ -18,7 +18,7 @@ _WORDS = {"t": "true", "f": "false", "n": "null"}
 
 
 def parse_partial(text: str) -> Json:
-    """Cut the text after its last usable value and close it. Gives `UNSET` if nothing is usable."""
+    """Return the value up to its last usable item, or `UNSET` if nothing is usable."""
     closers: list[str] = []
     end, tail, previous = 0, "", ""
     for token in _TOKEN.finditer(text):

@@ -16,7 +16,7 @@ _MOST_CHATS = 10_000
 
 
 class Calls:
-    """The half of `Client` that follows no stream."""
+    """The methods of `Client` that return one result and follow no stream."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

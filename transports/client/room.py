@@ -97,7 +97,9 @@ class Room:
         item = await self._inbox.take()
         if isinstance(item, Chunk):
             return self._fold(item)
-        return self._revise(item) if item["type"] == "history" else self._count(item)
+        return (
+            self._update_history(item) if item["type"] == "history" else self._update_members(item)
+        )
 
     def _fold(self, chunk: Chunk) -> Chunk:
         if isinstance(chunk, Start):
@@ -109,7 +111,7 @@ class Room:
             self._running_id = None
         return chunk
 
-    def _revise(self, frame: JsonObject) -> History:
+    def _update_history(self, frame: JsonObject) -> History:
         if frame["from"] == 0:
             self._fetched, self.has_earlier = 0, frame["hasEarlier"]
         messages = [Message.from_wire(wire) for wire in frame["messages"]]
@@ -121,7 +123,7 @@ class Room:
             self._on_seen(self._history[-1].id if self._history else None)
         return event
 
-    def _count(self, frame: JsonObject) -> Presence:
+    def _update_members(self, frame: JsonObject) -> Presence:
         joined = [
             Member(wire["connection"], wire["user"], wire["name"]) for wire in frame["joined"]
         ]
