@@ -3,6 +3,7 @@
 import attrs
 
 from ..engine.front_end import FrontEnd
+from ..protocol.codec import JsonObject
 from ..protocol.errors import BadRequest
 from .model import ModelSettings
 from .steps import StepPlan
@@ -27,11 +28,20 @@ def adapt_plan(plan: StepPlan, front_end: FrontEnd) -> None:
 
 
 def with_sampling(own: ModelSettings, front_end: FrontEnd) -> ModelSettings:
-    """Return the agent's settings, with the front end's where it has none. The lower limit wins."""
-    asked = front_end.sampling
-    limits = filter(None, (own.max_output_tokens, asked.get("max_output_tokens")))
-    unset = {name: value for name, value in asked.items() if getattr(own, name) is None}
-    return attrs.evolve(own, **unset | {"max_output_tokens": min(limits, default=None)})
+    """Return the agent's settings, with those of the front end that apply."""
+    if not front_end.sampling:
+        return own
+    return attrs.evolve(
+        own, **sampling_changes(attrs.asdict(own, recurse=False), front_end.sampling)
+    )
+
+
+def sampling_changes(own: JsonObject, asked: JsonObject) -> JsonObject:
+    """Return the front end's settings where the agent has none. The lower token limit wins."""
+    changes = {name: value for name, value in asked.items() if own.get(name) is None}
+    if limit := asked.get("max_output_tokens"):
+        changes["max_output_tokens"] = min(limit, own.get("max_output_tokens") or limit)
+    return changes
 
 
 def cannot_call() -> BadRequest:
