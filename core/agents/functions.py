@@ -45,17 +45,24 @@ class Naming(TypedDict, total=False):
     """What to tell the model in place of the function's name and docstring."""
 
     name: str
+    """By default the function's."""
     description: str
+    """By default it comes from the function's docstring."""
 
 
 class ToolOptions(Naming, total=False):
-    """The keyword arguments of `@tool`. `Tool` explains them."""
+    """The keyword arguments of `@tool`."""
 
     needs_approval: ApprovalRule
+    """Whether the user is asked first: a flag, or a predicate of the context and the arguments."""
     editable: bool
+    """Whether the approver may change the input."""
     idempotent: bool
+    """Whether a call that a crash cut off may run again."""
     timeout: float | None
+    """The seconds after which a call fails, by default 600. `None` sets no limit."""
     to_model: Callable[[Any], Json]
+    """Picks what the model sees of the output. Clients see all of it."""
 
 
 @overload

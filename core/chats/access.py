@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Action = Literal["read", "write", "stop", "delete"]
+"""What `authorize` is asked about. Posting, renaming, rating and uploading count as `write`."""
 
 
 @attrs.frozen(repr=False)
@@ -59,7 +60,8 @@ class Credentials:
 class ChatInfo:
     """The chat that is asked for. `owner` is its creator's id, or `None` while it is unused.
 
-    `metadata` and `members` are what the app has set through `runtime.chats`.
+    `agent` is the name of the agent that answers in it. `metadata` and `members`, which are users'
+    ids, are what the app has set through `runtime.chats`.
     """
 
     id: str
@@ -75,6 +77,7 @@ class SendInfo:
 
     user: User
     chat: ChatInfo
+    """For a chat's first send, its `owner` is already the sender."""
     agent: str
     """The name of the agent that would answer."""
     command: "Command"

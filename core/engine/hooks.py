@@ -30,7 +30,9 @@ class RunResult:
     message: Message
     messages: Sequence[Message]
     error: BaseException | None
+    """What made the run fail. It is not raised."""
     is_continuation: bool
+    """Whether the run went on with an earlier message, after a pause or Continue."""
     chat_id: str
     user: User
     usage: Usage = attrs.field(factory=Usage)

@@ -101,6 +101,7 @@ class Error(Chunk):
 
 
 Ending = Finish | Abort | Error
+"""The last chunk of a stream. Each stream has exactly one."""
 
 
 @attrs.frozen

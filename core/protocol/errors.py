@@ -97,7 +97,10 @@ class Interrupted(ToolError):
 
 
 class Refusal(PublicError):
-    """A request is turned down. Transports send `status`, `code` and the text."""
+    """A request is turned down. Transports send `status`, `code` and the text.
+
+    Raise a subclass in a hook such as `before_send` to give the client that status and sentence.
+    """
 
     status: ClassVar[int] = 500
     code: ClassVar[str] = "internal"

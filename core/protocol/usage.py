@@ -81,6 +81,7 @@ class ModelCall(Usage):
     """One call of a model, as the usage record has it."""
 
     id: str
+    """A key for your billing system. It stays the same when counts replace an estimate."""
     user: str
     """The id of the user whose request the run answered."""
     chat_id: str
