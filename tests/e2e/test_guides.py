@@ -1,12 +1,11 @@
 """Each guide's code prints what the guide shows, and does what its text promises."""
 
-import re
 from contextlib import ExitStack
 
 import httpx
 import pytest
 
-from support.guides import GUIDES, Guide
+from support.guides import GUIDES, Guide, broken_links
 from support.wire import text_of, user
 
 API = "/agent/api/chat"
@@ -99,18 +98,4 @@ def test_deploy(open_guide):
 
 @pytest.mark.parametrize("page", sorted(GUIDES.glob("*.md")), ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
-    broken = []
-    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", prose_of(page)):
-        target = page.parent / path
-        if not target.exists() or (anchor and anchor not in anchors_of(target)):
-            broken.append(f"{path}#{anchor}")
-    assert broken == []
-
-
-def prose_of(page):
-    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-
-
-def anchors_of(page):
-    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    assert broken_links(page) == []

@@ -1,5 +1,6 @@
 """A guide from docs/guides, pasted into a folder and run as its text says."""
 
+import functools
 import os
 import re
 import signal
@@ -67,3 +68,23 @@ class Guide:
             return bool(httpx.get(self.url, verify=False, timeout=30))
         except httpx.ConnectError:
             return False
+
+
+def broken_links(page):
+    links = re.findall(r"\]\(([^)#]+)#?([^)]*)\)", _prose(page))
+    return [
+        f"{path}#{anchor}"
+        for path, anchor in links
+        if not (target := page.parent / path).exists()
+        or (anchor and anchor not in _anchors(target))
+    ]
+
+
+def _prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+@functools.cache
+def _anchors(page):
+    headings = re.findall(r"^#+ (.*)", _prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
