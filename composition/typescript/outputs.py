@@ -15,7 +15,7 @@ from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError,
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from ...core.agents.functions import FunctionTool
-from ...core.agents.hints import for_pydantic
+from ...core.engine.hints import for_pydantic
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.content import File
 from .schemas import FILE_FORMAT

@@ -12,10 +12,10 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_type_hints
 
 from ..engine.context import Context
+from ..engine.hints import for_pydantic, parameters_of
 from ..protocol import codec
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ToolError, UsageError, explain_invalid
-from .hints import for_pydantic, parameters_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

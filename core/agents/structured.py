@@ -4,9 +4,9 @@ import functools
 import re
 from typing import TYPE_CHECKING, Any
 
+from ..engine.hints import for_pydantic
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError, explain_invalid
-from .hints import for_pydantic
 from .prompting.schemas import portable_schema
 
 if TYPE_CHECKING:

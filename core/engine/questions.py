@@ -11,6 +11,7 @@ from ..protocol.codec import JsonObject
 from ..protocol.errors import ToolError, UsageError, explain_invalid
 from ..protocol.messages import ToolPart, new_id
 from ..protocol.tool_chunks import ToolApprovalRequest, ToolInputAvailable
+from .hints import for_pydantic
 from .source import Source
 
 ASK_USER = "ask_user"
@@ -59,7 +60,7 @@ class Question:
 
         if isinstance(schema, dict):
             raise UsageError("ask() takes a type, such as bool or a dataclass, not a JSON Schema.")
-        self._adapter = TypeAdapter[Any](schema)
+        self._adapter = TypeAdapter[Any](for_pydantic(schema))
         self.call = question_call(text, self._adapter.json_schema())
 
     def read_answer(self, call: ToolPart) -> Any:

@@ -1,6 +1,6 @@
 """What a sub-agent or a tool asks of the user, and inputs that an approver changes."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 import pytest
 
@@ -110,3 +110,17 @@ async def test_an_answer_that_does_not_fit_goes_back_to_the_model():
     result, _ = await play(agent, paused.answer(ask_user="lots"))
     assert "does not fit" in result.message.tool_calls[0].error_text
     assert isinstance((await play(order))[0].error, UsageError)
+
+
+async def test_a_question_takes_a_typed_dict_as_a_tools_parameter_does():
+    class Address(TypedDict):
+        city: str
+
+    @tool
+    async def ship(ctx: Context):
+        return await ctx.ask("Where to?", Address)
+
+    paused, _ = await play(agent := stateless(Call("ship"), "Shipped.", tools=[ship]))
+    assert paused.outcome == "paused"
+    result, _ = await play(agent, paused.answer(ask_user={"city": "Oslo"}))
+    assert result.message.tool_calls[0].output == {"city": "Oslo"}
