@@ -120,7 +120,7 @@ def as_tool(item: Tool | Function) -> Tool:
 async def _execute(
     function: Function, signature: Signature, ctx: Context, arguments: JsonObject
 ) -> Json:
-    """Call the function. If this is cancelled, a thread is left to finish unheard."""
+    """Call the function. If this is cancelled, a thread runs on and its result is dropped."""
     call = functools.partial(function, *[ctx][: signature.takes_context], **arguments)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         result = call()
@@ -128,7 +128,7 @@ async def _execute(
         (result,) = await anyio.to_thread.run_sync(
             _in_thread, ctx, call, abandon_on_cancel=True, limiter=ctx.run.threads
         )
-    # By its result, since a sync decorator hides what kind of function it wraps.
+    # The result tells the kind of function, which a sync decorator would hide.
     if inspect.isawaitable(result):
         return await result
     if not inspect.isasyncgen(result):

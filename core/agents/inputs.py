@@ -60,7 +60,8 @@ async def accept_calls(
             ctx.write(ToolInputError(call.id, call.name, shown, text, **marks))
             continue
         runs = tool.execute is not None and not asks
-        # The mark keeps onToolCall quiet, but ai 6.0.0 would not send an approval that has it.
+        # `provider_executed` keeps the client's onToolCall from running the tool. A call that needs
+        # approval goes without it, since ai 6.0.0 would not send the decision.
         marks = {"provider_executed": runs or None, "provider_metadata": call.metadata}
         ctx.write(ToolInputAvailable(call.id, call.name, shown, **marks))
         if asks:

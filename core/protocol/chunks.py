@@ -219,7 +219,7 @@ class ReasoningEnd(Chunk):
 
 
 def join_deltas(items: Iterable[Item]) -> Iterator[Item | Delta]:
-    """Make one delta of each row of deltas to the same part. All else passes as it is."""
+    """Join consecutive deltas of the same part into one. All else passes as it is."""
     row: list[Delta] = []
     for item in items:
         if isinstance(item, Delta) and item.provider_metadata is None:

@@ -12,7 +12,7 @@ _LASTING_FIELDS = ("provider_executed", "provider_metadata", "tool_metadata")
 
 
 def compact(items: Iterable[Item]) -> Iterator[Item | Delta]:
-    """Drop the values that a later item of the batch replaces, and join each row of deltas.
+    """Drop the values that a later item of the batch replaces, and join consecutive deltas.
 
     Those values are data with an id, preliminary outputs and metadata. Transient data and items
     that are not chunks pass as they are. Only the whole batch builds the same message as before,

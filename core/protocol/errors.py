@@ -14,10 +14,10 @@ ManywireError
 
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from .usage import Usage
+
 if TYPE_CHECKING:
     from pydantic import ValidationError
-
-    from .usage import Usage
 
 ErrorKind = Literal[
     "auth", "not-found", "rate-limit", "quota", "too-long", "refused", "unavailable", "other"
@@ -60,7 +60,7 @@ class ModelError(ManywireError):
     """
 
     kind: ErrorKind = "other"
-    usage: "Usage | None" = None
+    usage: Usage | None = None
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class ModelError(ManywireError):
         kind: ErrorKind | None = None,
         retryable: bool = False,
         retry_after: float | None = None,
-        usage: "Usage | None" = None,
+        usage: Usage | None = None,
     ) -> None:
         if kind is not None and kind not in _SENTENCES:
             raise UsageError(f"A ModelError's kind is one of {', '.join(_SENTENCES)}: {kind!r}.")

@@ -10,7 +10,7 @@ from .codec import Json
 Notes = Mapping[str, Json]
 
 ATTEMPTS = "attempts"
-"""How often the run was taken up again with no progress."""
+"""How often the run was taken over after a crash without making progress."""
 FACTS = "facts"
 """The metadata that the run will end with, such as its usage so far."""
 PASS = "pass"

@@ -1,16 +1,15 @@
 """Ids that sort by the time of their making, which keeps new rows on few pages of an index."""
 
 import datetime
+import secrets
 import time
-
-from .messages import new_id
 
 _DIGITS = 14
 
 
 def new_ordered_id() -> str:
     """Return a new id."""
-    return f"{time.time_ns() // 1000:0{_DIGITS}x}{new_id()}"
+    return f"{time.time_ns() // 1000:0{_DIGITS}x}{secrets.token_hex(10)}"
 
 
 def first_id_at(moment: datetime.datetime) -> str:

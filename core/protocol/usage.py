@@ -1,11 +1,10 @@
 """Token counts, and the record of a model call."""
 
 import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import attrs
 
-from .codec import Json, JsonObject
 from .ordered_ids import time_of
 
 Purpose = Literal["answer", "summary", "title", "probe"]
@@ -47,7 +46,7 @@ class Usage:
         """Input and output together."""
         return self.input_tokens + self.output_tokens
 
-    def to_wire(self) -> JsonObject:
+    def to_wire(self) -> dict[str, Any]:
         """Return the form that message metadata holds."""
         return {
             "inputTokens": self.input_tokens,
@@ -56,7 +55,7 @@ class Usage:
             **{key: n for name, (key, _) in _DETAILS.items() if (n := getattr(self, name))},
         }
 
-    def to_attributes(self) -> JsonObject:
+    def to_attributes(self) -> dict[str, Any]:
         """Return the form that a span holds."""
         return {
             "gen_ai.usage.input_tokens": self.input_tokens,
@@ -65,7 +64,7 @@ class Usage:
         }
 
     @classmethod
-    def from_wire(cls, wire: Json) -> Self:
+    def from_wire(cls, wire: Any) -> Self:
         """Read that form. Anything else, such as an app's own `usage`, gives zeros."""
         match wire:
             case {"inputTokens": int(read), "outputTokens": int(written)}:
