@@ -9,9 +9,10 @@ from .agents.stage import AgentResult, Stage
 from .agents.stage_context import StageContext
 from .agents.steps import StepPlan, has_tool_call
 from .agents.tools import Tool, Toolset
-from .chats.access import ChatInfo, Credentials, SendInfo
+from .chats.access import ChatInfo, Credentials
 from .chats.bus import Bus
 from .chats.commands import SendRequest
+from .chats.send_hooks import SendInfo
 from .chats.store import Store
 from .delivery.drive import run_handler, stream
 from .delivery.encoder import Encoder

@@ -1,7 +1,7 @@
 """Who is asking, and what they may do."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal, TypeVar, cast
 
 import anyio
 import attrs
@@ -12,10 +12,6 @@ from ..engine.tasks import MaybeAwaitable, resolve
 from ..engine.turn import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import Forbidden, Refusal, Unauthenticated, UsageError
-from ..protocol.messages import Message
-
-if TYPE_CHECKING:
-    from .commands import Command
 
 T = TypeVar("T")
 Action = Literal["read", "write", "stop", "delete"]
@@ -71,33 +67,6 @@ class ChatInfo:
     members: Collection[str] = attrs.field(default=(), eq=False)
 
 
-@attrs.frozen(kw_only=True)
-class SendInfo:
-    """What a user asks of a chat, before it is stored. `body` is the request's."""
-
-    user: User
-    chat: ChatInfo
-    """For a chat's first send, its `owner` is already the sender."""
-    agent: str
-    """The name of the agent that would answer."""
-    command: "Command"
-    messages: Sequence[Message]
-    """The new messages. A regeneration, a reply to a call and Continue have none."""
-    body: Mapping[str, Json] = attrs.field(repr=False)
-    wants_answer: bool = True
-    """Whether the agent would run, which it does not for a post."""
-
-    @property
-    def message(self) -> Message | None:
-        """The last of the new messages."""
-        return self.messages[-1] if self.messages else None
-
-    @property
-    def text(self) -> str:
-        """The text of all the new messages."""
-        return "\n\n".join(message.text for message in self.messages)
-
-
 Authenticate = Callable[[Credentials], MaybeAwaitable[User | None]]
 """Returns the user behind a request or frame, or `None` to refuse it with 401."""
 
@@ -106,12 +75,6 @@ Authorize = Callable[[User, Action, ChatInfo], MaybeAwaitable[bool]]
 
 LoadUser = Callable[[str], MaybeAwaitable[User | None]]
 """Returns the user who has this id, or `None` to refuse to run anything for them."""
-
-BeforeSend = Callable[[SendInfo], MaybeAwaitable[object]]
-"""Sees a request before it is stored. It refuses by raising a `Refusal`, or by returning False."""
-
-ShouldAnswer = Callable[[SendInfo], MaybeAwaitable[bool]]
-"""Says whether the agent answers a message. If not, the message is stored as a post."""
 
 
 def owner_and_members(user: User, action: Action, chat: ChatInfo) -> bool:
@@ -137,23 +100,12 @@ async def require(
     hook: Authorize, user: User, action: Action, chat: ChatInfo, limits: Limits
 ) -> None:
     """Return if the user may do this, and otherwise raise a `Refusal`."""
-    if not await _ask("authorize", lambda: hook(user, action, chat), limits):
+    if not await ask_hook("authorize", lambda: hook(user, action, chat), limits):
         raise Forbidden(f"You may not {action} this chat.")
 
 
-async def before_send(hook: BeforeSend, send: SendInfo, limits: Limits) -> None:
-    """Return if the app takes a request, and otherwise raise a `Refusal`."""
-    if await _ask("before_send", lambda: hook(send), limits) is False:
-        raise Forbidden("This request was refused.")
-
-
-async def should_answer(hook: ShouldAnswer, send: SendInfo, limits: Limits) -> bool:
-    """Return whether the agent answers a message, or raise a `Refusal`."""
-    return bool(await _ask("should_answer", lambda: hook(send), limits))
-
-
 async def _ask_for_user(name: str, hook: Callable[[], object], limits: Limits) -> User | None:
-    if not (user := await _ask(name, hook, limits)):
+    if not (user := await ask_hook(name, hook, limits)):
         return None
     if not isinstance(user, User):
         wrong = UsageError(f"{name} must return a User or None, not {type(user).__name__}.")
@@ -161,7 +113,8 @@ async def _ask_for_user(name: str, hook: Callable[[], object], limits: Limits) -
     return user
 
 
-async def _ask(name: str, hook: Callable[[], MaybeAwaitable[T]], limits: Limits) -> T:
+async def ask_hook(name: str, hook: Callable[[], MaybeAwaitable[T]], limits: Limits) -> T:
+    """Return the answer of an app's hook. Any failure of the hook is raised as a `Refusal`."""
     try:
         answer = hook()
         if not hasattr(answer, "__await__"):

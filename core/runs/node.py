@@ -10,20 +10,12 @@ from anyio.abc import TaskGroup
 
 from ..agents.model import Model
 from ..agents.tools import Toolset
-from ..chats.access import (
-    Action,
-    Authorize,
-    BeforeSend,
-    ChatInfo,
-    LoadUser,
-    ShouldAnswer,
-    owner_and_members,
-    require,
-)
+from ..chats.access import Action, Authorize, ChatInfo, LoadUser, owner_and_members, require
 from ..chats.bus import Bus
 from ..chats.chat import Chat, Span
 from ..chats.commands import WhenBusy
 from ..chats.file_service import FileService
+from ..chats.send_hooks import BeforeSend, ShouldAnswer
 from ..chats.store import Store
 from ..engine.context import Handler
 from ..engine.hooks import Hooks

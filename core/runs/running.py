@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from ..chats.access import ChatInfo, SendInfo
+from ..chats.access import ChatInfo
 from ..chats.authors import written_by
 from ..chats.commands import Append, Continue
+from ..chats.send_hooks import SendInfo
 from ..chats.serialization import encode_message, in_turns, weigh
 from ..engine.context import Handler
 from ..engine.front_end import FrontEnd, pack_body

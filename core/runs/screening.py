@@ -4,8 +4,8 @@ import itertools
 
 import attrs
 
-from ..chats.access import SendInfo, before_send, should_answer
 from ..chats.commands import Append, Edit, Post
+from ..chats.send_hooks import SendInfo, before_send, should_answer
 from .node import Node
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import anyio
 import attrs
 
-from ..chats.access import ChatInfo, SendInfo
+from ..chats.access import ChatInfo
 from ..chats.admission import NewPosts, NewTurn, Plan, Repeat, span_for_admission, without_answer
 from ..chats.attachments import Attachments, Preview
 from ..chats.changes import prepare_posts, title_of
@@ -23,6 +23,7 @@ from ..chats.commands import (
     repeat_key,
 )
 from ..chats.planning import plan_command
+from ..chats.send_hooks import SendInfo
 from ..engine.log import to_refusal
 from ..engine.turn import User
 from ..engine.writer import StreamWriter
