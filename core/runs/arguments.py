@@ -1,4 +1,4 @@
-"""Checks the titles, metadata, user ids and times that `runtime.chats` is given."""
+"""Checks the arguments that `runtime.chats` is given."""
 
 import datetime
 import re
@@ -8,11 +8,24 @@ from ..engine.limits import Limits
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import JSONError, TooLarge, UsageError
-from .service import check_type
 
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 _NOT_FOR_TITLES = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control characters, those that turn the direction of what follows, and lone surrogates."""
+
+
+def check_type(name: str, value: object, *kinds: type) -> None:
+    """Raise `UsageError` unless an argument has one of these types."""
+    if not isinstance(value, kinds):
+        wanted = " or a ".join(kind.__name__ for kind in kinds)
+        raise UsageError(f"{name} is a {wanted}, not {type(value).__name__}.")
+
+
+def check_chat_id(chat_id: str) -> None:
+    """Raise `UsageError` unless a client could name a chat that has this id."""
+    check_type("chat_id", chat_id, str)
+    if not (0 < len(chat_id) <= 256 and chat_id.isprintable()):
+        raise UsageError("A chat's id is 1 to 256 characters, with no control characters.")
 
 
 def check_length(name: str, text: str, limits: Limits, limit: str) -> None:

@@ -10,7 +10,8 @@ from ..protocol.content import File
 from ..protocol.errors import NotFound
 from ..protocol.file_parts import file_id_of
 from ..protocol.long_text import slices
-from .service import ChatService, check_chat_id, check_type
+from .arguments import check_chat_id, check_type
+from .service import ChatService
 
 
 class FileAccess(ChatService):

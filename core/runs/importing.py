@@ -18,8 +18,15 @@ from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import BadRequest, ChunkError, Conflict, Deleted, JSONError, UsageError
 from ..protocol.messages import Message
-from .arguments import check_user_id, clean_title, milliseconds, read_metadata
-from .service import ChatService, check_chat_id, check_type
+from .arguments import (
+    check_chat_id,
+    check_type,
+    check_user_id,
+    clean_title,
+    milliseconds,
+    read_metadata,
+)
+from .service import ChatService
 
 _ROLES = ("user", "assistant", "system")
 

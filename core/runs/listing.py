@@ -10,8 +10,16 @@ from ..chats.catalog import ChatSummary, Feedback, Rating
 from ..engine.turn import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import BadRequest, Deleted, NotFound, Refusal
-from .arguments import check_length, check_user_id, clean_title, milliseconds, read_metadata
-from .service import ChatService, check_chat_id, check_type
+from .arguments import (
+    check_chat_id,
+    check_length,
+    check_type,
+    check_user_id,
+    clean_title,
+    milliseconds,
+    read_metadata,
+)
+from .service import ChatService
 
 _CURSOR = re.compile(r"([0-9]{1,16}):([^\0\ud800-\udfff]+)")
 _MOST_REFUSED = 2000

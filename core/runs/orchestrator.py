@@ -19,6 +19,7 @@ from ..protocol.content import Data
 from ..protocol.errors import Deleted, UsageError
 from ..protocol.messages import Message
 from ..protocol.raw import freeze_transient
+from .arguments import check_chat_id, check_type
 from .data_rights import DataRights
 from .file_access import FileAccess
 from .history import History
@@ -28,7 +29,6 @@ from .node import DEFAULT_AGENT, shutting_down
 from .open_chat import OpenChat
 from .replies import retell
 from .running import Running
-from .service import check_chat_id, check_type
 from .started import StartedRun
 from .stopping import stop_runs
 from .submit import Submission

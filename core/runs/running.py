@@ -18,9 +18,10 @@ from ..protocol import codec
 from ..protocol.codec import Json
 from ..protocol.errors import NotFound, UsageError
 from ..protocol.messages import Message, new_id
+from .arguments import check_type
 from .node import shutting_down
 from .screening import screen
-from .service import ChatService, check_type
+from .service import ChatService
 from .unstored import UnstoredRun
 
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator
 
 from ..protocol.ordered_ids import first_id_at
 from ..protocol.usage import ModelCall
-from .arguments import check_user_id, time_before
-from .service import ChatService, check_type
+from .arguments import check_type, check_user_id, time_before
+from .service import ChatService
 
 _CALLS_AT_ONCE = 1000
 _AFTER_EVERY_ID = "~"
