@@ -31,11 +31,6 @@ class SendInfo:
     """Whether the agent would run, which it does not for a post."""
 
     @property
-    def message(self) -> Message | None:
-        """The last of the new messages."""
-        return self.messages[-1] if self.messages else None
-
-    @property
     def text(self) -> str:
         """The text of all the new messages."""
         return "\n\n".join(message.text for message in self.messages)

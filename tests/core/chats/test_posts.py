@@ -125,7 +125,7 @@ async def test_should_answer_sees_the_send_and_is_not_asked_about_the_servers_ow
     seen = []
 
     async def never(send):
-        seen.append((send.user.id, send.chat.id, send.body, send.message.text))
+        seen.append((send.user.id, send.chat.id, send.body, send.text))
         return False
 
     async with live(puppet, should_answer=never) as ann:
