@@ -57,7 +57,7 @@ class Lane:
         self._logged: str | None = None
 
     async def run(self, work: Callable[[Session], T]) -> T:
-        """Give the result of `work`. If this is cancelled, the work is still done."""
+        """Return the result of `work`. If this is cancelled, the work is still done."""
         if self._closing:
             raise Unavailable("The store is closed.")
         job = Job(work)

@@ -49,15 +49,15 @@ class Session:
     dialect: Dialect
 
     def rows(self, statement: str, parameters: Row = ()) -> list[Any]:
-        """Give the rows that a statement selects."""
+        """Return the rows that a statement selects."""
         return self.connection.execute(_render(statement, self.dialect), parameters).fetchall()
 
     def many(self, statement: str, parameters: Row, *, values: int, blobs: int = 0) -> list[Any]:
-        """Give what may be many rows. Each has `values` strings or numbers, and then `blobs`."""
+        """Return what may be many rows. Each has `values` strings or numbers, and then `blobs`."""
         return self.rows(statement, parameters)
 
     def count(self, statement: str, parameters: Row = ()) -> int:
-        """Give how many rows a statement changed."""
+        """Return how many rows a statement changed."""
         return self.connection.execute(_render(statement, self.dialect), parameters).rowcount
 
     def lock(self, statement: str, parameters: Row) -> None:
@@ -77,18 +77,18 @@ def in_batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def marks(values: Row) -> str:
-    """Give `(?, ?, ...)` for these values."""
+    """Return `(?, ?, ...)` for these values."""
     return f"({', '.join('?' * len(values))})"
 
 
 def select_in(db: Session, statement: str, keys: Row, *, values: int) -> Iterator[Any]:
-    """Give the rows of a SELECT whose `{list}` stands for these keys."""
+    """Return the rows of a SELECT whose `{list}` stands for these keys."""
     for batch in in_batches(keys):
         yield from db.many(statement.replace("{list}", marks(batch)), batch, values=values)
 
 
 def insert(db: Session, target: str, rows: Sequence[Row]) -> int:
-    """Insert rows, many to a statement, skipping those whose key is taken. Gives how many."""
+    """Insert rows, many to a statement, skipping those whose key is taken. Return how many."""
     count = 0
     for batch in (part for some in in_batches(rows) for part in _by_size(some)):
         values = ", ".join([marks(batch[0])] * len(batch))

@@ -26,7 +26,7 @@ _TITLE_LENGTH = 80
 
 
 @attrs.frozen
-class Start:
+class PreparedRun:
     """A run that is ready to start, once `change` is committed."""
 
     change: Change
@@ -46,7 +46,7 @@ async def prepare_start(
     user: User,
     body: Mapping[str, Json],
     hooks: Hooks,
-) -> Start:
+) -> PreparedRun:
     """Work out how a run begins on an idle chat, of which all shown messages are loaded."""
     messages = list(chat.messages)
     if isinstance(plan, Continuation):
@@ -80,7 +80,7 @@ async def prepare_start(
         added=added,
         unblocks=bool(revised),
     )
-    return Start(change, running, turn, base, stored_base, messages)
+    return PreparedRun(change, running, turn, base, stored_base, messages)
 
 
 def turn_of(chat: Chat, history: Sequence[Message], user: User, packed: Mapping[str, Json]) -> Turn:

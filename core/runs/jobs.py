@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from ..chats.access import ChatInfo, load_user
-from ..chats.changes import Start, merged_body, turn_of
+from ..chats.changes import PreparedRun, merged_body, turn_of
 from ..chats.chat import Chat, StoredMessage
 from ..chats.serialization import decode_messages, encode_message
 from ..chats.tree import index_of
@@ -37,7 +37,7 @@ class Job:
     chat_size: int
 
 
-def new_job(node: Node, chat: Chat, start: Start) -> Job:
+def new_job(node: Node, chat: Chat, start: PreparedRun) -> Job:
     """Return the job of a run that starts for the first time."""
     run = start.run
     return Job(

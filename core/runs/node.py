@@ -1,7 +1,7 @@
 """What all the chats and runs of one process share."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, TypeVarTuple, get_args
+from typing import Protocol, TypeVarTuple, get_args
 from weakref import WeakSet
 
 import anyio
@@ -27,9 +27,6 @@ from ..protocol.errors import Unavailable, UsageError
 from ..protocol.messages import new_id
 from .ledger import Ledger
 from .quotas import RunQuotas
-
-if TYPE_CHECKING:
-    from .subscription import Subscription
 
 Args = TypeVarTuple("Args")
 
@@ -76,6 +73,13 @@ def shutting_down() -> Unavailable:
     return Unavailable("The server is shutting down. Try again.")
 
 
+class HasViewers(Protocol):
+    """What the metrics read of a `Subscription`."""
+
+    @property
+    def viewer_count(self) -> int: ...
+
+
 @attrs.define(kw_only=True)
 class Node:
     """One process's settings, connections and tasks."""
@@ -98,7 +102,7 @@ class Node:
     """By the ids of the chat and the user whose runs get them."""
     titling: dict[str, anyio.Event] = attrs.field(factory=dict[str, anyio.Event])
     """The chats whose titles are yet to be generated. Each event is set after the attempt."""
-    subscriptions: WeakSet["Subscription"] = attrs.field(factory=WeakSet["Subscription"])
+    subscriptions: WeakSet[HasViewers] = attrs.field(factory=WeakSet[HasViewers])
     """For the count of viewers."""
 
     @property

@@ -80,7 +80,7 @@ class Supervisor:
             return self._store_worked
 
     async def shut_down(self, grace: float, *, hand_over: bool) -> None:
-        """Refuse new sends, see every run out, and send the viewers away."""
+        """Refuse new sends, end or hand over every run, and send the viewers away."""
         node, worker = self.node, self.worker
         node.is_closing = True
         how = "hand-over" if hand_over and node.store.is_persistent else "interrupt"

@@ -88,7 +88,7 @@ class Worker:
         """Hand the runs over or interrupt them. During the grace they may finish what they do."""
         self._shutdown = self._shutdown or how
         for execution in list(self.executions.values()):
-            self._see_out(execution, is_grace_over=is_grace_over)
+            self._hand_over_or_interrupt(execution, is_grace_over=is_grace_over)
         for run in self._unstored if is_grace_over else ():
             run.stop("interrupted")
 
@@ -272,10 +272,10 @@ class Worker:
         if job.run.inbox:
             execution.receive(job.run.inbox)
         if self._shutdown:
-            self._see_out(execution, is_grace_over=True)
+            self._hand_over_or_interrupt(execution, is_grace_over=True)
         return execution
 
-    def _see_out(self, execution: Execution, *, is_grace_over: bool) -> None:
+    def _hand_over_or_interrupt(self, execution: Execution, *, is_grace_over: bool) -> None:
         if self._shutdown == "hand-over" and execution.can_move:
             execution.hand_over(finishes_step=not is_grace_over)
         elif is_grace_over:
