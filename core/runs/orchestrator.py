@@ -37,8 +37,9 @@ _RESUMABLE_AFTER_END = 10
 
 
 class Orchestrator(History, Listing, Importing, DataRights, FileAccess, Running):
-    """This is `runtime.chats`. A method that takes a `user` checks access, or raises a `Refusal`.
+    """This is `runtime.chats`. A method that takes a `User` checks access, or raises a `Refusal`.
 
+    One that takes a user's id checks nothing, and neither do `create` and `import_chat`.
     On one node, the requests for a chat take effect in the order of the calls.
     """
 
@@ -107,6 +108,8 @@ class Orchestrator(History, Listing, Importing, DataRights, FileAccess, Running)
         """Add a user's message to a chat and have it answered, with no client. Return once stored.
 
         It waits behind a live run and never interrupts one. With `at`, it joins the chat then.
+        The handler gets `body` as `ctx.body`, and `agent` picks the agent of a new chat. A
+        `Message` whose id is already stored or scheduled starts nothing new.
         """
         check_chat_id(chat_id)
         check_type("message", message, str, Message)
