@@ -4,7 +4,10 @@ import { createRoot } from "react-dom/client";
 
 const { port1, port2 } = new MessageChannel();
 window.postMessage("manywire", "*", [port2]);
-const transport = new ManywireTransport(messagePort(port1), { storage: localStorage });
+const transport = new ManywireTransport(messagePort(port1), {
+  storage: localStorage,
+  storageKey: "unsent",
+});
 
 function Chat() {
   const { messages, sendMessage, stop, error } = useRoom({ transport, id: "desktop" });
