@@ -99,7 +99,7 @@ class Runtime:
 
     @property
     def chats(self) -> Orchestrator:
-        """Starts runs from the server, and is what a transport of your own calls."""
+        """Lists, searches, posts to and erases chats, and starts runs from the server."""
         if self._chats is None:
             raise UsageError(
                 "The Runtime has not been entered. Use `async with runtime`. A mounted app gets no "
@@ -128,6 +128,7 @@ class Runtime:
         The dialects are `ai-sdk`, which has the WebSocket too, `ag-ui`, `copilotkit` and
         `chat-completions`.
 
+        `auth` returns the user behind each request and frame, or `None` for a 401.
         Pages on other origins need to be in `origins`. With `hosts`, other `Host` names are
         refused. Served by itself, the app enters the runtime in its own lifespan.
         """

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import importlib.util
+import logging
 import os
 import socket
 import time
@@ -117,7 +118,7 @@ def _refuse_ignored(settings: dict[str, Any]) -> None:
         given.remove("workers")
     elif "workers" not in given and os.environ.get("WEB_CONCURRENCY", "1") != "1":
         # Hosting platforms set this unasked, so it is no reason to fail.
-        logger().warning("WEB_CONCURRENCY is ignored: a Server is one process")
+        logger().warning("WEB_CONCURRENCY is ignored: use manywire serve --workers")
     for name in sorted(given):
         if name in ("workers", "timeout_worker_healthcheck"):
             advice = "It is one process. Run several, with a PostgreSQL store that they share."
@@ -132,8 +133,10 @@ def _refuse_ignored(settings: dict[str, Any]) -> None:
         raise UsageError(f"Server cannot honour {name}={settings[name]!r}. {advice}")
 
 
-def _log_config() -> dict[str, Any]:
-    """Return uvicorn's logging set-up, on streams that cannot block the event loop."""
+def _log_config() -> dict[str, Any] | None:
+    """Return uvicorn's logging set-up on streams that cannot block, unless the app has its own."""
+    if logging.root.handlers:
+        return None
     config = copy.deepcopy(LOGGING_CONFIG)
     config["handlers"]["default"]["stream"] = STDERR
     config["handlers"]["access"]["stream"] = STDOUT

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import attrs
 
 from ...core.engine.limits import Limits
 from ...core.protocol.errors import UsageError
+from ..logs import set_up_logging
 from ..models import load_model
 from ..runtime import Runtime
 from ..storage import app_store_path, data_folder, id_store_path, named_store_path
@@ -29,6 +31,8 @@ class AppOptions:
     context_window: int | None = None
     mcp_config: str | None = None
     limit: Sequence[str] = ()
+    log_level: str | None = None
+    log_format: str | None = None
 
 
 def load_runtime(options: AppOptions) -> Runtime:
@@ -42,7 +46,9 @@ def load_runtime(options: AppOptions) -> Runtime:
         raise UsageError(
             "--mcp-config is for the built-in agent. In an app, use load_mcp_config()."
         )
+    apply_log_options(options)
     runtime = _import_app(options.app, options) if options.app else _built_in(options)
+    apply_log_options(options)
     if options.app_id is not None and not (options.app or options.store):
         # An --mcp-config has a store of its own to take over. The demo's belongs to no one app.
         earlier = Path(str(runtime.store)) if options.mcp_config else None
@@ -52,6 +58,21 @@ def load_runtime(options: AppOptions) -> Runtime:
     runtime.files = options.files or runtime.files
     runtime.options["limits"] = _with(runtime.limits, options.limit)
     return runtime
+
+
+def apply_log_options(options: AppOptions) -> None:
+    """Set the log up. The app's own loggers are those named after its modules."""
+    own: list[str] = []
+    if options.log_level and options.app:
+        own = [module.name for module in pkgutil.iter_modules(map(str, app_folders(options)))]
+        own.append(_locate(options.app.rpartition(":")[0])[0].partition(".")[0])
+    set_up_logging(options.log_level, options.log_format, filter(None, own))
+
+
+def app_folders(options: AppOptions) -> set[Path]:
+    """Return the folders that an app's modules are imported from."""
+    _, folder, beside = _locate((options.app or "").rpartition(":")[0])
+    return {folder, beside}
 
 
 def _built_in(options: AppOptions) -> Runtime:
@@ -90,14 +111,22 @@ def _import_app(target: str, options: AppOptions) -> Runtime:
     return runtime
 
 
-def _import_module(name: str) -> ModuleType:
-    """Import from the current folder. A shell completes file names, so those are taken too."""
+def _locate(name: str) -> tuple[str, Path, Path]:
+    """Return a module's dotted name, the folder to import it from, and the folder that it is in.
+
+    A shell completes file names, so those are taken too.
+    """
     folder = beside = Path.cwd()
     if name.endswith(".py") or Path(name).name != name:
         path = Path(os.path.abspath(name.removesuffix(".py")))
         beside = path.parent
         folder = folder if path.is_relative_to(folder) else path.parent
         name = ".".join(path.relative_to(folder).parts)
+    return name, folder, beside
+
+
+def _import_module(given: str) -> ModuleType:
+    name, folder, beside = _locate(given)
     if not getattr(sys, "frozen", False):
         sys.path.insert(0, str(folder))
         # Like `python FILE`, for the modules beside it. Last, so that they hide no others.

@@ -7,7 +7,6 @@ import click
 from click.core import ParameterSource
 
 from ...core.protocol.errors import ManywireError
-from .. import process
 from .copy import copy
 from .loading import AppOptions, load_runtime
 from .types import types
@@ -54,6 +53,16 @@ def _app_options(command: Command) -> Command:
     return command
 
 
+def _log_options(command: Command) -> Command:
+    for flag, choices, text in (
+        ("--log-format", ["text", "json"], "Write every library's log lines in this form."),
+        ("--log-level", ["debug", "info", "warning", "error"], "The least that is logged."),
+    ):
+        choice = click.Choice(choices, case_sensitive=False)
+        command = _option(flag, "|".join(choices), text, type=choice)(command)
+    return command
+
+
 @click.group(cls=_Commands)
 @click.version_option(package_name="manywire")
 def main() -> None:
@@ -68,26 +77,34 @@ def main() -> None:
 @_option("--origin", "URL", "Let pages on this origin call the server.", multiple=True)
 @_option("--allow-host", "NAME", "Accept this Host header, as from a proxy.", multiple=True)
 @_option("--bus", "URL", "A redis:// URL, for nodes that share a PostgreSQL store and a --token.")
+@_option(
+    "--workers",
+    "N",
+    "Serve from this many processes. More than one need PostgreSQL and --bus.",
+    default=1,
+    type=click.IntRange(1),
+)
+@_option("--reload", "", "Restart when a Python file changes.", is_flag=True)
+@_option(
+    "--metrics-port",
+    "PORT",
+    "Let Prometheus scrape this port, and the next for each further worker.",
+    type=click.IntRange(1, 65535),
+)
 @_app_options
-def serve(
-    host: str,
-    port: int,
-    token: str | None,
-    origin: list[str],
-    allow_host: list[str],
-    **options: Any,
-) -> None:
+@_log_options
+def serve(**options: Any) -> None:
     """Serve a handler or Runtime over HTTP and WebSocket, with a chat page. Default: the demo."""
-    from .serve import serve
+    from .serve import ServeOptions, serve
 
-    runtime = load_runtime(AppOptions(**options))
-    process.run(lambda: serve(runtime, host, port, token, origin, allow_host))
+    serve(ServeOptions(**options))
 
 
 @main.command()
 @click.argument("app", metavar="[MODULE:NAME]", required=False)
 @_option("--app-id", "ID", "A name such as com.example.notes for the default store.")
 @_app_options
+@_log_options
 def sidecar(**options: Any) -> None:
     """Serve a handler or Runtime on standard input and output. Default: the demo."""
     from ...transports.ipc.pipes import claim_stdio
@@ -100,6 +117,7 @@ def sidecar(**options: Any) -> None:
 @main.command()
 @click.argument("app", metavar="[MODULE:NAME]", required=False)
 @_app_options
+@_log_options
 def acp(**options: Any) -> None:
     """Serve a handler or Runtime to an editor, in the Agent Client Protocol. Default: the demo."""
     from ...transports.ipc.pipes import claim_stdio

@@ -1,11 +1,14 @@
 """`manywire serve`: a runtime on uvicorn, behind a token."""
 
+import functools
 import hmac
 import ipaddress
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+import attrs
 import click
 
 from ...core.chats.access import Authenticate, Credentials
@@ -15,9 +18,33 @@ from .. import process
 from ..dialects import HTTP_DIALECTS, load_dialects
 from ..runtime import Runtime
 from ..server import BACKLOG, Server
+from ..storage import load_store
+from .loading import AppOptions, app_folders, apply_log_options, load_runtime
+from .prometheus import serve_metrics
+from .workers import Parent, run_reloading, run_workers
 
 _SAVE_TIMEOUT = 20
 _CLOSE_TIMEOUT = 3
+_LAST_PORT = 65535
+
+
+@attrs.frozen(kw_only=True)
+class ServeOptions(AppOptions):
+    """The options of `serve`."""
+
+    host: str
+    port: int
+    token: str | None
+    origin: Sequence[str]
+    allow_host: Sequence[str]
+    workers: int
+    reload: bool
+    metrics_port: int | None
+
+    @property
+    def given_token(self) -> str:
+        """The token without the spaces around it, or nothing."""
+        return (self.token or "").strip()
 
 
 def token_auth(token: str) -> Authenticate:
@@ -32,32 +59,84 @@ def token_auth(token: str) -> Authenticate:
     return auth
 
 
-async def serve(
-    runtime: Runtime,
-    host: str,
-    port: int,
-    token: str | None,
-    origins: Sequence[str],
-    hosts: Sequence[str],
-) -> None:
+def serve(options: ServeOptions) -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    token = (token or "").strip()
-    if runtime.bus and not token:
-        raise UsageError(
-            "Nodes on a bus must accept one token, so none can make up its own. "
-            "Give each the same MANYWIRE_TOKEN or --token."
-        )
-    secret = token or secrets.token_urlsafe(24)
-    auth = token_auth(secret)
+    if options.reload and options.workers > 1:
+        raise UsageError("--reload runs one process. Drop it, or drop --workers.")
+    if (options.metrics_port or 0) + options.workers - 1 > _LAST_PORT:
+        raise UsageError(f"Each worker needs a port from --metrics-port up to {_LAST_PORT}.")
+    token = options.given_token or secrets.token_urlsafe(24)
     process.allow_many_sockets()
-    with _listen(host, port) as listener:
+    with _listen(options.host, options.port) as listener:
         address, port = listener.getsockname()[:2]
-        # Off loopback the server cannot know its own names, unless it is told them.
-        checks_host = bool(hosts) or ipaddress.ip_address(address).is_loopback
+        url = f"http://{_url_host(address)}:{port}"
+        greeting = _greeting(url, "" if options.given_token else token)
+        if not options.reload and options.workers == 1:
+            _run(options, token, listener, 0, lambda _: click.echo(greeting))
+            return
+        apply_log_options(options)
+        work = functools.partial(_run_worker, options, token, listener)
+        if options.reload:
+            folders = [folder for folder in app_folders(options) if folder.is_dir()]
+            run_reloading(work, folders or [Path.cwd()], greeting, listener.close)
+        else:
+            run_workers(work, options.workers, greeting, listener.close)
+
+
+class _Server(Server):
+    """It has the process to itself, so no stuck tool may keep that from ending."""
+
+    shares_socket = False
+
+    @property
+    def stops_within(self) -> float:
+        """The seconds that its shutdown may take."""
+        return self._runtime.limits.shutdown_grace + _SAVE_TIMEOUT
+
+    def stop(self) -> None:
+        """Begin to shut down. Any thread may call it."""
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        process.exit_within(self.stops_within)
+        for server in self.servers if self.shares_socket else ():
+            server.close()  # New connections go to another process, which will not refuse them.
+        await super().shutdown(sockets)
+        process.exit_within(_CLOSE_TIMEOUT)
+
+
+def _run_worker(
+    options: ServeOptions, token: str, listener: socket.socket, number: int, parent: Parent
+) -> None:
+    def on_start(server: _Server) -> None:
+        server.shares_socket = True
+        parent.serving(server.stop, server.stops_within)
+
+    process.allow_many_sockets()
+    listener.set_inheritable(False)  # Or a tool's child process could keep the port.
+    _run(options, token, listener, number, on_start)
+
+
+def _run(
+    options: ServeOptions,
+    token: str,
+    listener: socket.socket,
+    number: int,
+    on_start: Callable[[_Server], None],
+) -> None:
+    """Load the app and serve it in this process."""
+    runtime = load_runtime(options)
+    _check_cluster(options, runtime)
+    if options.metrics_port:
+        serve_metrics(options.host, options.metrics_port + number)
+    # Off loopback the server cannot know its own names, unless it is told them.
+    checks_host = options.allow_host or ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+    async def main() -> None:
         app = runtime.asgi(
-            auth=auth,
-            origins=origins,
-            hosts=hosts if checks_host else None,
+            auth=token_auth(token),
+            origins=options.origin,
+            hosts=options.allow_host if checks_host else None,
             dialects=HTTP_DIALECTS,
             page=True,
         )
@@ -65,26 +144,38 @@ async def serve(
             app,
             runtime,
             lifespan="off",
-            log_level="warning",
+            log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
+            workers=1 if options.workers > 1 else None,
         )
         async with runtime:
             # uvicorn raises the signal again when it is done, and the store is still open then.
-            process.on_termination(lambda: setattr(server, "should_exit", True))
+            process.on_termination(server.stop)
             process.settle()
-            click.echo(_greeting(f"http://{_url_host(address)}:{port}", "" if token else secret))
+            on_start(server)
             await server.serve([listener])
 
+    process.run(main)
 
-class _Server(Server):
-    """It has the process to itself, so no stuck tool may keep that from ending."""
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        process.exit_within(self._runtime.limits.shutdown_grace + _SAVE_TIMEOUT)
-        await super().shutdown(sockets)
-        process.exit_within(_CLOSE_TIMEOUT)
+def _check_cluster(options: ServeOptions, runtime: Runtime) -> None:
+    """Refuse a set-up in which several processes would not behave as one server."""
+    if options.workers > 1:
+        lacks = [] if runtime.bus else ["--bus redis://HOST"]
+        if runtime.store is None or not load_store(runtime.store).is_shared:
+            lacks.insert(0, "--store postgresql://USER:PASSWORD@HOST/DATABASE")
+        if lacks:
+            raise UsageError(
+                "Workers share their chats in PostgreSQL, and their rooms and live data through "
+                f"Redis. Add {' and '.join(lacks)}, or drop --workers."
+            )
+    elif runtime.bus and not options.given_token:
+        raise UsageError(
+            "Nodes on a bus must accept one token, so none can make up its own. "
+            "Give each the same MANYWIRE_TOKEN or --token."
+        )
 
 
 def _greeting(url: str, made_up_token: str) -> str:

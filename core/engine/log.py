@@ -1,12 +1,15 @@
 """Logging that never raises or blocks, since every run's ending depends on it.
 
-structlog is slow to import, so it loads with the first entry.
+Entries go to structlog if the app has configured it, and otherwise to the logger `manywire`.
 """
 
 import functools
+import logging
+import re
 import secrets
+import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -15,6 +18,7 @@ from ..protocol.errors import ModelError, PublicError, Refusal, sentence_for
 from . import log_output, metrics
 
 _LONGEST_FIELD = 32_000
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]"
 
 run_ids: ContextVar[dict[str, str] | None] = ContextVar("manywire_run_ids", default=None)
 """The chat and run that the current task works for."""
@@ -24,7 +28,7 @@ before_first_entry: list[Callable[[], None]] = []
 
 
 class Logger:
-    """Logs through structlog. An entry that structlog fails on goes to standard error instead."""
+    """Logs through the app's set-up. An entry that this fails on goes to standard error instead."""
 
     def __init__(self, bound: dict[str, str]) -> None:
         self._bound = bound
@@ -42,7 +46,12 @@ class Logger:
         with suppress(Exception):
             fields = {name: _writable(value) for name, value in (self._bound | fields).items()}
             try:
-                getattr(_structlog_logger(), level)(event, **fields)
+                structlog = sys.modules.get("structlog")
+                if structlog and structlog.is_configured():
+                    output = _ThreadedOutput(structlog.get_config()["logger_factory"]("manywire"))
+                    getattr(structlog.wrap_logger(output), level)(event, **fields)
+                else:
+                    _log_record(getattr(logging, level.upper()), event, fields)
             except Exception:
                 log_output.STDERR.write(f"[{level}] {event} {fields}\n")
 
@@ -79,7 +88,7 @@ def report(event: str, error: BaseException, **fields: object) -> str:
     if isinstance(error, ModelError):
         fields |= {"error": _describe(error, str), "kind": error.kind}
     else:
-        # Formatted here, because structlog's default rendering prints local variables.
+        # Formatted here, because some renderers of tracebacks print local variables.
         fields["exception"] = _describe(error, _format_traceback)
     logger().error(event, reference=reference, **fields)
     if isinstance(error, PublicError):
@@ -103,13 +112,27 @@ def to_refusal(error: Exception) -> Refusal:
     return Refusal(report("request failed", error))
 
 
-def _structlog_logger() -> Any:
-    import structlog
+def line_of(event: str, fields: Mapping[str, object]) -> str:
+    """Return an entry as text, with each value quoted."""
+    return " ".join([event, *(f"{name}={value!r}" for name, value in fields.items())])
 
-    while before_first_entry:
-        before_first_entry.pop()()
-    output = structlog.get_config()["logger_factory"]("manywire")
-    return structlog.wrap_logger(_ThreadedOutput(output))
+
+def as_plain_text(text: str) -> str:
+    """Spell out control characters and indent later lines, so that none passes for an entry."""
+    escaped = re.sub(_CONTROL, lambda found: ascii(found[0])[1:-1], text.rstrip())
+    return escaped.replace("\n", "\n  ")
+
+
+def _log_record(level: int, event: str, fields: dict[str, object]) -> None:
+    """Log with `logging`. The fields are in the message, and are attributes of the record too."""
+    target = logging.getLogger("manywire")
+    if target.isEnabledFor(level):
+        message = line_of(event, {k: v for k, v in fields.items() if k != "exception"})
+        record = target.makeRecord(target.name, level, __file__, 0, message, (), None)
+        if "exception" in fields:
+            record.exc_text = as_plain_text(str(fields["exception"]))
+        record.__dict__ = fields | vars(record) | {"manywire_entry": (event, fields)}
+        log_output.submit(functools.partial(target.handle, record))
 
 
 def _describe(error: BaseException, render: Callable[[BaseException], str]) -> str:

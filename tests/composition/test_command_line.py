@@ -50,9 +50,10 @@ def test_each_option_has_a_variable_help_and_a_place_in_the_manual(
     variable = "MANYWIRE_" + flag[2:].upper().replace("-", "_")
     assert variable in run(subcommand.name, "--help").output
     assert f"`{flag}" in (ROOT / "docs/command-line.md").read_text()
-    monkeypatch.setenv(variable, "7")
+    given = "1" if option.is_flag else getattr(option.type, "choices", "7")[0]
+    monkeypatch.setenv(variable, given)
     value = subcommand.make_context("", [], resilient_parsing=True).params[option.name]
-    assert value in ("7", 7, ("7",))
+    assert value in (given, 7, ("7",), True)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,9 @@ def test_each_option_has_a_variable_help_and_a_place_in_the_manual(
         ("serve --model gpt", "PROVIDER:NAME"),
         ("serve --bus db --token t", "A bus is a redis://"),
         ("serve --mcp-config mcp.json", "Add --model"),
+        ("serve --reload --workers 2", "--reload runs one process"),
+        ("serve --workers 2 --metrics-port 65535", "Each worker needs a port"),
+        ("serve --log-level loud", "is not one of 'debug', 'info'"),
         ("chat --token t", "--token needs a URL"),
         ("chat ws://localhost:1 --store memory", "--store is the server's to set"),
     ],
