@@ -12,7 +12,6 @@ import anyio
 import psutil
 import pytest
 
-from manywire.transports.client import connect
 from support.ports import reserved_port
 from support.puppets import eventually
 from support.servers import MANYWIRE, ROOT, command
@@ -50,7 +49,6 @@ async def client_of(process):
     """Give an `Http` that holds the token of the printed link."""
     link = (await process.stdout.readline()).decode().split()[-1]
     async with http_client(*link.split("/#token=")) as client:
-        client.link = link
         yield client
 
 
@@ -94,28 +92,17 @@ def edit(app, old, new):
 
 
 async def test_a_durable_answer_goes_on_over_a_syntax_error_and_its_fix(app, tmp_path):
-    async with (
-        start(app, "--reload") as process,
-        client_of(process) as client,
-        connect(client.link) as python,
-        anyio.create_task_group() as tasks,
-    ):
-        answers = []
-
-        async def ask():
-            answers.append(await python.ask("c", "hold go"))
-
-        tasks.start_soon(ask)
-        await eventually((tmp_path / "go.owner").exists)
+    async with start(app, "--reload") as process, client_of(process) as client:
+        await (await client.send("c", "hold go")).until("text-delta")
         edit(app, '"one"', '"two" +')
         await eventually(lambda: "could not start" in process.log())
         assert "SyntaxError" in process.log() and process.returncode is None
-        (tmp_path / "go").touch()
         edit(app, '"two" +', '"two"')
         # This request waits on the parent's socket, and its token is still good.
-        assert text_of(await client.ask("other", "version")).startswith("two")
-        await eventually(lambda: answers)
-        assert answers[0].text == "before after two"
+        resumed = await client.resume("c")
+        await resumed.until("text-delta")
+        (tmp_path / "go").touch()
+        assert text_of(await resumed.rest()) == "before after two"
         assert (tmp_path / "go.paid").read_text() == "paid\n"
 
 
