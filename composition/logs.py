@@ -56,14 +56,15 @@ def set_up_logging(level: str | None, log_format: str | None, own: Iterable[str]
         logging.basicConfig(handlers=[_handler(log_format)], force=True)
         _capture_python_errors()
         _capture_structlog()
+    number = logging.getLevelNamesMapping()[(level or "warning").upper()]
     if level:
-        number = logging.getLevelNamesMapping()[level.upper()]
         logging.root.setLevel(max(number, logging.WARNING))
         for name in ("manywire", *own):
             logging.getLogger(name).setLevel(number)
-        server = logging.getLogger("uvicorn.error")
-        server.setLevel(max(number, logging.INFO))
-        server.addFilter(_without_queries)
+    # At DEBUG uvicorn logs whole frames, so it does not follow the app's root logger there.
+    server = logging.getLogger("uvicorn.error")
+    server.setLevel(max(number, logging.INFO))
+    server.addFilter(_without_queries)
 
 
 def _handler(log_format: str) -> logging.Handler:

@@ -89,7 +89,9 @@ class UnprintablePublic(Unprintable, PublicError):
 
 @pytest.mark.parametrize("error", [ValueError("/\ud83d"), Unprintable(), UnprintablePublic()])
 @pytest.mark.parametrize("has_broken_processor", [False, True])
-async def test_an_entry_that_is_hard_to_write_is_still_written(error, has_broken_processor, capfd):
+async def test_an_entry_that_is_hard_to_write_is_still_written(
+    error, has_broken_processor, capfd, caplog
+):
     async def handler(ctx):
         if ctx.messages[-1].text == "fail":
             raise error
@@ -103,4 +105,4 @@ async def test_an_entry_that_is_hard_to_write_is_still_written(error, has_broken
             assert text_of(await ann.ask("c", "hi")) == "fine"
     finally:
         structlog.reset_defaults()
-    assert type(error).__name__ in "".join(capfd.readouterr())
+    assert type(error).__name__ in "".join(capfd.readouterr()) + caplog.text

@@ -24,6 +24,7 @@ OPTIONS = [
 def run(tmp_path, monkeypatch):
     """Run a command that ends before it serves, in this process and an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MANYWIRE_PORT", "0")
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr("manywire.core.engine.log.before_first_entry", [])
     return lambda *arguments, **env: CliRunner().invoke(

@@ -34,7 +34,7 @@ WITH_STRUCTLOG = """
 import logging, structlog
 from support.operated_app import handler as inner
 
-logging.basicConfig(format="own set-up: %(message)s")
+logging.basicConfig(format="own set-up: %(message)s", level="DEBUG")
 structlog.configure(
     [lambda _, __, entry: entry | {"key": "hidden"}, lambda _, __, entry: f"own renderer: {entry}"],
     logger_factory=structlog.stdlib.LoggerFactory(),
@@ -139,11 +139,12 @@ async def test_an_apps_own_set_up_stands_until_an_option_is_given(options, tmp_p
     (tmp_path / "app.py").write_text(WITH_STRUCTLOG)
     where = {"cwd": tmp_path, "env": {"PYTHONPATH": f"{ROOT}/tests"}}
     async with serve("app:handler", "--store", "memory", *options, **where) as client:
-        await client.ask("c", "fail now")
+        async with client.socket() as frames:
+            await (await frames.send("c", "fail now")).rest()
         await eventually(lambda: "ValueError" in client.process.log())
-        assert "hunter2" not in client.process.log()
+        assert not re.findall(f"hunter2|{TOKEN}|fail now", client.process.log())
         if options:
-            own, ours = entries(client.process)
+            own, ours = (entry for entry in entries(client.process) if "key" in entry)
             assert (own["event"], own["key"], own["name"]) == ("50% paid", "hidden", "ann")
             assert (ours["event"], ours["key"]) == ("run failed", "hidden")
         else:
