@@ -1,9 +1,7 @@
 """`manywire chat` on a real pseudo-terminal, and with pipes."""
 
-import json
 import re
 import signal
-import stat
 
 import anyio
 import psutil
@@ -24,11 +22,6 @@ OWN_SEQUENCES = re.compile(r"\x1b\[(?:[0-9;]*m|\d*[A-D]|[JK]|\?(?:1|7|12|25|2004
 ALLOW, RESULT = r"Allow it.*\]\Z", r"Result .*:\Z"
 ANSWER = r"Answer .*:\Z"
 UP, ALT_ENTER = "\x1b[A", "\x1b\r"
-
-
-@pytest.fixture
-def history_file(tmp_path):
-    return tmp_path / "data/manywire/chat-history.jsonl"
 
 
 @pytest.fixture
@@ -166,14 +159,11 @@ async def test_logs_wait_for_the_end_of_an_answer_and_show_above_the_prompt(tmp_
     assert term.text.count("half typed") == 1
 
 
-async def test_history_is_kept_privately_and_within_bounds(server, history_file):
-    history_file.parent.mkdir(parents=True)
-    history_file.write_bytes(b'"old"\n' * 5000 + b'"cut\xff\n')
-    async with terminal(server.link) as term:
-        await term.say("locate")
-        await term.say("a secret", RESULT)
-        await term.say(f"one{ALT_ENTER}two")
-        await term.expect("echo one")
+async def test_up_and_ctrl_r_find_the_messages_of_chats_that_still_exist(server):
+    await server.ask("first", "locate")
+    await server.ask("second", "one\ntwo")
+    await server.ask("deleted", "a secret")
+    await server.call("DELETE", "/deleted")
     async with terminal(server.link) as term:
         await term.expect(PROMPT)
         term.press(UP)
@@ -181,35 +171,14 @@ async def test_history_is_kept_privately_and_within_bounds(server, history_file)
         await term.expect("echo one\ntwo")
         await term.say("\x12loc\r")
         await term.expect(RESULT)
-    lines = history_file.read_bytes().splitlines()
-    assert [json.loads(line) for line in lines[-3:]] == ["locate", "one\ntwo", "locate"]
-    assert len(lines) == 1000 and stat.S_IMODE(history_file.stat().st_mode) == 0o600
 
 
-async def test_long_messages_push_the_oldest_out_of_the_history(server, history_file):
-    history_file.parent.mkdir(parents=True)
-    history_file.write_text("".join(f'"{n:090000}"\n' for n in range(20)))
+async def test_a_recalled_message_cannot_command_the_terminal(server):
+    await server.ask("c", "title \x1b]0;owned\x07")
     async with terminal(server.link) as term:
-        await term.say("new")
-        await term.expect("echo new")
-    kept = [json.loads(line).lstrip("0") for line in history_file.read_text().splitlines()]
-    assert kept == [*map(str, range(9, 20)), "new"]
-
-
-async def test_a_history_that_cannot_be_written_costs_no_message(server, history_file):
-    history_file.mkdir(parents=True)
-    async with terminal(server.link) as term:
-        await term.say("one")
-        await term.say("two")
-        await term.expect("echo two")
-    assert term.text.count("History is not kept") == 1
-
-
-async def test_a_store_in_memory_leaves_no_history(history_file):
-    async with terminal("chat_app:handler", "--store", "memory") as term:
-        await term.say("one")
-        await term.expect("echo one")
-    assert not history_file.exists()
+        await term.expect(PROMPT)
+        term.press(UP)
+        await term.expect(r"title \^\[\]0;owned\^G")
 
 
 async def test_an_unknown_command_is_not_sent_but_a_path_is(server):

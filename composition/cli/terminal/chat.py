@@ -11,9 +11,9 @@ from ....core.protocol.errors import ManywireError, Unauthenticated
 from ....transports import client as frames
 from ....transports.client import Client
 from ....transports.client.websocket import link_field
-from ...storage import IN_MEMORY, data_folder
 from ..loading import AppOptions
 from .conversation import Conversation
+from .history import recent_messages
 from .inputs import Leave, Lines, piped_lines
 from .link import Link
 from .screen import RED, Screen
@@ -40,11 +40,13 @@ def run_chat(options: AppOptions, token: str | None, chat_id: str | None) -> int
     screen.status("Connecting" if url else "Starting")
     try:
         with (
-            nullcontext(piped_lines()) if is_script else _keyboard(options, screen) as lines,
+            nullcontext(piped_lines()) if is_script else _keyboard(screen) as lines,
             start_blocking_portal() as portal,
             closing(Link(opener, portal, screen, lines)) as link,
         ):
-            link.connect()
+            client = link.connect()
+            if not is_script:
+                lines.add_to_history(link.wait(lambda: recent_messages(client)))
             screen.status("")
             has_failed = Conversation(screen, lines, link, is_script=is_script).run(chat_id)
             return int(is_script and has_failed)
@@ -63,12 +65,10 @@ def run_chat(options: AppOptions, token: str | None, chat_id: str | None) -> int
     return 1
 
 
-def _keyboard(options: AppOptions, screen: Screen) -> AbstractContextManager[Lines]:
-    """With a store in memory the user wants nothing on disk, so the history is not kept either."""
-    from .keyboard import open_keyboard
+def _keyboard(screen: Screen) -> AbstractContextManager[Lines]:
+    from .keyboard import open_keyboard  # A script does without prompt-toolkit's import.
 
-    is_kept = (options.store or "").strip() not in IN_MEMORY
-    return open_keyboard(screen, data_folder() / "chat-history.jsonl" if is_kept else None)
+    return open_keyboard(screen)
 
 
 def _sidecar(options: AppOptions, screen: Screen) -> AbstractAsyncContextManager[Client]:

@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+from collections.abc import Iterable
 
 from ....core.protocol.errors import UsageError
 
@@ -18,6 +19,9 @@ class Lines:
         self.interrupts = 0
         """How often Ctrl-C was pressed since the last prompt."""
         signal.signal(signal.SIGINT, self._count_interrupt)
+
+    def add_to_history(self, messages: Iterable[str]) -> None:
+        """Offer these messages to the Up key, which a script does not have."""
 
     def message(self) -> str:
         """Read a message or a command."""

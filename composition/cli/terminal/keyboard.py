@@ -4,9 +4,8 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
-from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import create_app_session, get_app, run_in_terminal
@@ -24,7 +23,6 @@ from prompt_toolkit.renderer import CPR_Support
 from prompt_toolkit.utils import is_dumb_terminal
 from prompt_toolkit.validation import Validator
 
-from .history import PrivateHistory
 from .inputs import Leave, Lines
 from .screen import Screen
 
@@ -34,14 +32,18 @@ _LOG_INTERVAL = 0.2
 class Keyboard(Lines):
     """A person's input. Keys that are pressed between prompts wait, unseen, for the next one."""
 
-    def __init__(self, screen: Screen, keys: Input, output: Output, history: History) -> None:
+    def __init__(self, screen: Screen, keys: Input, output: Output) -> None:
         super().__init__()
         self._screen = screen
         self._keys = keys
         self._output = output
         self._typed_ahead: list[KeyPress] = []
-        self._messages = _new_session(history)
+        self._messages = _new_session(InMemoryHistory())
         self._answers = _new_session(DummyHistory())
+
+    def add_to_history(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self._messages.history.append_string(message)
 
     def message(self) -> str:
         self._screen.note("")
@@ -91,20 +93,19 @@ class Keyboard(Lines):
 
 
 @contextmanager
-def open_keyboard(screen: Screen, history_path: Path | None) -> Generator[Keyboard]:
+def open_keyboard(screen: Screen) -> Generator[Keyboard]:
     """Take the terminal's keys for the length of a block, so that none is echoed into an answer."""
     stream = sys.stdout if sys.stdout.isatty() else sys.stderr
     keys, output = (
         create_input(),
         PlainTextOutput(stream) if is_dumb_terminal() else create_output(stream),
     )
-    history = PrivateHistory(history_path, screen.log) if history_path else InMemoryHistory()
     # The default action would skip the clean-up, and leave the terminal raw.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with create_app_session(keys, output), keys.raw_mode():
         try:
             _mark_pastes(output)
-            yield Keyboard(screen, keys, output, history)
+            yield Keyboard(screen, keys, output)
         finally:
             output.disable_bracketed_paste()
             output.flush()
