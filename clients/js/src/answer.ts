@@ -2,7 +2,7 @@ import type { UIMessage, UIMessageChunk } from "ai";
 import type { Connection } from "./connection.ts";
 import { disconnected, hasStatus, ManywireError } from "./errors.ts";
 import { isEnding, withDefaults, type Request, type SendDefaults } from "./frames.ts";
-import { metadataOf } from "./messages.ts";
+import { isAnswer, metadataOf } from "./messages.ts";
 import type { Delivery } from "./outbox.ts";
 import { Mismatch, Outline } from "./outline.ts";
 import { noteStoredDecision, noteStoredDecisions } from "./pauses.ts";
@@ -12,6 +12,8 @@ import { canResetStep, RESET_STEP, RESTARTED } from "./take-back.ts";
 type Chunks = AsyncGenerator<UIMessageChunk, void>;
 
 const INTERRUPTED = "The answer was interrupted.";
+/** How far back a regenerated answer is looked for. Only posts and later turns come after it. */
+const RECENT_MESSAGES = 20;
 
 export interface AnswerOptions {
   /** The message that the request extends. */
@@ -31,6 +33,8 @@ export class Answer {
   readonly #outline = new Outline();
   readonly #continued: UIMessage | undefined;
   #started = false;
+  /** The answer that a regeneration replaces, once that has been looked up. */
+  #replaced: { id: string | undefined } | undefined;
 
   /** `request` is a `send` or a `resume`. */
   constructor(
@@ -56,7 +60,7 @@ export class Answer {
     const opening = this.#delivery && connection.backoff(signal, connection.timeout ?? Infinity);
     await this.#delivery?.turn;
     const isRefill = this.#request.type === "resume" && this.#continued;
-    for (let source = isRefill ? this.#recover() : this.#ask(); ; source = this.#recover()) {
+    for (let source = isRefill ? this.#recover() : this.#begin(); ; source = this.#recover()) {
       try {
         for await (const chunk of source) {
           this.#started = true;
@@ -87,6 +91,33 @@ export class Answer {
     else if ("approved" in chunk) noteStoredDecision(this.#outline.messageId!, chunk.approvalId);
   }
 
+  /** Makes the request, also again if no chunk of its answer has come. */
+  async *#begin(): Chunks {
+    const request = this.#request;
+    // The server knows a repeated message by its id, and joins the run that it started. It cannot
+    // tell a repeat of a regeneration that has ended from a new one.
+    if (request.type === "send" && request.trigger === "regenerate-message" && !this.#delivery) {
+      const id = await this.#answerAfter((request.messages as UIMessage[]).at(-1)?.id);
+      this.#replaced ??= { id };
+      if (id && id !== this.#replaced.id) {
+        yield { type: "start", messageId: id };
+        return yield* this.#recover();
+      }
+    }
+    yield* this.#ask();
+  }
+
+  async #answerAfter(messageId: string | undefined): Promise<string | undefined> {
+    const recent = await this.#history(RECENT_MESSAGES);
+    const index = recent.findIndex(({ id }) => id === messageId);
+    return index < 0 ? undefined : recent.slice(index + 1).find(isAnswer)?.id;
+  }
+
+  #history(limit?: number): Promise<UIMessage[]> {
+    const { id, headers } = this.#request;
+    return this.#connection.call({ type: "history", id, headers, limit }, this.#signal);
+  }
+
   async *#ask(request = this.#request): Chunks {
     if (request.type === "send") {
       request = { ...request, body: await withDefaults(request.body as object, this.#defaults) };
@@ -104,8 +135,7 @@ export class Answer {
 
   async *#recover(): Chunks {
     const { messageId } = this.#outline;
-    // The server knows a repeated message by its id, and joins the run that it started.
-    if (messageId === undefined) return yield* this.#ask();
+    if (messageId === undefined) return yield* this.#begin();
     if (!this.#started) {
       if (this.#request.type === "send") await this.#repeatContinuation();
       yield { type: "start", messageId };
@@ -139,10 +169,7 @@ export class Answer {
 
   /** Yields the rest of an answer that ended too long ago to be resumed. */
   async *#fromHistory(): Chunks {
-    const { id, headers } = this.#request;
-    const request: Request = { type: "history", id, headers };
-    const history = await this.#connection.call<UIMessage[]>(request, this.#signal);
-    const stored = history.findLast((message) => message.id === this.#outline.messageId);
+    const stored = (await this.#history()).findLast(({ id }) => id === this.#outline.messageId);
     if (!stored) {
       yield* this.#outline.closing(INTERRUPTED);
       throw new ManywireError("The server no longer has this answer.", "diverged", 409);

@@ -52,9 +52,14 @@ export function metadataOf(message: { metadata?: unknown } | undefined): Message
   return message?.metadata ?? {};
 }
 
+/** Whether a run wrote this message. */
+export function isAnswer(message: UIMessage): boolean {
+  return message.role === "assistant" && Boolean(metadataOf(message).outcome);
+}
+
 /** Returns the last message that a run wrote. Posts may follow it. */
 export function lastAnswer<Message extends UIMessage>(messages: Message[]): Message | undefined {
-  return messages.findLast((one) => one.role === "assistant" && metadataOf(one).outcome);
+  return messages.findLast(isAnswer);
 }
 
 /** Returns the messages with `answer` at the end, in place of any earlier copy of it. */

@@ -7,7 +7,7 @@ export type KeyValueStorage = Pick<Storage, "getItem" | "setItem" | "removeItem"
 export interface StorageOptions {
   /** Where unsent messages outlast a reload, such as `localStorage`. */
   storage?: KeyValueStorage | undefined;
-  /** Their key in `storage`. Where several users share a browser, put the user's id in it. */
+  /** Their key, which `storage` needs. It has the user's id in it, since users share browsers. */
   storageKey?: string | undefined;
 }
 
@@ -23,7 +23,13 @@ export class UnsentStore<Message extends UIMessage> {
   readonly #key: string;
   readonly #takenBackKey: string;
 
-  constructor({ storage, storageKey = "manywire:unsent" }: StorageOptions) {
+  constructor({ storage, storageKey = "" }: StorageOptions) {
+    if (storage && !storageKey) {
+      throw new TypeError(
+        "storage needs a storageKey with the user's id in it. " +
+          "Otherwise the next user of this browser would send this one's messages.",
+      );
+    }
     this.#storage = storage;
     this.#key = storageKey;
     this.#takenBackKey = `${storageKey}:taken-back`;

@@ -13,7 +13,8 @@ import { createRoot } from "react-dom/client";
 
 const headers = { Authorization: `Bearer ${settings.token}` };
 const channel = manywire[settings.channel]();
-const transport = new manywire.ManywireTransport(channel, { headers, storage: localStorage });
+const options = { headers, storage: localStorage, storageKey: "unsent" };
+const transport = new manywire.ManywireTransport(channel, options);
 window.connections = new Set();
 
 function App() {

@@ -206,6 +206,20 @@ describe("a lost link", { concurrency: true }, () => {
     await Promise.all(cuts);
   });
 
+  it("does not repeat a regeneration that has ended meanwhile", async (t) => {
+    const [ann, other] = [open(t), open(t)];
+    await ann.chat.sendMessage({ text: "a" });
+    ann.wire.cutAt = ({ type }) => type === "chunk" && (ann.wire.isDown = true);
+    const done = ann.chat.regenerate();
+    const versions = async () => (await other.transport.history(ann.chat.id))[1]?.metadata.version;
+    await until(async () => ann.wire.isDown && (await versions()));
+    ann.wire.cutAt = () => false;
+    ann.wire.isDown = false;
+    await done;
+    await assertStored(ann);
+    assert.deepEqual(await versions(), { index: 1, count: 2 });
+  });
+
   it("says so if the answer was replaced meanwhile", async (t) => {
     const { chat, wire } = open(t);
     const { done } = await hold(chat);

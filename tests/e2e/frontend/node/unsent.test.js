@@ -4,6 +4,8 @@ import { describe, it } from "node:test";
 import { enter, hold, pair, settle } from "./rooms.js";
 import { Chat, connect, release, textOf, textsOf, until } from "./support.js";
 
+const storageKey = "unsent:ann";
+
 function storageOf(items = new Map()) {
   return {
     items,
@@ -50,10 +52,10 @@ describe("unsent messages", { concurrency: true }, () => {
 
   it("outlast a reload, and go once though two tabs find them", async (t) => {
     const storage = storageOf();
-    const ann = await enter(t, undefined, {}, connect(t, { storage }));
+    const ann = await enter(t, undefined, {}, connect(t, { storage, storageKey }));
     await typeOffline(ann, "a", "b");
     ann.transport.disconnect();
-    const links = [connect(t, { storage }), connect(t, { storage })];
+    const links = [connect(t, { storage, storageKey }), connect(t, { storage, storageKey })];
     assert.deepEqual(shown(links[0].transport.unsent), ["a waiting", "b waiting"]);
     const tabs = await Promise.all(links.map((link) => enter(t, ann.id, {}, link)));
     await until(() => storage.items.size === 0 && tabs[0].chat.messages.length === 4);
@@ -63,10 +65,10 @@ describe("unsent messages", { concurrency: true }, () => {
 
   it("run a client tool in the tab that sent them after a reload", async (t) => {
     const storage = storageOf();
-    const ann = await enter(t, undefined, {}, connect(t, { storage }));
+    const ann = await enter(t, undefined, {}, connect(t, { storage, storageKey }));
     await typeOffline(ann, "locate");
     ann.transport.disconnect();
-    const back = await enter(t, ann.id, {}, connect(t, { storage }));
+    const back = await enter(t, ann.id, {}, connect(t, { storage, storageKey }));
     await settle("completed", back);
     assert.equal(back.calls.length, 1);
   });
@@ -87,11 +89,11 @@ describe("unsent messages", { concurrency: true }, () => {
     const onUnsent = (messages, error) => returned.push([messages[0].parts, error.status]);
     const file = { type: "file", mediaType: "image/png", url: "data:image/png;base64,@" };
     const parts = [file, { type: "text", text: "look" }];
-    const ann = await enter(t, undefined, {}, connect(t, { storage }));
+    const ann = await enter(t, undefined, {}, connect(t, { storage, storageKey }));
     await ann.chat.sendMessage({ parts });
     await until(() => shown(ann.room.state.unsent).join() === "look failed");
 
-    const back = await enter(t, ann.id, { onUnsent }, connect(t, { storage }));
+    const back = await enter(t, ann.id, { onUnsent }, connect(t, { storage, storageKey }));
     await back.chat.sendMessage({ parts });
     await until(() => returned.length === 2 && back.chat.messages.length === 0);
     assert.deepEqual(returned, Array(2).fill([parts, 400]));
@@ -101,7 +103,7 @@ describe("unsent messages", { concurrency: true }, () => {
   it("come back if they are an edit that is refused or that a reload cut off", async (t) => {
     const [storage, returned] = [storageOf(), []];
     const onUnsent = (messages) => returned.push(...messages.map(textOf));
-    const ann = await enter(t, undefined, { onUnsent }, connect(t, { storage }));
+    const ann = await enter(t, undefined, { onUnsent }, connect(t, { storage, storageKey }));
     await ann.chat.sendMessage({ text: "a" });
     const messageId = ann.chat.messages[0].id;
     await ann.chat.sendMessage({ text: "refused", messageId }, { body: { whenBusy: "never" } });
@@ -110,7 +112,7 @@ describe("unsent messages", { concurrency: true }, () => {
     void ann.chat.sendMessage({ text: "cut off", messageId });
     await until(() => ann.room.state.unsent[0]?.isEdit);
     ann.transport.disconnect();
-    const back = await enter(t, ann.id, { onUnsent }, connect(t, { storage }));
+    const back = await enter(t, ann.id, { onUnsent }, connect(t, { storage, storageKey }));
     assert.deepEqual(returned, ["refused", "cut off"]);
     assert.deepEqual(await stored(back), ["a", "Heard a, message 1"]);
   });
@@ -125,10 +127,14 @@ describe("unsent messages", { concurrency: true }, () => {
     await until(() => bo.room.state.unsent.length === 0 && bo.chat.messages.length === 4);
   });
 
+  it("are not stored under a key that all users would share", (t) => {
+    assert.throws(() => connect(t, { storage: storageOf() }), /needs a storageKey/);
+  });
+
   it("are sent though the storage is full or holds something else", async (t) => {
-    const storage = storageOf(new Map([["manywire:unsent", "[5]"]]));
+    const storage = storageOf(new Map([[storageKey, "[5]"]]));
     storage.setItem = () => assert.fail("full");
-    const ann = await enter(t, undefined, {}, connect(t, { storage }));
+    const ann = await enter(t, undefined, {}, connect(t, { storage, storageKey }));
     await typeOffline(ann, "a");
     assert.equal(ann.room.state.unsent[0].isSaved, false);
     ann.wire.isDown = false;
