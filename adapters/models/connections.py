@@ -4,13 +4,15 @@ import os
 import ssl
 import sys
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
+from typing import ClassVar
 
 import aiohttp
 import anyio
 import anyio.lowlevel
+from aiohttp.connector import Connection
 from yarl import URL
 
 from ...core.protocol.errors import ModelError
@@ -47,8 +49,6 @@ class Connections:
             yield
 
     def _session(self, *, keeps_connections: bool) -> aiohttp.ClientSession:
-        tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(_note_reuse)
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0, ssl=self._tls, force_close=not keeps_connections
@@ -57,7 +57,7 @@ class Connections:
             # Not trust_env, which looks the proxy up in a thread for each request.
             proxy=self._proxy,
             read_bufsize=1 << 16,
-            trace_configs=[tracing],
+            response_class=_Response,
         )
 
     async def call(
@@ -77,18 +77,18 @@ class Connections:
         that it is never held whole.
         """
         size, block = 0, b""
-        async for block in _blocks(encode()):
+        for block in _blocks(encode()):
+            if size:
+                await anyio.lowlevel.checkpoint()
             size += len(block)
-        connection = {"is_reused": False}
 
-        async def post(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
-            return await session.post(
+        def post(session: aiohttp.ClientSession) -> Awaitable[aiohttp.ClientResponse]:
+            return session.post(
                 url,
-                data=block if len(block) == size else _blocks(encode()),
+                data=block if len(block) == size else _in_turns(_blocks(encode())),
                 headers={**headers, "content-length": str(size)},
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=connect_timeout),
-                trace_request_ctx=connection,
             )
 
         deadline = OutputDeadline(read_timeout)
@@ -96,10 +96,8 @@ class Connections:
             with deadline.scope:
                 try:
                     response = await post(self._kept)
-                except aiohttp.ClientConnectionError:
-                    # A server may close a kept connection at any time, and the others with it.
-                    if not connection["is_reused"]:
-                        raise
+                except _KeptConnectionClosed:
+                    # The server may have closed the other kept ones too.
                     response = await post(self._fresh)
                 async with response:
                     await _check(response, server)
@@ -142,8 +140,24 @@ class Connections:
         )
 
 
-async def _note_reuse(_session: object, context: SimpleNamespace, _params: object) -> None:
-    context.trace_request_ctx["is_reused"] = True
+class _KeptConnectionClosed(aiohttp.ClientConnectionError):
+    """A connection that has served a call closed before the next answer, as it may at any time."""
+
+
+class _Response(aiohttp.ClientResponse):
+    """Tells a kept connection's failure from a new one's."""
+
+    _HAVE_SERVED: ClassVar = weakref.WeakSet[object]()
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        if protocol not in self._HAVE_SERVED:
+            self._HAVE_SERVED.add(protocol)
+            return await super().start(connection)
+        try:
+            return await super().start(connection)
+        except aiohttp.ClientConnectionError as error:
+            raise _KeptConnectionClosed from error
 
 
 def _tls_context() -> ssl.SSLContext:
@@ -179,16 +193,21 @@ async def _check(response: aiohttp.ClientResponse, server: str) -> None:
         )
 
 
-async def _blocks(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
-    """Join pieces into blocks, and let other tasks run between those."""
+def _blocks(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Join pieces into blocks."""
     block = bytearray()
     for piece in pieces:
         if len(block) >= _BLOCK:
             yield bytes(block)
             block.clear()
-            await anyio.lowlevel.checkpoint()
         block += piece
     yield bytes(block)
+
+
+async def _in_turns(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    for block in blocks:
+        yield block
+        await anyio.lowlevel.checkpoint()
 
 
 async def _read(

@@ -8,16 +8,18 @@ from ...core.protocol.errors import ModelError
 
 
 class OutputDeadline:
-    """Cancels `scope` once `seconds` have passed with no call of `renew`."""
+    """Cancels `scope` once `seconds` have passed with no call of `renew`.
+
+    Moving a timer costs more than a token does, so the deadline has a tenth of slack instead.
+    """
 
     def __init__(self, seconds: float) -> None:
-        self.scope = anyio.move_on_after(seconds)
+        self.scope = anyio.move_on_after(seconds * 1.1)
         self._seconds = seconds
-        self._renew_after = 0.0
+        self._renew_after = time.monotonic() + seconds / 10
 
     def renew(self) -> None:
         """Note that output has come."""
-        # Moving a timer costs more than a token does, so the deadline has some slack instead.
         if (now := time.monotonic()) > self._renew_after:
             self._renew_after = now + self._seconds / 10
             self.scope.deadline = anyio.current_time() + self._seconds * 1.1
