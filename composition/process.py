@@ -32,9 +32,9 @@ def run(main: Callable[[], Awaitable[None]]) -> None:
 def settle() -> None:
     """Tune the interpreter for serving. The garbage collector is spared what start-up made."""
     gc.freeze()
-    # A collection stalls the loop for as long as its generation is large, so the middle one is
-    # collected often.
-    gc.set_threshold(50_000, 0, 50)
+    # A collection stalls the loop for as long as its generation is large. With -1 the middle
+    # generation stays empty, so a new object is scanned once before it counts as old.
+    gc.set_threshold(50_000, -1, 100)
 
 
 def allow_many_sockets() -> None:
