@@ -4,10 +4,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 
 import anyio
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from ...core.engine.limits import Limits
 from ...core.engine.turn import User
 from ...core.protocol.errors import BadRequest, TooLarge
 from ..gate import Gate
@@ -26,6 +25,7 @@ class Exchange:
         self.out = out
         self._quotas = gate.quotas
         self._account = gate.quotas.account(user)
+        self._has_more_body = True
 
     async def answer(
         self, act: Callable[["Exchange"], Awaitable[Response | None]], has_body: bool
@@ -41,7 +41,10 @@ class Exchange:
 
     def read_url(self, kind: type[Fields]) -> Fields:
         """Validate the parameters in the path and the query string."""
-        return read_fields(kind, {**self.request.query_params, **self.request.path_params})
+        params = self.request.path_params
+        if self.request.scope["query_string"]:
+            params = {**self.request.query_params, **params}
+        return read_fields(kind, params)
 
     @asynccontextmanager
     async def body(self, *, may_trim: bool = False) -> AsyncGenerator[Upload]:
@@ -52,7 +55,8 @@ class Exchange:
         upload = self._quotas.upload(self._account)
         try:
             upload.expect(_declared_size(self.request), may_trim=may_trim)
-            await _read_body(self.request, upload, self.chats.limits)
+            while not upload.refusal and (piece := await self._next_piece()):
+                await upload.add(piece)
             await self._account.take_turn()
             yield upload
         except RequestTooLarge as refusal:
@@ -76,36 +80,26 @@ class Exchange:
         return self._quotas.downloads.loading(self.out.outbox, self._account)
 
     async def _file_pieces(self, upload: Upload) -> AsyncGenerator[bytes]:
-        limits, received = self.chats.limits, 0
-        limits.check_file_size(_declared_size(self.request))
-        async with aclosing(_pieces(self.request, limits)) as pieces:
-            async for piece in pieces:
-                received += len(piece)
-                await upload.count(min(received, self.chats.upload_buffer))
-                yield piece
-
-
-async def _read_body(request: Request, upload: Upload, limits: Limits) -> None:
-    """Read the body into the upload, up to its end or the upload's refusal."""
-    async with aclosing(_pieces(request, limits)) as pieces:
-        async for piece in pieces:
-            await upload.add(piece)
-            if upload.refusal:
-                break
-
-
-async def _pieces(request: Request, limits: Limits) -> AsyncGenerator[bytes]:
-    """Yield a body as it arrives. The time that the caller takes is not the client's delay."""
-    async with aclosing(request.stream()) as stream:
-        while True:
-            with anyio.move_on_after(limits.receive_timeout) as silence:
-                piece = await anext(stream, b"")
-            if silence.cancelled_caught:
-                limit = limits.describe("receive_timeout")
-                raise BadRequest(f"The body stalled for longer than {limit}.")
-            if not piece:  # pyright: ignore[reportPossiblyUnboundVariable]
-                return
+        self.chats.limits.check_file_size(_declared_size(self.request))
+        received = 0
+        while piece := await self._next_piece():
+            received += len(piece)
+            await upload.count(min(received, self.chats.upload_buffer))
             yield piece
+
+    async def _next_piece(self) -> bytes:
+        """Return more of the body, or nothing at its end."""
+        if not self._has_more_body:
+            return b""
+        limits, piece = self.chats.limits, b""
+        with anyio.move_on_after(limits.receive_timeout):
+            while self._has_more_body and not piece:
+                event = await self.request.receive()
+                if event["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                piece, self._has_more_body = event.get("body", b""), event.get("more_body", False)
+            return piece
+        raise BadRequest(f"The body stalled for longer than {limits.describe('receive_timeout')}.")
 
 
 def _declared_size(request: Request) -> int:
