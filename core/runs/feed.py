@@ -7,21 +7,33 @@ import anyio
 from ..delivery.viewer import Viewer
 from ..engine.log import report
 from ..engine.writer import StreamWriter
-from ..protocol.chunks import Chunk, Delta, Error, join_deltas
+from ..protocol.chunks import (
+    Chunk,
+    Delta,
+    Error,
+    FinishStep,
+    ReasoningEnd,
+    ReasoningStart,
+    StartStep,
+    TextEnd,
+    TextStart,
+    join_deltas,
+)
 from ..protocol.content import Data
 from ..protocol.errors import Refusal
 from .node import Node
 
 _CROWD = 32
 _PAUSE_PER_VIEWER = 50e-6
-_LONGEST_PAUSE = 0.045
+_LONGEST_PAUSE = 0.042
+_MAY_WAIT = (Delta, StartStep, FinishStep, TextStart, TextEnd, ReasoningStart, ReasoningEnd)
 
 
 class Feed:
     """Fans chunks out.
 
-    A send costs about the same for one delta as for several. So for a crowd the deltas are joined
-    here, once for all, over a pause that grows with it.
+    A send costs about the same for one chunk as for several. So a crowd's deltas, and the marks
+    around them, wait for a pause that grows with it. The deltas are joined here, once for all.
     """
 
     def __init__(self, node: Node) -> None:
@@ -45,7 +57,7 @@ class Feed:
 
     def write(self, chunk: Chunk) -> None:
         """Send a chunk to every viewer."""
-        if isinstance(chunk, Delta) and (self._held or len(self.viewers) >= _CROWD):
+        if (self._held or len(self.viewers) >= _CROWD) and isinstance(chunk, _MAY_WAIT):
             if not self._held:
                 self._node.spawn(self._release_later)
             self._held.append(chunk)
