@@ -9,6 +9,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Lifespan
 
+from ..core.engine.metrics import REFUSALS
 from ..core.protocol import codec
 from ..core.protocol.errors import Forbidden, UsageError
 from ..transports.gate import Gate
@@ -84,6 +85,7 @@ def _file_route(gate: Gate, url: str, path: Path) -> Route:
         try:
             gate.check(request.headers)
         except Forbidden as refusal:
+            REFUSALS.record(1, refusal.code)
             return refusal_response(refusal)
         return FileResponse(path, headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES.get(path.suffix))
 

@@ -29,8 +29,11 @@ class Options(Hooks, total=False):
     """The hooks, and what a server would know about the request."""
 
     chat_id: str
+    """The handler's `ctx.chat_id`. Nothing is stored under it."""
     user: User
+    """The handler's `ctx.user`."""
     body: Mapping[str, Json]
+    """The handler's `ctx.body`."""
     limits: Limits
 
 

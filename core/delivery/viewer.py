@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 
+from ..engine.metrics import REFUSALS
 from ..protocol import codec
 from ..protocol.chunks import Chunk, Delta, Ending
 from ..protocol.content import Data
@@ -41,12 +42,13 @@ class Viewer:
 
     def write(self, chunk: Chunk | RawChunk) -> None:
         """Queue a chunk. Raises `ChunkError` if it is malformed, and for no other reason."""
-        chunk = freeze(chunk)
         if not isinstance(chunk, Delta):
-            self.put(self._with_link_base(chunk))
+            self.put(self._with_link_base(chunk := freeze(chunk)))
             if isinstance(chunk, Ending):
                 self.on_ending()
-        elif (send_now := self._outbox.claim()) and len(chunk.delta) < _SHORT_DELTA:
+            return
+        chunk = chunk.frozen()
+        if len(chunk.delta) < _SHORT_DELTA and (send_now := self._outbox.claim()):
             payloads: list[Any] = [] if self.ended else self.encode([chunk])
             # `send_now` takes only whole payloads. Anything unusual goes through the backlog.
             if not (len(payloads) == 1 and payloads[0].__class__ is bytes and send_now(payloads)):
@@ -74,7 +76,8 @@ class Viewer:
         limit = outbox.limits.viewer_backlog
         if not backlog.add(item, limit if backlog.size <= limit else outbox.backlog_limit()):
             self._backlog = Backlog()
-            self.refuse(too_slow(outbox.limits))
+            self.refuse(refusal := too_slow(outbox.limits))
+            REFUSALS.record(1, refusal.code)
             self._report_size()
         elif backlog.size > SLICE:
             self._report_size()

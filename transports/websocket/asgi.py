@@ -5,6 +5,7 @@ from contextlib import suppress
 import anyio
 from starlette.types import Receive, Scope, Send
 
+from ...core.engine.metrics import REFUSALS
 from ...core.protocol.errors import Forbidden
 from ..extensions import find_send_now, find_socket
 from ..gate import Gate, asgi_credentials
@@ -24,7 +25,8 @@ class WebSocketEndpoint:
         await receive()
         try:
             self._gate.check(credentials.headers)
-        except Forbidden:
+        except Forbidden as refusal:
+            REFUSALS.record(1, refusal.code)
             # Before the handshake is accepted, this is sent as a 403.
             await send({"type": "websocket.close"})
             return

@@ -13,6 +13,7 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 
 from ...core.chats.access import Credentials
+from ...core.engine.metrics import REFUSALS
 from ...core.protocol.errors import Forbidden
 from ..gate import Gate, read_headers
 from ..preload import preload
@@ -42,6 +43,7 @@ def serve_rooms(
         try:
             gate.check(read_headers(request.headers.raw_items()))
         except Forbidden as refusal:
+            REFUSALS.record(1, refusal.code)
             return connection.respond(refusal.status, str(refusal))
         return None
 
