@@ -5,7 +5,9 @@ the app. A worker stops when its pipe to the parent closes, as it does if the pa
 """
 
 import multiprocessing
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Generator, Sequence
@@ -182,6 +184,9 @@ def _report_end(worker: _Worker) -> None:
 
 def _work(serve: Serve, number: int, pipe: Connection) -> None:
     """Be a worker."""
+    with suppress(OSError):
+        # multiprocessing has closed standard input, which breakpoint() needs.
+        sys.stdin = os.fdopen(0, closefd=False)
     try:
         serve(number, Parent(pipe))
     except KeyboardInterrupt:
