@@ -68,8 +68,8 @@ class SqlStore(SqlCatalog, SqlRetention, SqlUsage, SqlFiles, Store):
             async with background() as tasks:
                 lanes = {made.reads, made.writes, made.checkpoints, *made.others}
                 for lane in lanes:
-                    for worker in lane.workers:
-                        tasks.start_soon(lane.serve, worker)
+                    lane.start()
+                    tasks.start_soon(lane.until_closed)
                 tasks.start_soon(self.indexer.serve)
                 try:
                     yield
