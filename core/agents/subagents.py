@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 import attrs
 
 from ..engine.checkpoints import Checkpoints
@@ -75,6 +76,7 @@ class _Child(Recorder):
         self._stored: JsonObject = {}
         """The parts and notes as they were last copied to the parent."""
         self._signal = Signal()
+        self._needs_storing = False
         self._changed = self._signal.next()
         base = self._load()
         self._draft = Draft(base, self, self, ctx.limits, is_resumed=True)
@@ -130,7 +132,12 @@ class _Child(Recorder):
         self._ctx.write_transient(data)
 
     async def commit(self) -> None:
-        self._store()
+        # Calls that start together share one copying, which takes as long as the message is.
+        self._needs_storing = True
+        await anyio.lowlevel.checkpoint()
+        if self._needs_storing:
+            self._needs_storing = False
+            self._store()
         await self._parent.commit()
 
     def _store(self) -> None:

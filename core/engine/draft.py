@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-import anyio
 import attrs
 
 from ..protocol import notes
@@ -80,8 +79,6 @@ class Draft:
         self._room: float = limits.answer_size
         self._sizes = Sizes(self.reducer)
         self._ids = {*taken_ids, *(call.tool_call_id for call in base.tool_calls)}
-        self._commits_asked = self._commits_served = 0
-        self._committing = anyio.Lock()
 
     def write(self, chunk: Chunk) -> None:
         """Take a frozen chunk whose ids are the message's own. Raises `TooLarge` past a limit."""
@@ -145,14 +142,8 @@ class Draft:
             self.recorder.drop_note(key)
 
     async def commit(self) -> None:
-        """Wait until all that was written is durable. Callers that come together share a commit."""
-        self._commits_asked += 1
-        ticket = self._commits_asked
-        async with self._committing:
-            if self._commits_served < ticket:
-                asked = self._commits_asked
-                await self.recorder.commit()
-                self._commits_served = asked
+        """Wait until all that was written is durable."""
+        await self.recorder.commit()
 
     def count_progress(self, amount: int = 1) -> None:
         """Record that a step, a tool call or a `once` function has finished."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import anyio.lowlevel
+
 from ..protocol.chunks import Chunk
 from ..protocol.codec import Json
 from ..protocol.messages import Message
@@ -24,7 +26,11 @@ class Recorder:
         """Learn that a note was deleted."""
 
     async def commit(self) -> None:
-        """Return once every chunk and note so far is durable. It never raises."""
+        """Return once every chunk and note so far is durable. It never raises.
+
+        Each tool call of a step asks for one, so callers that come together should share it.
+        """
+        await anyio.lowlevel.checkpoint()
 
     async def save(self, message: Message, last_chunks: Sequence[Chunk]) -> None:
         """Store the final message. `last_chunks` go out only if this does not raise."""

@@ -43,7 +43,7 @@ class Journal(Recorder):
         self.commits += 1
         count = len(self.lines)
         await self._pass("before commit")
-        self.committed = count
+        self.committed = max(count, self.committed)
         await self._pass("after commit")
 
     async def save(self, message, last_chunks):

@@ -209,7 +209,6 @@ async def test_a_call_is_committed_before_it_starts_and_its_result_before_it_sho
         result = await started.result()
     assert [call.output for call in result.message.tool_calls] == [["input-available"] * 3] * 3
     assert len(stored) == 3 and "tool-output-available" in stored[0]
-    assert started.journal.commits == 2
     assert (await run_once(stateless("Hello."))).journal.commits == 0
 
 
