@@ -19,9 +19,10 @@ _CACHE_WRITE = ("cache_write_tokens", "cache_creation_input_tokens", "cache_crea
 def billed_usage(wire: JsonObject) -> Usage:
     """Return what a `usage` object bills, with input and output counted as OpenAI counts them."""
     levels: list[JsonObject] = [wire, *(d for key in _DETAILS if type(d := wire.get(key)) is dict)]
+    counts = {k: n for each in levels[::-1] for k, v in each.items() if v and (n := _number(v))}
 
     def count(*names: str) -> int:
-        return next(filter(None, (_number(each.get(name)) for name in names for each in levels)), 0)
+        return next(filter(None, map(counts.get, names)), 0)
 
     read, total = count("prompt_tokens", "input_tokens"), count("total_tokens")
     written, reasoning = count("completion_tokens", "output_tokens"), count("reasoning_tokens")

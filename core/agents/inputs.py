@@ -51,9 +51,9 @@ async def accept_calls(
             arguments = tool.validate(codec.plain(shown))
             if call.metadata == INVALID_INPUT:
                 raise ToolError("Invalid input: it does not fit the tool's schema")
-            rule = tool.needs_approval
-            with anyio.fail_after(tool.timeout):
-                asks = bool(await resolve(rule(ctx, arguments)) if callable(rule) else rule)
+            if callable(asks := tool.needs_approval):
+                with anyio.fail_after(tool.timeout):
+                    asks = bool(await resolve(asks(ctx, arguments)))
         except Exception as error:
             text = explain_failure(error, call.name)
             marks: JsonObject = {"provider_executed": True, "provider_metadata": call.metadata}

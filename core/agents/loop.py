@@ -9,7 +9,7 @@ import attrs
 from ..engine.notices import CUT_SHORT_BY
 from ..engine.tasks import resolve
 from ..protocol import notes
-from ..protocol.chunks import FinishStep, StartStep
+from ..protocol.chunks import FINISH_STEP, START_STEP
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message, Part, Said, ToolPart
 from ..protocol.usage import Usage
@@ -107,7 +107,7 @@ class Loop:
         with ctx.uninterrupted():
             plan = await self.plan(self.prompt, self._steps)
             tools = by_name(plan.tools)
-            ctx.write(StartStep())
+            ctx.write(START_STEP)
             writer, response = await self.caller.call(plan)
             reason, calls = response.finish_reason, list(writer.calls.values())
             self.usage += response.usage
@@ -122,7 +122,7 @@ class Loop:
             ctx.set_finish_reason(reason)
             ctx.keep_step()
         await run_calls(ctx, ready)
-        ctx.write(FinishStep())
+        ctx.write(FINISH_STEP)
 
     def _take(self, number: int, parts: list[Part]) -> bool:
         """Add a step to the prompt. Return `False` if one of its calls is still waiting."""

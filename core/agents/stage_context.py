@@ -1,7 +1,7 @@
 """What a stage may do besides writing: the whole interface between the engine and an adapter."""
 
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from ..engine.context import Context
 from ..engine.endings import last_step_calls
@@ -83,17 +83,13 @@ class StageContext(Context):
         """Wait here for good if the run is being steered or handed over. Call it between steps."""
         await self.run.boundaries.cross()
 
-    @contextmanager
-    def finishing_step(self) -> Generator[None]:
+    def finishing_step(self) -> AbstractContextManager[None]:
         """Make steering wait for this block: a model call and its tools."""
-        with self.run.boundaries.step.hold():
-            yield
+        return self.run.boundaries.step.hold()
 
-    @contextmanager
-    def uninterrupted(self) -> Generator[None]:
+    def uninterrupted(self) -> AbstractContextManager[None]:
         """Make a hand-over wait for this block: a model call, or one tool."""
-        with self.run.boundaries.work.hold():
-            yield
+        return self.run.boundaries.work.hold()
 
     def keep_step(self) -> None:
         """Record that the step's model call is whole and its calls are shown.

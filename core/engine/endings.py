@@ -8,14 +8,14 @@ from attrs import evolve
 
 from ..protocol import notes
 from ..protocol.chunks import (
+    FINISH_STEP,
+    START_STEP,
     Abort,
     Chunk,
     Ending,
     Error,
     Finish,
-    FinishStep,
     ReasoningEnd,
-    StartStep,
     TextDelta,
     TextEnd,
 )
@@ -95,11 +95,11 @@ def closing_chunks(reducer: Reducer, *, paused: bool) -> Iterator[Chunk]:
         elif call.state == "output-denied" and not call.provider_executed:
             yield from _set_aside(call)
     if in_step:
-        yield FinishStep()
+        yield FINISH_STEP
     if last_calls and not paused:
         # The client resubmits a message whose last step holds only finished calls.
-        yield StartStep()
-        yield FinishStep()
+        yield START_STEP
+        yield FINISH_STEP
 
 
 def ending_for(metadata: JsonObject) -> Ending:

@@ -10,7 +10,7 @@ A source only asks for a marker. It is held back while
 from collections import deque
 from collections.abc import Iterator
 
-from ..protocol.chunks import Chunk, FinishStep, StartStep
+from ..protocol.chunks import FINISH_STEP, START_STEP, Chunk, FinishStep
 from ..protocol.content import Data
 from ..protocol.reducer import Reducer
 
@@ -49,9 +49,9 @@ class StepMarkers:
             reducer.in_step = True
             return
         if reducer.in_step and (start or not self.open_steps):
-            yield FinishStep()
+            yield FINISH_STEP
         if start:
-            yield StartStep()
+            yield START_STEP
 
     def _reuses_step(self) -> bool:
         """Whether the last step is open and empty, or was cut off with only data left in it."""

@@ -6,7 +6,7 @@ Clients and the chat layer then answer it like any other. The asking call is on 
 from typing import Any
 
 from ..protocol import codec, notes
-from ..protocol.chunks import FinishStep, StartStep
+from ..protocol.chunks import FINISH_STEP, START_STEP
 from ..protocol.codec import JsonObject
 from ..protocol.errors import ToolError, UsageError, explain_invalid
 from ..protocol.messages import ToolPart, new_id
@@ -31,7 +31,7 @@ def put_question(source: Source, asker: str, name: str, question: ToolPart) -> s
     else:
         call_id, dynamic = f"call_{new_id()}", question.dynamic or None
         # In a new step, because clients send answers only when the last step has no open call.
-        source.write(StartStep())
+        source.write(START_STEP)
         source.write(
             ToolInputAvailable(
                 call_id, question.tool_name, question.input, dynamic=dynamic
@@ -42,7 +42,7 @@ def put_question(source: Source, asker: str, name: str, question: ToolPart) -> s
         draft.note(notes.relayed(call_id), True)
         draft.note(notes.question(f"{source.key}/{name}"), call_id)
     draft.note(notes.on_hold(asker), [*draft.notes.get(notes.on_hold(asker), ()), call_id])
-    source.write(FinishStep())
+    source.write(FINISH_STEP)
     return call_id
 
 

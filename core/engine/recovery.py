@@ -28,13 +28,12 @@ from .notices import without_cut_short
 
 AnyHandler = TypeVar("AnyHandler", bound=Callable[..., Awaitable[object]])
 
-_OF_ONE_PASS = (
+_OF_ONE_PASS = notes.prefixes(
     *(notes.streaming, notes.unresumable),
     *(notes.started, notes.unshown, notes.on_hold, notes.editable, notes.takes_value),
 )
 """The kinds of note about work that was under way."""
-_FOR_GOING_ON = (
-    *_OF_ONE_PASS,
+_FOR_GOING_ON = _OF_ONE_PASS + notes.prefixes(
     *(notes.task, notes.result, notes.failure, notes.cut_short, notes.allowance, notes.loop),
     *(notes.left_open, notes.once, notes.question, notes.child, notes.snapshot, notes.file_link),
     notes.elicitation,
@@ -88,7 +87,7 @@ def rewind(reducer: Reducer) -> Message | None:
         kept.append(index)
     kept.pop()
     origins = {notes.origin(index) for index in range(len(message.parts) + 1)}
-    remaining = {k: v for k, v in _without(noted, notes.streaming).items() if k not in origins}
+    remaining = {k: v for k, v in _without(noted, notes.streaming("")).items() if k not in origins}
     for new, old in enumerate(kept):
         if origin := noted.get(notes.origin(old)):
             remaining[notes.origin(new)] = origin
@@ -135,7 +134,7 @@ def reopen(message: Message) -> Message:
     """
     if message.metadata.__class__ is dict and message.metadata.get("outcome") == "paused":
         return message
-    noted = _without(message.notes, *_OF_ONE_PASS, notes.cut_short)
+    noted = _without(message.notes, *_OF_ONE_PASS, notes.cut_short(""))
     noted.pop(notes.ATTEMPTS, None)
     for call_id in notes.subjects(message.notes, notes.started):
         # A sub-agent that was cut off goes on. Called anew, it would repeat its tools.
@@ -185,8 +184,7 @@ def seal(message: Message) -> Message:
     return evolve(message, notes=kept | {notes.SEALED: True} if can_continue(message) else kept)
 
 
-def _without(noted: notes.Notes, *kinds: Callable[[str], str]) -> JsonObject:
-    prefixes = tuple(kind("") for kind in kinds)
+def _without(noted: notes.Notes, *prefixes: str) -> JsonObject:
     return {key: value for key, value in noted.items() if not key.startswith(prefixes)}
 
 

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from ..protocol import notes
 from ..protocol.chunks import (
+    FINISH_STEP,
     Abort,
     Chunk,
     Delta,
@@ -130,7 +131,7 @@ class Source:
         for call in self._calls.unsettled():
             if failed or call.state == "input-streaming":
                 draft.emit(settle_call(draft.reducer, call))
-        self._finish_step(FinishStep())
+        self._finish_step(FINISH_STEP)
         draft.release_markers()
 
     def _route(self, chunk: Chunk) -> None:
@@ -156,7 +157,7 @@ class Source:
                 elif not is_repeat:
                     self._add_part(chunk)
             case StartStep():
-                self._finish_step(FinishStep())
+                self._finish_step(FINISH_STEP)
                 self.cursor.step += 1
                 self._step_deferred = True
                 # A step that holds only repeats must leave no marker.

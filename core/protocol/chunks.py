@@ -218,6 +218,10 @@ class ReasoningEnd(Chunk):
     provider_metadata: ProviderMetadata | None = None
 
 
+START_STEP, FINISH_STEP = StartStep().frozen(), FinishStep().frozen()
+"""Every step writes these, so they are checked and encoded once."""
+
+
 def join_deltas(items: Iterable[Item]) -> Iterator[Item | Delta]:
     """Join consecutive deltas of the same part into one. All else passes as it is."""
     row: list[Delta] = []

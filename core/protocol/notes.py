@@ -166,6 +166,11 @@ def memory(source: str) -> str:
     return f"memory:{source}"
 
 
+def prefixes(*kinds: Callable[[str], str]) -> tuple[str, ...]:
+    """Return what the keys of these kinds of note begin with."""
+    return tuple(kind("") for kind in kinds)
+
+
 def subjects(noted: Notes, kind: Callable[[str], str]) -> list[str]:
     """Return the sources or calls that have a note of this kind, oldest first."""
     prefix = kind("")

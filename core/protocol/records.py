@@ -12,7 +12,6 @@ from typing import (
     Any,
     ClassVar,
     Literal,
-    NamedTuple,
     Self,
     Union,
     get_args,
@@ -58,32 +57,28 @@ class Record:
         """Read a JSON object, ignoring unknown keys. A `ChunkError` names the field at fault."""
         values: JsonObject = {}
         for name, key, default, accepts, expected in _schema(cls):
-            value = wire.get(key, default)
-            if value is attrs.NOTHING:
+            if (value := wire.get(key, default)) is not default:
+                if not accepts(value):
+                    raise ChunkError(f"{key}: expected {expected}")
+                values[name] = value
+            elif default is attrs.NOTHING:
                 raise ChunkError(f"{key}: missing")
-            if value is not default and not accepts(value):
-                raise ChunkError(f"{key}: expected {expected}")
-            values[name] = value
         return cls(**values)
 
     @classmethod
     def wire_keys(cls) -> set[str]:
         """List the keys that the JSON form may have."""
-        return {"type", *(field.key for field in _schema(cls))}
+        return {"type", *(key for _, key, *_ in _schema(cls))}
 
 
-class _Field(NamedTuple):
-    name: str
-    key: str
-    default: object
-    accepts: Callable[[Any], bool]
-    expected: str
+_Field = tuple[str, str, object, Callable[[Any], bool], str]
+"""A name, its key, its default, its test, and the words for what that test wants."""
 
 
 @functools.cache
 def _schema(record: type[Any]) -> list[_Field]:
     return [
-        _Field(field.name, _camel(field.name), field.default, *_check(field.type))
+        (field.name, _camel(field.name), field.default, *_check(field.type))
         for field in attrs.fields(record)
         if field.init
     ]
@@ -103,6 +98,8 @@ def _check(hint: Any) -> tuple[Callable[[Any], bool], str]:
         return arguments.__contains__, " or ".join(map(repr, arguments))
     if origin in (Union, UnionType):
         options = [_check(option) for option in arguments if option is not type(None)]
+        if len(options) == 1:
+            return options[0]
         return (
             lambda value: any(accepts(value) for accepts, _ in options),
             " or ".join(words for _, words in options),

@@ -247,9 +247,12 @@ def merge_metadata(base: Json, update: Json) -> Json:
     """Merge objects deeply, and let anything else overwrite. Neither argument is changed."""
     if not (base.__class__ is update.__class__ is dict):
         return update
-    # The client skips these two keys, to protect its prototypes.
-    keys = (key for key in update if key not in ("constructor", "prototype"))
-    return base | {key: merge_metadata(base.get(key), update[key]) for key in keys}
+    merged = base.copy()
+    for key, value in update.items():
+        # The client skips these two keys, to protect its prototypes.
+        if key not in ("constructor", "prototype"):
+            merged[key] = merge_metadata(base[key], value) if key in base else value
+    return merged
 
 
 def _text_in(buffer: StringIO) -> str:

@@ -68,7 +68,7 @@ class Execution(Recorder):
         self._open_chat = open_chat
         self._flusher = flusher
         self._on_done = on_done
-        self._place = attrs.evolve(job.stored_base, body=b"", notes=b"")
+        self._stored_answer = attrs.evolve(job.stored_base, body=b"", notes=b"")
         self._is_regeneration = bool(job.stored_base.version) and not job.turn.is_continuation
         self._finished: Finished | None = None
         self._account = node.ledger.account(job.turn, job.base.message.id, job.run.agent)
@@ -159,8 +159,8 @@ class Execution(Recorder):
             raise Superseded
 
     async def _finish(self, message: Message, last_chunks: Sequence[Chunk] = ()) -> None:
-        request_body = self._place.request_body if can_continue(message) else b""
-        stored = self._place.with_content(await encode_message(message, request_body))
+        request_body = self._stored_answer.request_body if can_continue(message) else b""
+        stored = self._stored_answer.with_content(await encode_message(message, request_body))
         entries, pauses = self.journal.last_entries(last_chunks), _is_paused(message)
         lease, discards = self.journal.lease, self._is_regeneration and _came_to_nothing(message)
         store, calls = self._node.store, self._account.unsaved()

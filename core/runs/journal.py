@@ -50,6 +50,7 @@ class Journal:
         self._lines: list[bytes] = []
         self._line_count = 0
         self._notes: dict[str | None, bytes] = {None: base.notes}
+        """The line of each note that has changed. Under `None` are all the notes of the base."""
         self._note_count = 0
         self._unconfirmed: list[JournalEntry] = []
         self.write(base_line(base, only_ends=only_ends))

@@ -50,9 +50,9 @@ class Ledger:
         for call in self._open:
             call.refresh()
 
-    def unsaved(self, user_id: str | None = None) -> "Batch":
+    def unsaved(self, user_id: str | None = None) -> "UsageBatch":
         """Return what the store lacks, of one user or of all."""
-        return Batch(self, (a for a in self._unsaved if user_id in (None, a.user_id)))
+        return UsageBatch(self, (a for a in self._unsaved if user_id in (None, a.user_id)))
 
     def take(self, account: "RunAccount", call: MeteredCall) -> int:
         """Note that an account has a new report of a call, and return the report's revision."""
@@ -103,12 +103,12 @@ class RunAccount:
         )
         self.reports[call.id] = CallReport(record, self._ledger.take(self, call))
 
-    def unsaved(self) -> "Batch":
+    def unsaved(self) -> "UsageBatch":
         """Return what the store lacks of this run."""
-        return Batch(self._ledger, [self])
+        return UsageBatch(self._ledger, [self])
 
 
-class Batch:
+class UsageBatch:
     """Reports for one write. Those that are not confirmed are offered again."""
 
     def __init__(self, ledger: Ledger, accounts: Iterable[RunAccount]) -> None:
