@@ -164,13 +164,14 @@ class Orchestrator(History, Listing, Importing, DataRights, FileAccess, Running)
                 is_found = await self._follow(open_chat, user, writer, following)
             yield is_found
 
-    async def stop(self, chat_id: str, user: User) -> bool:
+    async def stop(self, chat_id: str, user: User, *, turn: str | None = None) -> bool:
         """Stop the chat's run and wait until it is saved. Return whether there was one.
 
-        The user's own queued messages are kept, each with an empty answer.
+        The user's own queued messages are kept, each with an empty answer. With `turn`, the id of
+        a user's message, only the answer to that is stopped, so a late stop spares what came after.
         """
         with self._registry.hold(chat_id) as open_chat:
-            return await stop_runs(self._node, self._worker, open_chat, user, "stop")
+            return await stop_runs(self._node, self._worker, open_chat, user, "stop", turn)
 
     async def delete(self, chat_id: str, user: User) -> None:
         """Erase a chat, ending its runs. Its id cannot be used again."""

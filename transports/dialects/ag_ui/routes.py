@@ -11,12 +11,13 @@ from ....core.chats.commands import SendRequest
 from ....core.protocol import codec
 from ....core.protocol.codec import JsonObject
 from ...quotas import Upload
-from ...requests import ChatRequest
+from ...requests import ChatRequest, Id, Incoming, read_fields
 from ...sse.dialect import DialectRoute, HTTPDialect
 from ...sse.exchange import Exchange
 from ...sse.response import JSON_HEADERS
 from ...sse.writer import EVENT_HEADERS
 from .client_copy import ClientCopy
+from .new_messages import RUN_ID
 from .requests import Findings, NothingNew, RequestInterpreter
 from .stream import RunStream
 from .suggestions import SuggestionRequest
@@ -26,6 +27,12 @@ if TYPE_CHECKING:
 
 _COPILOTKIT_VERSION = "1.85.0"
 """The version of CopilotKit's runtime whose routes these are."""
+_RECENT = 10
+"""How many messages back the run of a stop is looked for."""
+
+
+class _Stop(Incoming):
+    run_id: Id | None = None
 
 
 async def _run(exchange: Exchange) -> None:
@@ -82,9 +89,23 @@ async def _suggest(exchange: Exchange) -> None:
 
 
 async def _stop(exchange: Exchange) -> Response:
-    """Stop the chat's run. Its stream ends as cancelled."""
+    """Stop the run that the body names, or else the chat's. Its stream ends as cancelled."""
     chat_id = exchange.read_url(ChatRequest).id
-    return _json({"stopped": await exchange.chats.stop(chat_id, exchange.user)})
+    has_body = exchange.request.headers.get("content-length", "0") != "0"
+    async with exchange.body() as upload:
+        given = await upload.decode() if has_body else {}
+    run_id = read_fields(_Stop, given).run_id
+    turn = run_id and await _turn_of(exchange, chat_id, run_id)
+    return _json({"stopped": await exchange.chats.stop(chat_id, exchange.user, turn=turn)})
+
+
+async def _turn_of(exchange: Exchange, chat_id: str, run_id: str) -> str | None:
+    """Return the id of the user's message that came with this run, if that was lately."""
+    for encoded in reversed(await exchange.chats.history(chat_id, exchange.user, limit=_RECENT)):
+        message = codec.loads(encoded)
+        if message["role"] == "user" and message.get("metadata", {}).get(RUN_ID) == run_id:
+            return message["id"]
+    return None
 
 
 async def _info(exchange: Exchange) -> Response:
@@ -124,6 +145,6 @@ COPILOTKIT = HTTPDialect(
         DialectRoute("POST", "/agent/{agent}/run", _run, has_body=True),
         DialectRoute("POST", "/agent/{agent}/connect", _connect, has_body=True),
         DialectRoute("POST", "/agent/{agent}/suggest", _suggest, has_body=True),
-        DialectRoute("POST", "/agent/{agent}/stop/{id}", _stop),
+        DialectRoute("POST", "/agent/{agent}/stop/{id}", _stop, has_body=True),
     ],
 )
