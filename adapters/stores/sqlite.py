@@ -43,6 +43,9 @@ _DIALECT = Dialect(
 _OLDEST_VERSION = (3, 30, 0)
 """The first with `FILTER` on aggregate functions."""
 _BUSY_TIMEOUT = 5
+_BEGIN = ("BEGIN",)
+_BEGIN_WRITE = ("BEGIN IMMEDIATE", "SELECT 1 FROM sqlite_master LIMIT 0")
+"""The SELECT renews the schema. After another connection's VACUUM, a trigger finds no table."""
 _JOBS_A_COMMIT = 256
 # A quota or a limit on file size shows as a failed write.
 _NO_ROOM_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
@@ -60,7 +63,7 @@ class MemoryStore(SqlStore):
     def connect(self, stack: ExitStack, create: bool) -> Lanes:
         connection = _open_connection(":memory:", stack)
         _migrate(connection, create)
-        lane = _lane(connection, "BEGIN")
+        lane = _lane(connection, _BEGIN)
         return Lanes(reads=lane, writes=lane, checkpoints=lane)
 
 
@@ -89,7 +92,7 @@ class SQLiteStore(SqlStore):
                 _migrate(writer, create)
                 _use_wal(writer)
             stack.enter_context(hold_lock(self._locks, self.node))
-            reads = _lane(_open_connection(self.path, stack), "BEGIN")
+            reads = _lane(_open_connection(self.path, stack), _BEGIN)
         except FileExistsError as error:
             cause = f"{error.filename} is not a folder"
             raise UsageError(f"Cannot use {self.path} as a SQLite store: {cause}.") from error
@@ -99,7 +102,7 @@ class SQLiteStore(SqlStore):
         stack.callback(self._eraser.close)
         if create:
             self._reserve.refill()
-        writes = _lane(writer, "BEGIN IMMEDIATE", lock)
+        writes = _lane(writer, _BEGIN_WRITE, lock)
         return Lanes(reads=reads, writes=writes, checkpoints=writes)
 
     def is_alive(self, node: str, idle_ms: int) -> bool:
@@ -185,19 +188,25 @@ def _use_wal(connection: sqlite3.Connection) -> None:
             time.sleep(0.02)
 
 
-def _lane(connection: sqlite3.Connection, begin: str, lock: WriteLock | None = None) -> Lane:
+def _lane(
+    connection: sqlite3.Connection, begin: Sequence[str], lock: WriteLock | None = None
+) -> Lane:
     run = functools.partial(_run_batch, connection, begin, lock or nullcontext())
     return Lane([run], _JOBS_A_COMMIT)
 
 
 def _run_batch(
-    connection: sqlite3.Connection, begin: str, lock: AbstractContextManager[None], jobs: list[Job]
+    connection: sqlite3.Connection,
+    begin: Sequence[str],
+    lock: AbstractContextManager[None],
+    jobs: list[Job],
 ) -> None:
     """Run jobs in one transaction, since it is the commit that takes time."""
     session, began = PackingSession(connection, _DIALECT), False
     try:
         with lock, connection:
-            connection.execute(begin)
+            for statement in begin:
+                connection.execute(statement)
             began = True
             for job in jobs:
                 job.result = job.work(session)
