@@ -143,8 +143,10 @@ def _approve_actions(calls: Calls, raised: Raised) -> list[str]:
     unstarted, keys = calls.unstarted(), list[str]()
     last = next((m for m in reversed(raised.messages) if isinstance(m, AIMessage)), None)
     for call in last.tool_calls if last else ():
-        if call["id"] not in unstarted:
-            unstarted[inner_key(raised.namespace, call["id"])] = call["name"], call["args"]
+        # The input that was shown may differ from the graph's, as when one of them is redacted.
+        key = call["id"] or ""
+        key = key if key in unstarted else inner_key(raised.namespace, key)
+        unstarted[key] = call["name"], call["args"]
     for action in raised.interrupt.value["action_requests"]:
         wanted = action["name"], action["args"]
         key = next((key for key, call in unstarted.items() if call == wanted), new_id())

@@ -53,6 +53,7 @@ from .interrupts import (
 )
 from .masking import ErrorMask
 from .private import recursion_limit
+from .redaction import Redaction, redactors_of
 from .refitting import Refitter, replacing_messages
 from .repeats import RepeatGuard
 from .running import Outdated, run_graph
@@ -98,6 +99,7 @@ class GraphStage(Stage[str]):
             )
         super().__init__(name or graph.name)
         self._graph = graph
+        self._redactors = redactors_of(graph)
         self._state = state
         self._options = options
         self._resume = resume
@@ -166,7 +168,7 @@ class GraphStage(Stage[str]):
 
         listener, meter = RunListener(calls.schemas), UsageListener(ctx)
         mask = ErrorMask(listener.model_errors, prompt.explain)
-        stream = GraphStream(ctx, listener, mask, calls, shown)
+        stream = GraphStream(ctx, listener, mask, Redaction(self._redactors), calls, shown)
         open_ids: dict[str, str] = saved.get("open", {})
         stream.closed_early.update(open_ids)
         stream.from_chat.update(saved.get("from_chat", ()), map(digest_of, history))

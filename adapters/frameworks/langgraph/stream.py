@@ -22,6 +22,7 @@ from .gate import Gate
 from .interrupts import Namespace, inner_key
 from .masking import ErrorMask
 from .private import is_inside_tool
+from .redaction import Redaction, Shown
 from .results import ToolResults
 from .shown import REWRITTEN, ShownMessages, digest_of
 
@@ -65,6 +66,7 @@ class GraphStream:
         ctx: StageContext,
         listener: RunListener,
         mask: ErrorMask,
+        redaction: Redaction,
         calls: Calls,
         shown: ShownMessages,
     ) -> None:
@@ -79,6 +81,7 @@ class GraphStream:
         self.latest: Sequence[object] = ()
         """The graph's `messages`, as it last gave them."""
         self._mask = mask
+        self._redaction = redaction
         self._ctx = ctx
         self._listener = listener
         self._streaming: dict[int, tuple[_Step, object]] = {}
@@ -92,23 +95,25 @@ class GraphStream:
         if isinstance(message, ToolMessage) and (
             key := self._asked(namespace, message.tool_call_id)
         ):
-            await self._on_result(key, message)
+            await self._on_result(key, await self._as_shown(message, metadata))
         elif is_inside_tool(metadata) or self._listener.is_structured(metadata):
             # Of a tool, only the result is shown. A structured answer is for its node alone.
             return
-        elif isinstance(message, AIMessageChunk):
+        elif not isinstance(message, AIMessageChunk):
+            await self._on_whole(await self._as_shown(message, metadata))
+        elif not self._redaction.is_active:
             self._on_chunk(message, metadata)
-        else:
-            await self._on_whole(message)
+        elif whole := self._redaction.gather(message, metadata):
+            await self._on_whole(await self._as_shown(whole, metadata))
 
     async def on_values(self, items: Sequence[object]) -> None:
         """Take the graph's `messages`, where dicts first appear, and changes to what was shown."""
         self.latest = items
-        for message in (messages := self.shown.read(items)):
-            if self.shown.is_shown(message):
-                # The graph may keep a copy of the message, or add an error's text to it later.
-                await self._mask.apply(message)
-            await self._on_whole(message)
+        for index, message in enumerate(messages := self.shown.read(items)):
+            # The graph may keep a copy of a shown message, or add an error's text to it later.
+            if self.shown.is_shown(message) or message.id not in self.shown.seen:
+                messages[index] = await self._as_shown(message, {})
+                await self._on_whole(messages[index])
         for text in self.shown.reconcile(messages):
             step = _Step(self._ctx)
             # Later turns get this text in the place of the message that it belongs to.
@@ -125,7 +130,7 @@ class GraphStream:
                 self.calls.add(key, event["tool_name"], event.get("input", {}))
             key = self.calls.find(key, event["tool_name"], event.get("input"))
             self.gate.announce(event["tool_call_id"], key)
-        elif event["event"] == "tool-output-delta":
+        elif event["event"] == "tool-output-delta" and not self._redaction.is_active:
             self.calls.progress(key, event["delta"])
 
     def on_custom(self, value: Json) -> None:
@@ -154,6 +159,12 @@ class GraphStream:
         """End the steps that are open, once their calls are settled or waiting."""
         for step in (*(step for step, _ in self._streaming.values()), *self._unanswered):
             step.ctx.close()
+
+    async def _as_shown(self, message: Shown, metadata: Mapping[str, Any]) -> Shown:
+        if not isinstance(message, AIMessage | ToolMessage):
+            return message
+        await self._mask.apply(message)
+        return await self._redaction.apply(message, metadata)
 
     def _asked(self, namespace: Namespace, call_id: str) -> str | None:
         key = inner_key(namespace, call_id)
@@ -184,7 +195,6 @@ class GraphStream:
         if isinstance(message, ToolMessage):
             await self._on_result(message.tool_call_id, message)
         elif isinstance(message, AIMessage):
-            await self._mask.apply(message)
             calls = [(call, codec.dumps(call["args"]).decode()) for call in message.tool_calls]
             if not calls and self.shown.take_as_copy(message):
                 return
@@ -200,7 +210,6 @@ class GraphStream:
             self.shown.seen.add(message.id)
 
     async def _on_result(self, key: str, message: ToolMessage) -> None:
-        await self._mask.apply(message)
         if (text := self._listener.failure_text(message)) is not None:
             await self.calls.fail(key, text)
         else:

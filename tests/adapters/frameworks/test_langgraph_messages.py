@@ -10,10 +10,8 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, RemoveMessage, convert_to_openai_messages
 from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
-from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from manywire.adapters.frameworks import from_langgraph
@@ -119,18 +117,6 @@ async def test_dicts_need_no_message_reducer(kind):
         for _ in range(2):
             assert texts(await decide(server, "c", await say(server, "c", "Hi"), True)) == ["hello"]
     assert outputs == ["hello"] * 2
-
-
-@pytest.fixture
-async def model_for():
-    async with AsyncOpenAI(api_key="k", max_retries=0) as client:
-
-        def make(mock):
-            client.base_url = mock.url
-            clients = {"root_async_client": client, "async_client": client.chat.completions}
-            return ChatOpenAI(model="m", api_key="k", base_url=mock.url, **clients)
-
-        yield make
 
 
 def wants(*named):
