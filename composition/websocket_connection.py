@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any, cast
 
 from uvicorn.protocols.utils import ClientDisconnected
@@ -30,7 +31,9 @@ def websocket_protocol(unauthenticated: UnauthenticatedConnections) -> type[asyn
 
         async def run_asgi(self) -> None:
             scope = cast(Any, self.scope)
-            offer_send_now(scope, self.send, self._send_now)
+            may_compress = self.config.ws_per_message_deflate
+            send_now = partial(_send_now, self.transport)
+            offer_send_now(scope, self.send, (lambda _: False) if may_compress else send_now)
             offer_socket(scope, self)
             await super().run_asgi()
 
@@ -90,12 +93,6 @@ def websocket_protocol(unauthenticated: UnauthenticatedConnections) -> type[asyn
             send_fragment(b"", fin=True)
             self.transport.write(b"".join(self.conn.data_to_send()))
 
-        def _send_now(self, messages: list[bytes]) -> bool:
-            if not self._is_open() or not self.writable.is_set() or self.conn.extensions:
-                return False
-            self.transport.write(b"".join(map(_text_frame, messages)))
-            return True
-
         def _is_open(self) -> bool:
             return self.conn.state is State.OPEN and not self.transport.is_closing()
 
@@ -105,8 +102,16 @@ def websocket_protocol(unauthenticated: UnauthenticatedConnections) -> type[asyn
     return BoundedProtocol
 
 
+def _send_now(transport: asyncio.Transport, messages: list[bytes]) -> bool:
+    """uvicorn closes the transport with each close frame but the app's, which comes last."""
+    if transport.is_closing() or transport.get_write_buffer_size():
+        return False
+    transport.write(b"".join(map(_text_frame, messages)))
+    return True
+
+
 def _text_frame(message: bytes) -> bytes:
-    """Frame a message (RFC 6455, 5.2). websockets' own way adds a sixth to the cost of a room."""
+    """Frame a message (RFC 6455, 5.2). websockets' own way adds an eighth to the cost of a room."""
     if (size := len(message)) < 126:
         return b"\x81%c%b" % (size, message)
     if size < 1 << 16:

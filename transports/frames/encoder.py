@@ -12,6 +12,8 @@ from ...core.protocol.errors import Refusal
 class FrameEncoder:
     """Numbers each chunk and wraps it in a frame. The chunk's own JSON is made once for all."""
 
+    __slots__ = ("_chunk_head", "_prefix", "_request_id", "_sequence", "_tail", "is_join")
+
     def __init__(self, request_id: str, terminator: bytes, prefix: bytes = b"") -> None:
         self.is_join = False
         """Whether the request goes on after a run's ending."""
