@@ -3,29 +3,23 @@
 import asyncio
 import gc
 import importlib.util
-import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, cast
 
 import anyio
 
-from ..core.engine import log
-from ..core.engine.log_output import STDERR
+from .logs import log_to_stderr
 
 _OPEN_FILES = 65_536
 
 
 def run(main: Callable[[], Awaitable[None]]) -> None:
     """Run on uvloop where it exists, with logs on standard error."""
-    log.before_first_entry.append(_configure_logging)
-    # asyncio and other libraries log here when the app has set up no handler.
-    logging.lastResort = logging.StreamHandler(STDERR)
-    logging.lastResort.setLevel(logging.WARNING)
+    log_to_stderr()
     anyio.run(main, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
 
 
@@ -66,20 +60,3 @@ def exit_within(seconds: float) -> None:
     timer = threading.Timer(seconds, os._exit, [0])  # pyright: ignore[reportPrivateUsage]
     timer.daemon = True
     timer.start()
-
-
-def _configure_logging() -> None:
-    """Leave the app's own set-up alone, if it has one."""
-    import structlog
-
-    if structlog.is_configured():
-        return
-    is_terminal = os.isatty(2)
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("iso"),
-            structlog.dev.ConsoleRenderer(colors=is_terminal and os.name != "nt"),
-        ],
-        logger_factory=structlog.WriteLoggerFactory(cast(Any, STDERR)),
-    )

@@ -13,8 +13,8 @@ from .requests import ChatRequest
 
 
 def preload() -> None:
-    """Import the modules and encodings that requests, tools and logging use."""
-    for module in ("structlog", "docstring_parser", "email.utils", "starlette.requests"):
+    """Import the modules and encodings that requests and tools use."""
+    for module in ("docstring_parser", "email.utils", "starlette.requests"):
         importlib.import_module(module)
     for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "idna"):
         codecs.lookup(encoding)

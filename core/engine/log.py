@@ -23,9 +23,6 @@ _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]"
 run_ids: ContextVar[dict[str, str] | None] = ContextVar("manywire_run_ids", default=None)
 """The chat and run that the current task works for."""
 
-before_first_entry: list[Callable[[], None]] = []
-"""Where the command line puts its logging set-up, which start-up then need not wait for."""
-
 
 class Logger:
     """Logs through the app's set-up. An entry that this fails on goes to standard error instead."""

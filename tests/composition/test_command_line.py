@@ -26,7 +26,6 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MANYWIRE_PORT", "0")
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setattr("manywire.core.engine.log.before_first_entry", [])
     return lambda *arguments, **env: CliRunner().invoke(
         main, list(map(str, arguments)), env={"MANYWIRE_MODEL": None} | env, catch_exceptions=False
     )
