@@ -122,9 +122,7 @@ async def test_every_line_is_json_and_debug_leaks_nothing():
 
 @pytest.mark.parametrize(("level", "count"), [("warning", 2), ("error", 1)])
 async def test_text_stays_text_and_the_level_holds_for_libraries(level, count):
-    async with serve(
-        APP, "--store", "memory", "--log-level", level, "--log-format", "text"
-    ) as client:
+    async with serve(APP, "--store", "memory", "--log-level", level) as client:
         await client.ask("c", f"noise {ODD}")
         await client.ask("c", f"fail {ODD}")
         await eventually(lambda: "ValueError" in client.process.log())

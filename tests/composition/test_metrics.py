@@ -79,6 +79,7 @@ async def test_prometheus_scrapes_every_metric_of_the_manual(start, tmp_path, po
             await client.ask("c", "hold second")
             assert (await client.as_user(None).send("c", "hi")).status == 401
             assert (await client.send("c", "hi", whenBusy="never")).status == 400
+            assert (await client.call("GET", "", {"Origin": "http://localhost:1"})).status == 403
 
             runs = 'gen_ai_invoke_workflow_duration_seconds_count{gen_ai_workflow_name="handler",'
             lag = "manywire_event_loop_lag_seconds"
@@ -93,6 +94,7 @@ async def test_prometheus_scrapes_every_metric_of_the_manual(start, tmp_path, po
                 'gen_ai_execute_tool_duration_seconds_count{gen_ai_tool_name="pay"}': 1,
                 'manywire_refusals_total{error_type="unauthenticated"}': 1,
                 'manywire_refusals_total{error_type="bad-request"}': 1,
+                'manywire_refusals_total{error_type="forbidden"}': 1,
                 "count(manywire_store_duration_seconds_count)": 3,
                 f'sum({lag}_count) > bool sum({lag}_bucket{{le="0.5"}})': 1,
                 "manywire_runs_live + manywire_runs_queued + manywire_viewers": 0,
@@ -109,7 +111,7 @@ async def test_prometheus_scrapes_every_metric_of_the_manual(start, tmp_path, po
             assert scraped == {name.replace("_", ".") for name in listed}
             for query in re.findall(r"```promql\n(.*?)```", MANUAL, re.S)[0].splitlines():
                 if query and not query.startswith("#"):
-                    assert await prometheus.query(query), query
+                    await prometheus.until(f"count({query}) > bool 0", 1)
 
 
 async def test_a_metrics_port_in_use_is_named(tmp_path, port):

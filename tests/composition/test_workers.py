@@ -161,8 +161,9 @@ async def test_workers_are_one_server(app, shared, tmp_path):
         assert (await member.until("data-pid"))["data"] == pid
 
         await (await here.send("d", "hold killed")).until("text-delta")
+        await eventually((owner := tmp_path / "killed.owner").exists)
         os.kill(pid, signal.SIGKILL)
-        await eventually(lambda: (tmp_path / "killed.owner").read_text() not in ("", str(pid)))
+        await eventually(lambda: owner.read_text() not in ("", str(pid)))
         resumed = await there.request("resume", id="d")
         await resumed.until("text-delta")
         (tmp_path / "killed").touch()
