@@ -96,6 +96,16 @@ async def narrow(port):
         yield sock
 
 
+async def end_process(process):
+    """Kill a process. One that is measured gets SIGTERM first, so that it saves its coverage."""
+    if process.returncode is None and "COVERAGE_PROCESS_CONFIG" in os.environ:
+        process.terminate()
+        with anyio.move_on_after(15, shield=True):
+            await process.wait()
+    if process.returncode is None:
+        process.kill()
+
+
 @asynccontextmanager
 async def command(*arguments, cwd=ROOT, env=None):
     """Run a process with pipes. `.log()` gives its standard error. It is killed at the end."""
@@ -113,13 +123,7 @@ async def command(*arguments, cwd=ROOT, env=None):
         try:
             yield process
         finally:
-            if process.returncode is None and "COVERAGE_PROCESS_CONFIG" in os.environ:
-                # A process that is killed cannot save the lines that it ran.
-                process.terminate()
-                with anyio.move_on_after(15, shield=True):
-                    await process.wait()
-            if process.returncode is None:
-                process.kill()
+            await end_process(process)
             process.stdin.close()
             await process.communicate()
             print(process.log())
