@@ -1,11 +1,11 @@
 """The model for the many servers that copy OpenAI's Chat Completions API."""
 
-from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import attrs
 
 from ...core.agents.model import ModelOutput, ModelRequest
+from .bodies import Body
 from .chat_request import Quirks, request_body
 from .chat_stream import AnswerReader
 from .content import takes_media
@@ -55,8 +55,8 @@ class ChatApi:
     def takes_file(self, media_type: str, is_link: bool) -> bool:
         return takes_media(media_type, is_link, self.quirks.image_links)
 
-    def body(self, request: ModelRequest) -> Iterator[bytes]:
-        return request_body(self.model, request, self.quirks)
+    async def body(self, request: ModelRequest) -> Body:
+        return await request_body(self.model, request, self.quirks)
 
     def reader(self, request: ModelRequest, output: ModelOutput) -> AnswerReader:
         return AnswerReader(output, {tool.name for tool in request.tools}, self.quirks.origin)

@@ -11,8 +11,9 @@ from ...core.agents.prompting.conversation import result_text
 from ...core.agents.prompting.files import stand_in
 from ...core.protocol import codec
 from ...core.protocol.codec import JsonObject
-from ...core.protocol.long_text import LongText, encode_in_pieces
-from ...core.protocol.messages import Message, TextPart, ToolPart
+from ...core.protocol.long_text import LongText
+from ...core.protocol.messages import Message, ToolPart
+from .bodies import Body, write_body
 from .chat_calls import SIGNATURES
 from .chat_reasoning import reasoning_fields
 from .content import (
@@ -26,7 +27,7 @@ from .content import (
     message_content,
     takes_media,
 )
-from .metadata import instructions_for, issued_by
+from .metadata import issued_by
 
 _FOREIGN_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """What Gemini accepts in place of a signature, for a call that it did not make."""
@@ -77,8 +78,8 @@ class Quirks:
         return attrs.evolve(self, **changes)
 
 
-def request_body(name: str, request: ModelRequest, quirks: Quirks) -> Iterator[bytes]:
-    """Yield the JSON of a streaming request, in short pieces."""
+async def request_body(name: str, request: ModelRequest, quirks: Quirks) -> Body:
+    """Return the JSON of a streaming request."""
     settings = request.settings
     body: JsonObject = {
         "model": name,
@@ -102,29 +103,23 @@ def request_body(name: str, request: ModelRequest, quirks: Quirks) -> Iterator[b
         schema = {"name": "output", "schema": request.output_schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     body.update(settings.extra)
-    # Only the messages can be large.
-    fields = {k: codec.Encoded(codec.dumps(v)) for k, v in body.items() if v is not None}
-    return encode_in_pieces({"messages": _messages(request, quirks), **fields})
+    return await write_body(request, body, "messages", lambda _, m: _messages(m, quirks), quirks)
 
 
-def _messages(request: ModelRequest, quirks: Quirks) -> Iterator[JsonObject]:
-    messages = request.messages
-    if instructions := instructions_for(request):
-        messages = [Message("", "system", [TextPart(instructions)]), *messages]
-    for message in messages:
-        if message.role != "assistant":
-            items = [_item(item, quirks) for item in content_of(message)]
-            yield {"role": message.role, "content": message_content(items, "text")}
-            continue
-        wire: JsonObject = {"role": "assistant", "content": message.text}
-        if calls := message.tool_calls:
-            wire["content"] = wire["content"] or (None if quirks.null_content else "")
-            first, *_ = wire["tool_calls"] = [_call(call, quirks.origin) for call in calls]
-            if quirks.signs_calls and first.keys().isdisjoint(SIGNATURES):
-                first["extra_content"] = _FOREIGN_CALL
-        yield wire | reasoning_fields(message, quirks.origin, quirks.reasoning)
-        for call in calls:
-            yield {"role": "tool", "tool_call_id": call.tool_call_id, "content": result_text(call)}
+def _messages(message: Message, quirks: Quirks) -> Iterator[JsonObject]:
+    if message.role != "assistant":
+        items = [_item(item, quirks) for item in content_of(message)]
+        yield {"role": message.role, "content": message_content(items, "text")}
+        return
+    wire: JsonObject = {"role": "assistant", "content": message.text}
+    if calls := message.tool_calls:
+        wire["content"] = wire["content"] or (None if quirks.null_content else "")
+        first, *_ = wire["tool_calls"] = [_call(call, quirks.origin) for call in calls]
+        if quirks.signs_calls and first.keys().isdisjoint(SIGNATURES):
+            first["extra_content"] = _FOREIGN_CALL
+    yield wire | reasoning_fields(message, quirks.origin, quirks.reasoning)
+    for call in calls:
+        yield {"role": "tool", "tool_call_id": call.tool_call_id, "content": result_text(call)}
 
 
 def _item(item: Item, quirks: Quirks) -> str | TextFile | JsonObject:

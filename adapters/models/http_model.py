@@ -1,7 +1,7 @@
 """What the built-in models share: one call, sent again in the form that the server asks for."""
 
 import abc
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar, Protocol, Self
 
@@ -10,6 +10,7 @@ import attrs
 from ...core.agents.model import Model, ModelOutput, ModelRequest, ModelResponse
 from ...core.agents.prompting.memory import check_window
 from ...core.protocol.errors import ModelError
+from .bodies import Body
 from .endpoint import Endpoint
 from .event_stream import EventReader
 from .failed_generations import failed_generation
@@ -38,8 +39,8 @@ class Api(Protocol):
         """Return whether a request can hold such a file."""
         ...
 
-    def body(self, request: ModelRequest) -> Iterator[bytes]:
-        """Yield the JSON of a request, in short pieces."""
+    async def body(self, request: ModelRequest) -> Body:
+        """Return the JSON of a request."""
         ...
 
     def reader(self, request: ModelRequest, output: ModelOutput) -> EventReader:
@@ -66,7 +67,8 @@ class _Attempt:
     rules: PromptRules
 
     def adapt(self, request: ModelRequest) -> ModelRequest:
-        request = attrs.evolve(request, settings=without(request.settings, self.refused))
+        if self.refused:
+            request = attrs.evolve(request, settings=without(request.settings, self.refused))
         return self.rules.request(request)
 
     def corrected(self, complaint: str, request: ModelRequest) -> "_Attempt":
@@ -149,7 +151,7 @@ class HTTPModel(Model):
         api, adapted = attempt.api, attempt.adapt(request)
         reader = api.reader(adapted, output)
         try:
-            body = partial(api.body, adapted)
+            body = await api.body(adapted)
             await self._endpoint.post(api.ROUTE, body, reader, request.resources)
         except Rejection as rejection:
             if failed := failed_generation(rejection.body, [tool.name for tool in request.tools]):

@@ -14,6 +14,8 @@ from ...core.agents.arguments import plain_keys
 from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompting.conversation import result_text
 from ...core.agents.prompting.portable import short_id, stand_in_name
+from ...core.engine.memo import Memo
+from ...core.engine.shared import SharedMessages, unwrap
 from ...core.protocol import codec
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
@@ -88,7 +90,8 @@ class PromptRules:
         """Return a request that follows these rules."""
         if self == _NONE:
             return request
-        messages = self.messages(request.messages, has_tools=bool(request.tools))
+        messages, memo = unwrap(request.messages)
+        messages = self._messages(messages, memo, has_tools=bool(request.tools))
         instructions, settings = request.instructions, request.settings
         if choice := settings.tool_choice:
             settings = attrs.evolve(settings, tool_choice=self._name(choice))
@@ -98,7 +101,7 @@ class PromptRules:
         return attrs.evolve(
             request,
             instructions=instructions,
-            messages=messages,
+            messages=SharedMessages(messages, memo),
             settings=settings,
             tools=[self._tool(tool) for tool in request.tools],
             output_schema=request.output_schema and self.schema(request.output_schema),
@@ -106,18 +109,25 @@ class PromptRules:
 
     def messages(self, messages: Sequence[Message], *, has_tools: bool) -> Sequence[Message]:
         """Return portable messages in the form that these rules ask for."""
-        if not self.signatures:
-            messages = [attrs.evolve(m, parts=map(_unsigned, m.parts)) for m in messages]
-        if not (self.calls or has_tools):
-            messages = [each for message in messages for each in _calls_as_text(message)]
-        elif self.ids or self.stand_in_names:
-            numbers = itertools.count()
-            messages = [self._renamed(m, numbers) if m.tool_calls else m for m in messages]
-        return alternating(messages) if self.alternating_roles else messages
+        originals, memo = unwrap(messages)
+        return SharedMessages(self._messages(originals, memo, has_tools=has_tools), memo)
 
     def schema(self, schema: JsonObject) -> JsonObject:
         """Return a portable schema in the form that these rules ask for."""
         return narrow_schema(schema) if self.narrow_schemas else schema
+
+    def _messages(
+        self, messages: Sequence[Message], memo: Memo, *, has_tools: bool
+    ) -> Sequence[Message]:
+        if not self.signatures:
+            messages = memo.collect(_unsigned, messages, _unsigned)
+        if not (self.calls or has_tools):
+            messages = memo.collect(_calls_as_text, messages, _calls_as_text)
+        elif self.ids or self.stand_in_names:
+            # Numbered ids go on from those before them, so they cannot be remembered one by one.
+            numbers, remembers = itertools.count(), Memo() if self.ids == "named" else memo
+            messages = remembers.collect(self, messages, lambda m: [self._renamed(m, numbers)])
+        return alternating(messages) if self.alternating_roles else messages
 
     def _changed(self, table: list[tuple[str, JsonObject]], text: str) -> Self:
         found = (changes for words, changes in table if re.search(words, text, re.I))
@@ -136,6 +146,8 @@ class PromptRules:
         return stand_in_name(name) if self.stand_in_names else name
 
     def _renamed(self, step: Message, numbers: Iterator[int]) -> Message:
+        if not step.tool_calls:
+            return step
         parts: list[Part] = []
         for part in step.parts:
             if isinstance(part, ToolPart):
@@ -154,7 +166,11 @@ class PromptRules:
 _NONE = PromptRules()
 
 
-def _unsigned(part: Part) -> Part:
+def _unsigned(message: Message) -> list[Message]:
+    return [attrs.evolve(message, parts=map(_without_metadata, message.parts))]
+
+
+def _without_metadata(part: Part) -> Part:
     if isinstance(part, TextPart | ReasoningPart):
         return attrs.evolve(part, provider_metadata=None)
     return attrs.evolve(part, call_provider_metadata=None) if isinstance(part, ToolPart) else part

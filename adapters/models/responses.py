@@ -1,11 +1,11 @@
 """The model for the Responses API, and the one that picks between that and Chat Completions."""
 
-from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import attrs
 
 from ...core.agents.model import ModelOutput, ModelRequest
+from .bodies import Body
 from .chat_completions import ChatApi
 from .content import takes_media
 from .endpoint import RESPONSES_ROUTE, Endpoint
@@ -66,8 +66,8 @@ class ResponsesApi:
     def takes_file(self, media_type: str, is_link: bool) -> bool:
         return takes_media(media_type, is_link, self.form.image_links)
 
-    def body(self, request: ModelRequest) -> Iterator[bytes]:
-        return request_body(self.model, request, self.form)
+    async def body(self, request: ModelRequest) -> Body:
+        return await request_body(self.model, request, self.form)
 
     def reader(self, request: ModelRequest, output: ModelOutput) -> ResponseReader:
         template = KeptItem(origin=self.form.origin, follows_refusal=self.form.items_refused)

@@ -12,6 +12,7 @@ from typing import Self
 import attrs
 
 from ...core.agents.prompting.conversation import result_text
+from ...core.engine.memo import Memo
 from ...core.protocol import codec
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
@@ -52,14 +53,14 @@ class KeptItem:
         return cls(**{k: v for k, v in stored.items() if k in fields and type(v) is fields[k].type})
 
 
-def first_replayed(messages: Sequence[Message], origin: str) -> int:
+async def first_replayed(messages: Sequence[Message], memo: Memo, origin: str) -> int:
     """Return the index of the latest step before which the server refused the kept items, or 0."""
-    for index in range(len(messages) - 1, 0, -1):
-        if messages[index].role == "assistant":
-            for item in map(KeptItem.of, messages[index].parts):
-                if item.follows_refusal and item.origin == origin:
-                    return index
-    return 0
+
+    def find(index: int, message: Message) -> list[int]:
+        items = map(KeptItem.of, message.parts if message.role == "assistant" else ())
+        return [index for item in items if item.follows_refusal and item.origin == origin]
+
+    return max(await memo.convert_at((first_replayed, origin), messages, find), default=0)
 
 
 def step_items(step: Message, origin: str | None, *, with_phase: bool) -> Iterator[JsonObject]:

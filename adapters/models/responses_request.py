@@ -1,17 +1,17 @@
 """Writes a Responses request in the form that a server takes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 import attrs
 
 from ...core.agents.model import ModelRequest, ToolSpec
 from ...core.agents.prompting.files import stand_in
-from ...core.protocol import codec
+from ...core.engine.shared import peek, unwrap
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.long_text import encode_in_pieces
-from ...core.protocol.messages import Message, TextPart
+from ...core.protocol.messages import Message
 from ...core.protocol.reducer import merge_metadata
+from .bodies import Body, write_body
 from .content import (
     AUDIO_FORMATS,
     PDF,
@@ -23,7 +23,6 @@ from .content import (
     message_content,
     takes_media,
 )
-from .metadata import instructions_for
 from .responses_items import KeptItem, first_replayed, step_items
 from .wordings import Wordings
 
@@ -70,7 +69,7 @@ class Form:
         for field, words in _CORRECTIONS:
             if field not in self.left_out and words.search(complaint):
                 return attrs.evolve(self, left_out=self.left_out | {field})
-        parts = (part for message in request.messages for part in message.parts)
+        parts = (part for message in peek(request.messages) for part in message.parts)
         if _ABOUT_ITEMS.search(complaint) and any(KeptItem.of(part).origin for part in parts):
             return attrs.evolve(self, items_refused=True)
         return self
@@ -88,8 +87,8 @@ def output_limit(request: ModelRequest) -> int | None:
     return limit and max(limit, _FEWEST_OUTPUT_TOKENS)
 
 
-def request_body(name: str, request: ModelRequest, form: Form) -> Iterator[bytes]:
-    """Yield the JSON of a request, in short pieces."""
+async def request_body(name: str, request: ModelRequest, form: Form) -> Body:
+    """Return the JSON of a request."""
     settings, left_out = request.settings, form.left_out
     extra = _translated(settings.extra)
     body: JsonObject = {
@@ -114,9 +113,14 @@ def request_body(name: str, request: ModelRequest, form: Form) -> Iterator[bytes
     body["include"] = list(dict.fromkeys([*included, *(extra.get("include") or ())])) or None
     body["tools"] = [*map(_function, request.tools), *(extra.get("tools") or ())] or None
     body["max_output_tokens"] = output_limit(request)
-    # Only the input can be large.
-    fields = {k: codec.Encoded(codec.dumps(v)) for k, v in body.items() if v is not None}
-    return encode_in_pieces({"input": _input(request, form), **fields})
+    replays = form.send_reasoning is not False and not form.items_refused
+    start = await first_replayed(*unwrap(request.messages), form.origin) if replays else None
+
+    def to_items(index: int, message: Message) -> Iterable[JsonObject]:
+        return _items(message, form, is_replayed=start is not None and index >= start)
+
+    # Not the `instructions` field: newer models put that after the input, where no cache holds it.
+    return await write_body(request, body, "input", to_items, (form, start))
 
 
 def _translated(extra: Mapping[str, Json]) -> JsonObject:
@@ -143,20 +147,12 @@ def _translated(extra: Mapping[str, Json]) -> JsonObject:
     return fields
 
 
-def _input(request: ModelRequest, form: Form) -> Iterator[JsonObject]:
-    messages = request.messages
-    # Not the `instructions` field: newer models put that after the input, where no cache holds it.
-    if instructions := instructions_for(request):
-        messages = [Message("", "system", [TextPart(instructions)]), *messages]
-    replays = form.send_reasoning is not False and not form.items_refused
-    start = first_replayed(messages, form.origin) if replays else len(messages)
-    for index, message in enumerate(messages):
-        if message.role == "assistant":
-            origin = form.origin if index >= start else None
-            yield from step_items(message, origin, with_phase="phase" not in form.left_out)
-        else:
-            items = [_item(item, form) for item in content_of(message)]
-            yield {"role": message.role, "content": message_content(items, "input_text")}
+def _items(message: Message, form: Form, *, is_replayed: bool) -> Iterable[JsonObject]:
+    if message.role == "assistant":
+        origin = form.origin if is_replayed else None
+        return step_items(message, origin, with_phase="phase" not in form.left_out)
+    items = [_item(item, form) for item in content_of(message)]
+    return [{"role": message.role, "content": message_content(items, "input_text")}]
 
 
 def _item(item: Item, form: Form) -> str | TextFile | JsonObject:

@@ -12,7 +12,7 @@ from . import catalog_rows, file_rows, message_rows, run_rows
 from .session import Session, in_batches, insert, marks
 
 _LOAD = f"""SELECT c.version, c.owner, c.agent, c.deleted, c.length, c.size, c.metadata, c.members,
-        {run_rows.COLUMNS}
+        c.epoch, {run_rows.COLUMNS}
     FROM {{p}}chats c LEFT JOIN {{p}}runs r ON r.chat_id = c.id
         AND (r.id = c.run_id OR r.ended_at IS NULL AND r.due_at <= {{now}})
     WHERE c.id = ? ORDER BY r.is_answer DESC, r.position"""
@@ -22,14 +22,15 @@ def load(db: Session, chat_id: str, is_alive: run_rows.IsAlive, span: Span | Non
     """Read a chat with its runs."""
     if not (rows := db.rows(_LOAD, [chat_id])):
         return Chat(id=chat_id)
-    version, owner, agent, deleted, length, size, metadata, members = rows[0][:8]
-    runs = [run_rows.read(row[8:], is_alive) for row in rows if row[8] is not None]
+    version, owner, agent, deleted, length, size, metadata, members, epoch = rows[0][:9]
+    runs = [run_rows.read(row[9:], is_alive) for row in rows if row[9] is not None]
     queue = [run for run in runs if run.state in ("queued", "blocked")]
     if span and span.for_command:
         queue = [run_rows.with_command(db, run) for run in queue]
     return Chat(
         id=chat_id,
         version=version,
+        epoch=epoch,
         owner=owner or None,
         agent=agent,
         metadata=codec.loads(metadata) if metadata else {},
@@ -49,7 +50,7 @@ def apply(db: Session, change: Change) -> bool:
     if not (_create(db, change) if change.version == 0 else _advance(db, change)):
         return False
     for message in change.revised:
-        rewrite(db, chat_id, message)
+        _replace(db, chat_id, message)
     if change.switch:
         _switch(db, chat_id, change.switch, change.version + 1)
     add_messages(db, chat_id, change.added)
@@ -78,12 +79,22 @@ def save_answer(db: Session, chat_id: str, message: StoredMessage, discards: boo
         "UPDATE {p}chats SET version = version + 1, is_busy = 0, updated_at = {now} WHERE id = ?",
         [chat_id],
     )
-    rewrite(db, chat_id, message)
+    _replace(db, chat_id, message)
     if discards:
         _discard(db, chat_id, message)
 
 
 def rewrite(db: Session, chat_id: str, message: StoredMessage) -> None:
+    """Replace the content of any message, as an erasure does."""
+    _replace(db, chat_id, message)
+    _raise_epoch(db, chat_id)
+
+
+def _raise_epoch(db: Session, chat_id: str) -> None:
+    db.count("UPDATE {p}chats SET epoch = epoch + 1 WHERE id = ?", [chat_id])
+
+
+def _replace(db: Session, chat_id: str, message: StoredMessage) -> None:
     """Replace the content of the message at this one's position."""
     db.count(
         """UPDATE {p}chats SET size = size + ? - (
@@ -103,7 +114,7 @@ def delete(db: Session, chat_id: str) -> None:
     if db.count(
         """UPDATE {p}chats SET deleted = 1, title = '', title_author = NULL,
         metadata = NULL, members = NULL, size = 0,
-        run_id = NULL, is_busy = 0, version = version + 1 WHERE id = ?""",
+        run_id = NULL, is_busy = 0, version = version + 1, epoch = epoch + 1 WHERE id = ?""",
         [chat_id],
     ):
         db.count("DELETE FROM {p}messages WHERE chat_id = ?", [chat_id])
@@ -172,6 +183,7 @@ def _content(message: StoredMessage) -> tuple[int, bytes, bytes, bytes | None]:
 
 
 def _switch(db: Session, chat_id: str, switch: PathSwitch, version: int) -> None:
+    _raise_epoch(db, chat_id)
     db.count(
         "UPDATE {p}messages SET hidden = ? WHERE chat_id = ? AND position >= ? AND hidden = 0",
         [version, chat_id, switch.hide_from],
@@ -183,6 +195,7 @@ def _switch(db: Session, chat_id: str, switch: PathSwitch, version: int) -> None
 
 def _discard(db: Session, chat_id: str, answer: StoredMessage) -> None:
     """Hide an answer, and show again what it replaced. The posts that followed it follow that."""
+    _raise_epoch(db, chat_id)
     [(hidden, first)] = db.rows(
         """SELECT hidden, position FROM {p}messages WHERE chat_id = ? AND parent = ?
         AND hidden <> 0 ORDER BY hidden DESC LIMIT 1""",

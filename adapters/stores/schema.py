@@ -61,6 +61,7 @@ MIGRATIONS: list[list[Step]] = [
         # The check refuses a deletion by a node of version 1, which would leave the chat's files.
         """ALTER TABLE {p}chats ADD COLUMN size BIGINT NOT NULL DEFAULT 0
             CHECK (deleted = 0 OR size = 0)""",
+        "ALTER TABLE {p}chats ADD COLUMN epoch BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE {p}chats ADD COLUMN metadata {blob}",
         "ALTER TABLE {p}chats ADD COLUMN members {blob}",
         "ALTER TABLE {p}messages ADD COLUMN parent BIGINT NOT NULL DEFAULT -1",

@@ -10,6 +10,7 @@ import anyio
 
 from ..engine.context import Context
 from ..engine.identity import DEFAULT_NAME, checksum
+from ..engine.shared import SharedMessages, copy_of
 from ..engine.tasks import MaybeAwaitable, resolve
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
@@ -38,6 +39,8 @@ class Agent(Stage[Output]):
     """A handler that calls a model and its tools until the model has no more calls.
 
     - `instructions` is text, or a function of the context that gives it.
+    - `tools` are functions, `Tool`s, or `Toolset`s such as an MCP server.
+    - `settings` go with each model call.
     - `output` is a type. The model is asked for JSON that fits it, with two more tries.
     - The loop also ends after `max_steps`, or when one of `stop_when` holds.
     - `prepare_step` may change the plan before each step.
@@ -49,6 +52,7 @@ class Agent(Stage[Output]):
     """
 
     is_durable = True
+    only_reads = True
 
     def __init__(
         self,
@@ -137,9 +141,10 @@ class Agent(Stage[Output]):
         added = [await item.instructions(ctx) for item in (*self._toolsets, *lent)]
         added.append(ctx.front_end.instructions)
         schema = self._output.schema if self._output else ctx.front_end.output_schema
+        _, memo = ctx.history
         loop = Loop(
             ctx=ctx,
-            prompt=mark_namesakes(messages, own),
+            prompt=await mark_namesakes(messages, own, memo),
             plan=functools.partial(self._plan, ctx, own, brought, added),
             output=self._output,
             max_steps=self._max_steps,
@@ -157,7 +162,7 @@ class Agent(Stage[Output]):
 
     async def _plan(
         self,
-        ctx: Context,
+        ctx: StageContext,
         own: list[Tool],
         brought: list[Tool],
         added_instructions: list[str | None],
@@ -180,21 +185,27 @@ class Agent(Stage[Output]):
         )
         if self._prepare_step:
             await _prepare(self._prepare_step, ctx, plan, brought)
-        adapt_plan(plan, ctx.front_end)
+        await adapt_plan(plan, ctx)
         return plan
 
 
 async def _prepare(hook: PrepareStep, ctx: Context, plan: StepPlan, brought: list[Tool]) -> None:
     """Let `prepare_step` change a plan, and check what it has made of it."""
-    prompt = list(plan.messages)
+    prompt, given = plan.messages, SharedMessages(plan.messages)
+    plan.messages = cast(list[Message], given)
     returned = await resolve(hook(ctx, plan))
     if returned is not plan and isinstance(returned, dict | StepPlan):
         raise UsageError("prepare_step changes the plan that it is given. It returns nothing.")
     # A tool that prepare_step has added is the agent's own too.
     kept = [tool for tool in brought if tool in plan.tools]
     plan.tools = beside(ctx, [as_tool(tool) for tool in plan.tools if tool not in kept], kept)
-    if plan.messages != prompt:
-        plan.messages = as_prompt(plan.messages)
+    if plan.messages is given and not given.is_changed:
+        plan.messages = prompt
+        return
+    originals, wanted, plan.messages = given.unchanged_copies(), [*plan.messages], []
+    for message in wanted:
+        original = originals.get(id(message))
+        plan.messages += [original] if original else as_prompt([copy_of(message)])
 
 
 async def _list_tools(ctx: Context, toolsets: list[Toolset]) -> dict[Toolset, Sequence[Tool]]:

@@ -6,12 +6,14 @@ from ..engine.front_end import FrontEnd
 from ..protocol.codec import JsonObject
 from ..protocol.errors import BadRequest
 from .model import ModelSettings
+from .stage_context import StageContext
 from .steps import StepPlan
 from .unverified_calls import unmark
 
 
-def adapt_plan(plan: StepPlan, front_end: FrontEnd) -> None:
+async def adapt_plan(plan: StepPlan, ctx: StageContext) -> None:
     """Change a finished plan. Where the agent has made a choice of its own, that one holds."""
+    front_end, (_, memo) = ctx.front_end, ctx.history
     declared = {tool.name for tool in front_end.tools}
     theirs = {
         tool.name
@@ -19,7 +21,7 @@ def adapt_plan(plan: StepPlan, front_end: FrontEnd) -> None:
         if tool.name in declared and tool.execute is None and not tool.needs_approval
     }
     if theirs:
-        plan.messages = unmark(plan.messages, theirs)
+        plan.messages = await unmark(plan.messages, theirs, memo)
     if front_end.allowed_tools is not None:
         withheld = theirs.difference(front_end.allowed_tools)
         plan.tools = [tool for tool in plan.tools if tool.name not in withheld]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from io import StringIO
 
 from ..engine.context import Context
+from ..engine.shared import peek, unwrap
 from ..protocol import codec
 from ..protocol.content import File
 from ..protocol.data_urls import is_data_url
@@ -12,7 +13,6 @@ from ..protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from ..protocol.usage import Purpose
 from .model import Model, ModelOutput, ModelRequest, ModelResponse
 from .prompting.conversation import result_text
-from .prompting.rendering import has_files
 from .prompting.tokens import FRAME_TOKENS, count_tokens, media_tokens
 
 _BASE64_PER_TOKEN = 5
@@ -35,26 +35,6 @@ class OutputCounter:
         return self._tokens
 
 
-class PromptCounter:
-    """Estimates requests. Each step adds to the last one's prompt, which is not counted again."""
-
-    def __init__(self) -> None:
-        self._known: Sequence[Message] = ()
-        self._tokens = 0
-
-    def count(self, request: ModelRequest) -> int:
-        """Return the estimate for a request."""
-        messages, known = request.messages, len(self._known)
-        if messages[:known] != self._known:
-            known = self._tokens = 0
-        tokens = self._tokens + estimate_messages(added := messages[known:])
-        # The bytes of files must not stay in memory while the tools run.
-        self._known, self._tokens = ((), 0) if has_files(added) else (messages, tokens)
-        schemas = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
-        fixed = codec.dumps([request.instructions, schemas, request.output_schema])
-        return tokens + count_tokens(fixed.decode())
-
-
 async def call_model(
     ctx: Context,
     model: Model,
@@ -62,11 +42,10 @@ async def call_model(
     output: ModelOutput,
     *,
     count_output: Callable[[], int],
-    prompts: PromptCounter | None = None,
     purpose: Purpose = "answer",
 ) -> ModelResponse:
     """Call a model, and count its tokens however the call ends."""
-    estimate = (prompts or PromptCounter()).count(request)
+    estimate = await _estimate_request(request)
     call = ctx.begin_model_call(model.name, estimate, count_output, purpose)
     try:
         response = await model.generate(request, output)
@@ -80,11 +59,19 @@ async def call_model(
     return response
 
 
+async def _estimate_request(request: ModelRequest) -> int:
+    messages, memo = unwrap(request.messages)
+    counts = await memo.convert(estimate_messages, messages, lambda m: [estimate_messages([m])])
+    schemas = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
+    fixed = codec.dumps([request.instructions, schemas, request.output_schema])
+    return sum(counts) + count_tokens(fixed.decode())
+
+
 def estimate_messages(messages: Sequence[Message]) -> int:
-    """Return a rough count of tokens. It runs for every call, so it only samples the text."""
+    """Return a rough count of tokens."""
     texts: list[str] = []
     tokens = FRAME_TOKENS * len(messages)
-    for message in messages:
+    for message in peek(messages):
         for part in message.parts:
             if isinstance(part, TextPart | ReasoningPart):
                 texts.append(part.text)
@@ -92,7 +79,7 @@ def estimate_messages(messages: Sequence[Message]) -> int:
                 texts += _texts_of(part)
             elif isinstance(part, File):
                 tokens += _estimate_file(part)
-    return tokens + count_tokens("".join(texts))
+    return tokens + sum(map(count_tokens, texts))
 
 
 def _texts_of(call: ToolPart) -> Iterator[str]:

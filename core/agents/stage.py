@@ -8,7 +8,9 @@ import attrs
 
 from ..engine.context import Context, Orphaned, Paused
 from ..engine.identity import StageCall, checksum
+from ..engine.memo import Memo
 from ..engine.notices import CUT_SHORT, from_subagent
+from ..engine.shared import copy_of
 from ..engine.tracing import span
 from ..protocol import codec, notes
 from ..protocol.codec import Json, JsonObject
@@ -44,6 +46,9 @@ class Stage(abc.ABC, Generic[Output]):
     is_durable = False
     """Whether `perform` can go on after a crash without repeating a tool. If not, a run that dies
     while the stage is at work ends as interrupted."""
+
+    only_reads = False
+    """Whether `perform` changes nothing in its messages, so that they need not be copied for it."""
 
     def __init__(
         self, name: str, purpose: str = "", *, traits: str = "", is_named: bool = True
@@ -174,7 +179,7 @@ class Stage(abc.ABC, Generic[Output]):
     ) -> AgentResult[Output] | None:
         facts = {"gen_ai.agent.name": self.name, "gen_ai.conversation.id": ctx.chat_id}
         with span("invoke_agent", self.name, facts) as describe:
-            result = await self.perform(ctx, _conversation(ctx, prompt))
+            result = await self.perform(ctx, await _conversation(ctx, prompt, self.only_reads))
             # What a stopped stage wrote last was dropped, so it has not finished.
             if result is not None and not ctx.stopped:
                 describe(result.usage.to_attributes())
@@ -196,11 +201,14 @@ def _has_waiting_call(ctx: StageContext) -> bool:
     )
 
 
-def _conversation(ctx: Context, prompt: str | None) -> list[Message]:
-    message = ctx.message
+async def _conversation(ctx: StageContext, prompt: str | None, only_reads: bool) -> list[Message]:
+    message, (chat, memo) = ctx.message, ctx.history
     # Agents that are still at work beside this one stay out of its sight.
     said = steps_of(message.parts, message.notes, lambda source: _has_spoken(source, message))
-    messages = [*as_prompt(ctx.messages), *as_steps(message, said)]
+    messages = await memo.convert(as_prompt, chat, lambda earlier: as_prompt([earlier]))
+    if not only_reads:
+        messages = await Memo().convert(copy_of, messages, lambda earlier: [copy_of(earlier)])
+    messages += as_steps(message, said)
     if prompt is None and messages and _ends_in_text(messages[-1]):
         # Many providers take a last assistant message as text to extend, or refuse it.
         request = next((m for m in reversed(messages) if m.role == "user"), Message.user(""))

@@ -1,11 +1,14 @@
 """What a stage may do besides writing: the whole interface between the engine and an adapter."""
 
+import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from ..engine.context import Context
 from ..engine.endings import last_step_calls
+from ..engine.memo import Memo
 from ..engine.notices import CUT_SHORT_BY, CutShort
+from ..engine.shared import unwrap
 from ..protocol import codec, notes
 from ..protocol.chunks import FinishReason
 from ..protocol.codec import Json
@@ -31,6 +34,11 @@ class StageContext(Context):
     def key(self) -> str:
         """Names this context in the message. It is the same on every pass, and in later turns."""
         return self.source.key
+
+    @functools.cached_property
+    def history(self) -> tuple[Sequence[Message], Memo]:
+        """The chat before this answer, which must not be changed, and the memo of its prompts."""
+        return unwrap(self.messages)
 
     def close(self) -> None:
         """End the parts and the step that this branch has open."""

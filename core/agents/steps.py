@@ -13,7 +13,7 @@ from ..protocol.codec import JsonObject
 from ..protocol.errors import ModelError
 from ..protocol.messages import Message
 from .backoff import Backoff
-from .metering import PromptCounter, call_model
+from .metering import call_model
 from .model import Model, ModelRequest, ModelResponse, ModelSettings, ToolSpec
 from .output import StepWriter
 from .probes import probe
@@ -62,7 +62,6 @@ class ModelCaller:
     context_window: int | None
     compaction: Summarize | None
     _builders: dict[str, PromptBuilder] = attrs.field(factory=dict[str, PromptBuilder], init=False)
-    _prompts: PromptCounter = attrs.field(factory=PromptCounter, init=False)
 
     async def call(self, plan: StepPlan) -> tuple[StepWriter, ModelResponse]:
         """Stream one model call into the message, trying again only while it has shown nothing."""
@@ -103,7 +102,6 @@ class ModelCaller:
                     request,
                     writer,
                     count_output=writer.count_output,
-                    prompts=self._prompts,
                 )
             except ModelError as error:
                 if writer.has_output:

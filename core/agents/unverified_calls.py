@@ -8,30 +8,40 @@ from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
+from ..engine.memo import Memo
 from ..protocol.messages import Message, ToolPart
 from .tools import Tool
 
 UNVERIFIED = "client--"
 
 
-def mark_namesakes(messages: Sequence[Message], own: Sequence[Tool]) -> list[Message]:
+async def mark_namesakes(
+    messages: Sequence[Message], own: Sequence[Tool], memo: Memo
+) -> list[Message]:
     """Mark the calls that a front end answered under the name of a tool that the server runs.
 
     The name was free then: another agent was at work, or the tool was added later.
     """
-    names = {tool.name for tool in own if tool.execute}
+    names = frozenset(tool.name for tool in own if tool.execute)
 
     def name_of(call: ToolPart) -> str:
         is_front_ends = call.dynamic and not call.provider_executed and call.approval is None
         is_namesake = is_front_ends and call.tool_name in names
         return UNVERIFIED + call.tool_name if is_namesake else call.tool_name
 
-    return _rename(messages, name_of) if names else list(messages)
+    return await memo.convert((mark_namesakes, names), messages, lambda m: [_renamed(m, name_of)])
 
 
-def unmark(messages: Sequence[Message], offered: Collection[str]) -> list[Message]:
+async def unmark(
+    messages: Sequence[Message], offered: Collection[str], memo: Memo
+) -> list[Message]:
     """Take the mark off the calls of the front end's tools that the model is `offered`."""
-    return _rename(messages, lambda call: name_for_model(call.tool_name, offered))
+
+    def name_of(call: ToolPart) -> str:
+        return name_for_model(call.tool_name, offered)
+
+    key = unmark, frozenset(offered)
+    return await memo.convert(key, messages, lambda m: [_renamed(m, name_of)])
 
 
 def name_for_model(name: str, offered: Collection[str]) -> str:
@@ -40,14 +50,11 @@ def name_for_model(name: str, offered: Collection[str]) -> str:
     return bare if bare in offered else name
 
 
-def _rename(messages: Sequence[Message], name_of: Callable[[ToolPart], str]) -> list[Message]:
-    def renamed(message: Message) -> Message:
-        if all(name_of(call) == call.tool_name for call in message.tool_calls):
-            return message
-        parts = [
-            attrs.evolve(part, tool_name=name_of(part)) if isinstance(part, ToolPart) else part
-            for part in message.parts
-        ]
-        return attrs.evolve(message, parts=parts)
-
-    return [renamed(message) for message in messages]
+def _renamed(message: Message, name_of: Callable[[ToolPart], str]) -> Message:
+    if all(name_of(call) == call.tool_name for call in message.tool_calls):
+        return message
+    parts = [
+        attrs.evolve(part, tool_name=name_of(part)) if isinstance(part, ToolPart) else part
+        for part in message.parts
+    ]
+    return attrs.evolve(message, parts=parts)

@@ -72,8 +72,8 @@ class Revision:
 Plan = Repeat | NewTurn | NewPosts | Continuation | Revision
 AnyPlan = TypeVar("AnyPlan", bound=Plan | OnHiddenPath)
 
-_RECENT_MESSAGES = 50
-"""A chat of up to this many messages is loaded whole at first, which saves its run a read."""
+_RECENT_MESSAGES = 4
+"""These reach back into what the chat's last run left in the cache, which saves a read."""
 
 
 def span_for_admission(ids: Collection[str]) -> Span:

@@ -1,5 +1,6 @@
 """Turns an admitted command into what its run answers and what the store has to change."""
 
+import bisect
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -9,6 +10,7 @@ from ..engine.hooks import Hooks
 from ..engine.notices import notices_in
 from ..engine.recovery import seal
 from ..engine.run import first_draft
+from ..engine.shared import SharedMessages
 from ..engine.turn import Turn, User
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
@@ -18,6 +20,7 @@ from ..runs.record import RunRecord
 from .admission import Continuation, NewPosts, NewTurn
 from .answers import expire
 from .attachments import NOT_STORED
+from .cache import Decoded
 from .chat import Change, Chat, PathSwitch, StoredMessage, version_metadata
 from .serialization import decode_messages, encode_message, encode_messages
 from .tree import grow, index_of, next_version
@@ -37,10 +40,19 @@ class PreparedRun:
     stored_base: StoredMessage
     messages: Sequence[StoredMessage]
     """All that the chat shows after the change."""
+    history: Decoded
+    """Those before the answer that it had already."""
+
+    @property
+    def weight(self) -> int:
+        """The sum of the weights of `messages`."""
+        later = self.messages[len(self.history.stored) :]
+        return self.history.weight + sum(message.weight for message in later)
 
 
 async def prepare_start(
     chat: Chat,
+    known: Decoded,
     plan: NewTurn | Continuation,
     run: RunRecord,
     user: User,
@@ -51,22 +63,26 @@ async def prepare_start(
     messages = list(chat.messages)
     if isinstance(plan, Continuation):
         index = index_of(chat, plan.message.id)
-        history, body = await decode_messages(messages[:index]), merged_body(messages[index], body)
-        turn = attrs.evolve(turn_of(chat, history, user, body), continues=plan.message)
+        history, body = await known.update(messages[:index]), merged_body(messages[index], body)
+        shared = SharedMessages(history.messages, history.memo)
+        turn = attrs.evolve(turn_of(chat, shared, user, body), continues=plan.message)
         base = first_draft(turn, hooks)
         stored_base = messages[index].with_content(await encode_message(base, codec.dumps(body)))
         messages[index], revised = stored_base, [stored_base]
         switch, added = None, []
     else:
         revised, keep = await _end_answers(chat, plan.answered), len(messages) - plan.hides
-        ended = {message.position: message for message in revised}
-        messages, switch = [ended.get(m.position, m) for m in messages], _switch(chat, plan)
-        history = [*await decode_messages(messages[:keep]), *plan.added]
-        turn = turn_of(chat, history, user, body)
+        for ended in revised:
+            index = bisect.bisect_left(messages, ended.position, key=lambda m: m.position)
+            if index < len(messages) and messages[index].position == ended.position:
+                messages[index] = ended
+        history, switch = await known.update(messages[:keep]), _switch(chat, plan)
+        shared = SharedMessages([*history.messages, *plan.added], history.memo)
+        turn = turn_of(chat, shared, user, body)
         base = first_draft(turn, hooks)
         version = version_metadata(None if plan.added else next_version(chat, keep))
         base = attrs.evolve(base, metadata=base.metadata | _notices(plan) | version)
-        if any(message.id == base.id for message in history):
+        if "generate_id" in hooks and any(message.id == base.id for message in shared.originals):
             raise UsageError(f"generate_id gave {base.id!r}, which the chat already has.")
         new = await encode_messages(plan.added)
         added = grow(chat, keep, [*new, await encode_message(base, codec.dumps(body))])
@@ -80,7 +96,7 @@ async def prepare_start(
         added=added,
         unblocks=bool(revised),
     )
-    return PreparedRun(change, running, turn, base, stored_base, messages)
+    return PreparedRun(change, running, turn, base, stored_base, messages, history)
 
 
 def turn_of(chat: Chat, history: Sequence[Message], user: User, packed: Mapping[str, Json]) -> Turn:

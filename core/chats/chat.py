@@ -139,6 +139,12 @@ class Chat:
 
     id: str
     version: int = 0
+    epoch: int | None = None
+    """Rises by one with each `PathSwitch`, and also at a discard, an erasure and the deletion.
+
+    While it is the same, so are the shown messages before the last that is not a post. A store that
+    leaves it `None` has its chats loaded whole for each run.
+    """
     owner: str | None = None
     agent: str | None = None
     metadata: JsonObject = attrs.field(factory=JsonObject)

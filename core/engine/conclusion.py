@@ -17,6 +17,7 @@ from .hooks import HookCaller, RunResult
 from .log import logger, report
 from .recorder import Recorder, Superseded
 from .recovery import can_continue, seal
+from .shared import followed_by
 
 
 class Conclusion:
@@ -68,7 +69,7 @@ class Conclusion:
         self.result = RunResult(
             outcome=self.outcome,
             message=message,
-            messages=[*turn.messages, message],
+            messages=followed_by(turn.messages, message),
             error=self._error,
             is_continuation=turn.is_continuation,
             chat_id=turn.chat_id,

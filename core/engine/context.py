@@ -44,6 +44,7 @@ from .turn import Turn, User
 
 Args = TypeVarTuple("Args")
 Handler = Callable[["Context"], Awaitable[object]]
+"""An async function that takes a `Context` and writes one answer. An `Agent` is one too."""
 Mergeable = Handler | AsyncIterable[Chunk | RawChunk]
 
 _THREADS = 40
@@ -93,7 +94,7 @@ class Context:
 
     @property
     def messages(self) -> Sequence[Message]:
-        """The chat before this answer."""
+        """The chat before this answer. A change to it holds for this run alone."""
         return self.run.turn.messages
 
     @property

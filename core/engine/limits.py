@@ -43,6 +43,7 @@ class Limits:
     runs: int = 4096
     user_runs: int = 1024
     user_run_memory: int = 256 * MIB
+    cache_memory: int = 64 * MIB
     resume_attempts: int = 3
     mcp_instructions_characters: int = 16_000
     mcp_waiting_calls: int = 1024

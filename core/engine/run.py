@@ -10,7 +10,7 @@ from ..protocol import notes
 from ..protocol.chunks import Abort, Chunk, Error, Start
 from ..protocol.codec import JsonObject
 from ..protocol.errors import PublicError
-from ..protocol.messages import Message, new_id
+from ..protocol.messages import Message, call_ids_in, new_id
 from ..protocol.reducer import merge_metadata
 from ..protocol.usage import Usage
 from .checkpoints import Checkpoints
@@ -27,6 +27,7 @@ from .meter import Account, Meter
 from .recorder import Recorder
 from .recovery import is_durable
 from .resources import Resources
+from .shared import unwrap
 from .source import Source
 from .tasks import Latch, first_cause, is_cancelled
 from .tracing import span
@@ -80,7 +81,8 @@ class Run:
         """The handler's name in spans and metrics."""
         self._handler = handler
         self._hooks = HookCaller(hooks, limits.hook_timeout)
-        calls = (call.tool_call_id for message in turn.messages for call in message.tool_calls)
+        chat, memo = unwrap(turn.messages)
+        calls = memo.collect(call_ids_in, chat, call_ids_in)
         self._draft = draft = Draft(
             base, out, recorder, limits, taken_ids=calls, is_resumed=turn.is_resumed
         )

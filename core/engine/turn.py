@@ -13,7 +13,11 @@ from .front_end import FrontEnd
 
 @attrs.frozen
 class User:
-    """Who is asking. `id` owns chats, `name` shows in rooms, and `data` is yours."""
+    """Who is asking. `id` owns chats, `name` shows in rooms, and `data` is yours.
+
+    The store keeps `id` and `name` but never `data`. If your users have `data`, give the `Runtime`
+    a `load_user`, or their answers cannot go on after a restart.
+    """
 
     id: str
     name: str | None = None

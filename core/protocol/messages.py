@@ -62,7 +62,11 @@ class StepStartPart(Record):
 
 @attrs.frozen
 class Approval(Record):
-    """A request for approval, and the decision once `approved` is set."""
+    """A request for approval, and the decision once `approved` is set.
+
+    `reason` is the user's, and `request_reason` says why approval was asked for. The other fields
+    are the AI SDK's, and are passed on as they are.
+    """
 
     id: str
     approved: bool | None = None
@@ -145,8 +149,9 @@ _PREFIXES: dict[str, type[Part]] = {"tool-": ToolPart, "data-": Data}
 class Message:
     """One turn of a chat. An assistant's message spans all the steps of its turn.
 
-    `author` (a user's id) and `notes` (what agents remember about this message) are stored beside
-    it and never sent to a client.
+    `metadata` is the JSON that clients see, such as an answer's `outcome` and `usage`. `author` (a
+    user's id) and `notes` (what agents remember about this message) are stored beside it and never
+    sent to a client.
     """
 
     id: str
@@ -195,6 +200,11 @@ class Message:
             raise ChunkError(f"parts[{len(parts)}].{error}") from None
         metadata = wire.get("metadata")
         return cls(wire["id"], wire["role"], parts, metadata, author=author, notes=notes or {})
+
+
+def call_ids_in(message: Message) -> list[str]:
+    """Return the ids of a message's tool calls."""
+    return [part.tool_call_id for part in message.parts if isinstance(part, ToolPart)]
 
 
 def _parse_part(wire: Json) -> Part:

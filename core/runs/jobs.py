@@ -48,7 +48,7 @@ def new_job(node: Node, chat: Chat, start: PreparedRun) -> Job:
         turn=_with_lent_toolsets(node, start.turn),
         base=Base(start.base),
         stored_base=start.stored_base,
-        chat_size=sum(message.weight for message in start.messages),
+        chat_size=start.weight,
     )
 
 

@@ -12,6 +12,7 @@ from ..agents.model import Model
 from ..agents.tools import Toolset
 from ..chats.access import Action, Authorize, ChatInfo, LoadUser, owner_and_members, require
 from ..chats.bus import Bus
+from ..chats.cache import ChatCache
 from ..chats.chat import Chat, Span
 from ..chats.commands import WhenBusy
 from ..chats.file_service import FileService
@@ -86,6 +87,7 @@ class Node:
 
     agents: Mapping[str, Handler]
     store: Store
+    cache: ChatCache
     files: FileService
     bus: Bus | None
     options: ChatOptions

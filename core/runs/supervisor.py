@@ -8,6 +8,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from ..chats.bus import Bus
+from ..chats.cache import CHECK_INTERVAL, ChatCache
 from ..chats.file_service import FileService
 from ..chats.file_store import Contents
 from ..chats.store import Store
@@ -58,6 +59,7 @@ class Supervisor:
             (self.worker.poll, _POLL_INTERVAL),
             (self._look_for_news, _NEWS_INTERVAL),
             (self._refresh_presence, _PRESENCE_INTERVAL),
+            (self.node.cache.check, CHECK_INTERVAL),
             (self.node.store.sweep, _SWEEP_INTERVAL),
             (self.node.files.sweep, _REVIEW_INTERVAL),
             (self.sampler.sample_process, 0),
@@ -168,6 +170,7 @@ async def open_supervisor(
         node = Node(
             agents=agents,
             store=store,
+            cache=ChatCache(store, limits.cache_memory),
             files=FileService(store, bucket, limits),
             bus=bus,
             options=options,

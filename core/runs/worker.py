@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Literal
 
-import attrs
-
 from ..chats.access import Action
 from ..chats.admission import Continuation, NewTurn, Plan, span_for_admission
 from ..chats.changes import prepare_start
-from ..chats.chat import ROOT, Change, Chat, Span
+from ..chats.chat import Change, Chat, Span
 from ..chats.commands import Append, decode_command, ids_named_by
 from ..chats.planning import plan_command
 from ..chats.serialization import weigh
@@ -224,12 +222,10 @@ class Worker:
         body: Mapping[str, Json],
     ) -> bool:
         node = self._node
-        if chat.messages and chat.messages[0].parent != ROOT:
-            earlier = await node.store.load(chat.id, Span(before=chat.messages[0].id))
-            if earlier.version != chat.version:
-                return False
-            chat = attrs.evolve(chat, messages=[*earlier.messages, *chat.messages])
-        start = await prepare_start(chat, plan, run, user, body, node.options)
+        if (whole := await node.cache.complete(chat)) is None:
+            return False
+        chat, known = whole
+        start = await prepare_start(chat, known, plan, run, user, body, node.options)
         if isinstance(plan, NewTurn):
             node.quotas.check_growth(chat, start.change)
         else:
@@ -241,6 +237,7 @@ class Worker:
         open_chat.relay.listen(lines=False)
         if not await node.store.commit(start.change):
             return False
+        node.cache.keep(chat, start.change, start.history)
         self._execute(open_chat, job)
         if open_chat.has_members:
             open_chat.watch.show_run(job.run, start.messages, chat.version + 1)
@@ -259,6 +256,7 @@ class Worker:
             elif has_more:
                 self.wake(chat_id)
             held.close()
+            self._node.cache.weigh(chat_id)
             give_title(execution.outcome)
 
         execution = Execution(self._node, open_chat, self._flusher, job, on_done)

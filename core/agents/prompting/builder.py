@@ -1,19 +1,22 @@
 """The one place that builds a prompt, for agents and for other frameworks."""
 
+import bisect
+import operator
 from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
 from ...engine.log import logger
-from ...protocol.messages import Message
+from ...engine.shared import SharedMessages
+from ...protocol.messages import Message, TextPart
 from ..stage_context import StageContext
 from .cuts import NO_CUT
 from .files import Attachment, TakesFile
 from .memory import Fit, nothing_learned, room_in
 from .plans import Plan, Planner
-from .portable import PortablePrompt
+from .portable import portable_prompt
 from .rejections import PromptRejected, PromptTooLong, RequestTooLarge, WindowTooSmall
-from .rendering import Renderer, has_files, measure
+from .rendering import Renderer, measure, without_large_results
 from .retries import Probes, Retries
 from .sent import Sent
 from .speakers import Speakers
@@ -26,6 +29,7 @@ Probe = Callable[[Sequence[Message]], Awaitable[bool]]
 _SUMMARY = "[A summary of the earlier conversation, which is left out:]\n{}"
 _NO_STEPS = "[Your first steps on this request were left out to fit the context window.]"
 
+_TRIMMED = "results-left-out", "Earlier tool results were left out to fit the context window."
 _DROPPED = "context-trimmed", "Earlier messages were left out to fit the model's context window."
 _SUMMARIZED = "context-summarized", "The model was given a summary in place of earlier messages."
 _NOT_SUMMARIZED = "summary-failed", "Earlier messages could not be summarized."
@@ -61,11 +65,10 @@ class PromptBuilder:
         self.known = Fit.recall(ctx, model, context_window)
         self._ctx = ctx
         self._model = model
-        self._speakers = Speakers(ctx.messages)
+        self._speakers = Speakers(*ctx.history)
+        _, self._memo = ctx.history
         self._planner = Planner(ctx, self._speakers, takes_file, summarizer)
         self._has_summarizer = summarizer is not None
-        self._without_files: Sequence[Message] = ()
-        self._portable = PortablePrompt()
         self._retries: Retries | None = None
         self._too_long: tuple[PromptRejected, Sent] | None = None
 
@@ -83,14 +86,10 @@ class PromptBuilder:
         fit = self._retries.fit if self._retries else self.known
         if fit.is_in_doubt:
             fit = attrs.evolve(fit, is_in_doubt=False)
-        if not (
-            fit.estimated_window
-            or fit.start
-            or self._speakers.are_several
-            or self._has_files(messages)
-        ):
+        with_files = await self._planner.find_files(messages)
+        if not (fit.estimated_window or fit.start or self._speakers.are_several or with_files):
             self._built = _Built(Plan(messages, fit), overhead, max_output_tokens)
-            return self._portable.convert(messages)
+            return await self._portable(messages)
         room = None
         if fit.estimated_window and (tokens := overhead()) >= fit.estimated_window:
             if tokens >= (fit.configured_window or tokens + 1):
@@ -100,10 +99,9 @@ class PromptBuilder:
                 fit = self.known = attrs.evolve(fit, estimated_window=fit.configured_window)
         if fit.estimated_window:
             room = room_in(fit.estimated_window, overhead(), max_output_tokens)
-        plan = await self._planner.plan(messages, fit, room)
-        prompt, renderer = await self._render(plan)
-        notices = [*self._notices_of_dropping(plan), *renderer.notices()]
-        self._built = _Built(plan, overhead, max_output_tokens, renderer.files, notices)
+        plan = await self._planner.plan(messages, with_files, fit, room)
+        prompt, files, notices = await self._render(plan)
+        self._built = _Built(plan, overhead, max_output_tokens, files, notices)
         if self._too_long:
             await self._check_shorter(*self._too_long)
         elif not self._retries:
@@ -166,36 +164,53 @@ class PromptBuilder:
         async def passes_with(files: Sequence[Attachment]) -> bool:
             others = (file.key for file in built.files if file not in files)
             fit = built.plan.fit.without(dict.fromkeys(others, "refused"))
-            prompt, _ = await self._render(attrs.evolve(built.plan, fit=fit))
+            prompt, _, _ = await self._render(attrs.evolve(built.plan, fit=fit))
             return await probe(prompt)
 
         return Probes(lambda: probe([Message.user("Hello")]), passes_with)
-
-    def _has_files(self, messages: Sequence[Message]) -> bool:
-        """Each step adds to the conversation of the last, which need not be searched again."""
-        known = len(self._without_files)
-        found = has_files(messages[known:] if messages[:known] == self._without_files else messages)
-        self._without_files = () if found else messages
-        return found
 
     def _store(self, fit: Fit) -> None:
         if fit is not self.known and fit != self.known:
             self.known = fit
             fit.store(self._ctx, self._model)
 
-    async def _render(self, plan: Plan) -> tuple[list[Message], Renderer]:
-        cut, messages = plan.cut, plan.messages
-        renderer = Renderer(self._ctx, self._speakers, cut, plan.attachments, plan.fit.left_out)
-        prompt, summary = renderer.messages, plan.summary.text
-        for index in cut.kept(messages):
-            if summary and messages[index].role != "system":
-                prompt.append(Message.user(_SUMMARY.format(summary)))
-                summary = ""
-            if index == cut.start > cut.turn:
-                prompt.append(Message.user(_NO_STEPS))
-            await renderer.add(index, messages[index])
-        # Not `self._portable`, which would keep the files' bytes.
-        return PortablePrompt().convert(prompt), renderer
+    async def _render(
+        self, plan: Plan
+    ) -> tuple[Sequence[Message], list[Attachment], list[tuple[str, str]]]:
+        """Return the prompt, the files that went in, and the notices of what did not."""
+        cut, speakers, memo = plan.cut, self._speakers, self._memo
+        kept, notices = cut.kept(plan.messages), self._notices_of_dropping(plan)
+        messages = list(plan.messages)
+        if cut.trimmed > cut.start:
+            older = messages[cut.start : cut.trimmed]
+            trim = without_large_results
+            trimmed = await memo.convert(trim, older, lambda message: [trim(message)])
+            messages[cut.start : cut.trimmed] = trimmed
+            notices += [_TRIMMED] if any(map(operator.is_not, older, trimmed)) else []
+        labelled = messages
+        if speakers.are_several:
+            key = Speakers, speakers.key
+            labelled = await memo.convert(key, messages, lambda m: [speakers.introduce(m)])
+        prompt = [labelled[index] for index in kept]
+        renderer = Renderer(self._ctx, speakers, cut, plan.attachments, plan.fit.left_out)
+        rendered = {
+            index: await renderer.render(index, messages[index])
+            for index in sorted({*plan.with_files, *plan.too_long}.intersection(kept))
+        }
+        if cut.start > cut.turn:
+            first = rendered.get(cut.start, [labelled[cut.start]])
+            rendered[cut.start] = [_said("no-steps", _NO_STEPS), *first]
+        said = (index for index in kept if messages[index].role != "system")
+        if plan.summary.text and (index := next(said, None)) is not None:
+            summary = _said("summary", _SUMMARY.format(plan.summary.text))
+            rendered[index] = [summary, *rendered.get(index, [labelled[index]])]
+        for index in sorted(rendered, reverse=True):
+            at = bisect.bisect_left(kept, index)
+            prompt[at : at + 1] = rendered[index]
+        return await self._portable(prompt), renderer.files, notices + renderer.notices()
+
+    async def _portable(self, messages: Sequence[Message]) -> Sequence[Message]:
+        return SharedMessages(await portable_prompt(messages, self._memo), self._memo)
 
     def _notices_of_dropping(self, plan: Plan) -> list[tuple[str, str]]:
         notices: list[tuple[str, str]] = [_SUMMARIZED] if plan.summary.text else []
@@ -231,3 +246,8 @@ class PromptBuilder:
         if isinstance(error, PromptTooLong) and new.overhead * 2 > new.tokens:
             raise WindowTooSmall(new.overhead, error.window)
         raise error
+
+
+def _said(name: str, text: str) -> Message:
+    """Return a user's message that is equal in each prompt, unlike one with a new id."""
+    return Message(name, "user", [TextPart(text)])

@@ -7,7 +7,7 @@ that the requests after it begin alike and a provider's prompt cache keeps worki
 
 import bisect
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import attrs
 
@@ -39,6 +39,15 @@ class Entry:
     documents: Sequence[int] = ()
     """Text files."""
     media: Sequence[int] = ()
+    longest: int = attrs.field(init=False)
+    """Its longest text or file."""
+    costs: tuple[int, int] = attrs.field(init=False)
+    """Its tokens when it is whole and when it is trimmed, if nothing is shortened."""
+
+    def __attrs_post_init__(self) -> None:
+        lengths = (*self.texts, *self.results, *self.documents, *self.media)
+        object.__setattr__(self, "longest", max(lengths, default=0))
+        object.__setattr__(self, "costs", (self.fixed + sum(lengths), NO_CUT.add_up(self, True)))
 
     @property
     def can_be_trimmed(self) -> bool:
@@ -67,12 +76,13 @@ class Cut:
 
     def kept(self, messages: Sequence[Message]) -> list[int]:
         """Return the positions of the messages that are not dropped."""
-        before = [i for i in range(self.start) if self.is_pinned(i, messages[i].role)]
+        before = [i for i in range(self.start) if messages[i].role == "system"]
+        before += [i for i in range(self.turn, self.start) if messages[i].role == "user"]
         if self.start < self.turn and messages[self.start].role == "assistant":
             # The cut lies within an earlier answer, which keeps its question.
             asked = [i for i in range(self.start) if messages[i].role == "user"]
-            before = sorted(before + asked[-1:])
-        return [*before, *range(self.start, len(messages))]
+            before += asked[-1:]
+        return [*sorted(before), *range(self.start, len(messages))]
 
     def trims(self, index: int, role: str) -> bool:
         """Return whether the message loses its files and large results."""
@@ -84,9 +94,16 @@ class Cut:
 
     def cost(self, entry: Entry) -> int:
         """Return the tokens of a message under this cut, if it is not dropped."""
+        is_trimmed = self.trims(entry.index, entry.role)
+        if entry.longest <= self.longest >= STAND_IN_TOKENS:
+            return entry.costs[is_trimmed]
+        return self.add_up(entry, is_trimmed)
+
+    def add_up(self, entry: Entry, is_trimmed: bool) -> int:
+        """Work out `cost` from each of a message's texts and files."""
         texts = [*entry.texts, *entry.results, *entry.documents]
         media = [n if self.keeps_whole(n) else STAND_IN_TOKENS for n in entry.media]
-        if self.trims(entry.index, entry.role):
+        if is_trimmed:
             results = (STAND_IN_TOKENS if is_large_result(n) else n for n in entry.results)
             texts = [*entry.texts, *results]
             media = [STAND_IN_TOKENS] * (len(entry.documents) + len(entry.media))
@@ -97,13 +114,36 @@ class Cut:
 NO_CUT = Cut(turn=0)
 
 
-def keys_of(messages: Iterable[Message]) -> list[str]:
-    """Return a name for each message that it also has in later turns. Steps share an id."""
-    seen, keys = Counter[str](), list[str]()
-    for message in messages:
-        keys.append(f"{message.id}:{seen[message.id]}")
-        seen[message.id] += 1
-    return keys
+@attrs.frozen
+class Keys:
+    """A name for each message of a prompt that it also has in later turns. Steps share an id."""
+
+    _ids: list[str]
+
+    def at(self, index: int) -> str:
+        """Return the key of the message at this position."""
+        return f"{self._ids[index]}:{self._ids[:index].count(self._ids[index])}"
+
+    def at_each(self, positions: Sequence[int]) -> list[str]:
+        """Return the keys of many messages, in one pass."""
+        seen, keys = Counter[str](), list[str]()
+        for message_id in self._ids:
+            keys.append(f"{message_id}:{seen[message_id]}")
+            seen[message_id] += 1
+        return [keys[index] for index in positions]
+
+    def find(self, key: str | None) -> int | None:
+        """Return the position of the message that has this key, if one has."""
+        if key is None:
+            return None
+        message_id, _, number = key.rpartition(":")
+        index = -1
+        try:
+            for _ in range(int(number) + 1):
+                index = self._ids.index(message_id, index + 1)
+        except ValueError:
+            return None
+        return index
 
 
 def cut_to_fit(entries: Sequence[Entry], cut: Cut, room: int) -> Cut:

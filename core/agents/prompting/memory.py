@@ -6,10 +6,10 @@ from typing import Self
 
 import attrs
 
-from ...engine.context import Context
 from ...protocol import codec, notes
 from ...protocol.codec import Json
 from ...protocol.errors import UsageError
+from ..stage_context import StageContext
 from .files import Cause
 
 _LONGEST_ANSWER = 8192
@@ -20,7 +20,7 @@ _LEAST_ROOM = 128
 class Fit:
     """How to make this chat's prompts pass.
 
-    `start` and `trimmed_to` are keys of prompt messages, as `keys_of` gives them.
+    `start` and `trimmed_to` are keys of prompt messages, as `Keys` gives them.
     """
 
     configured_window: int | None = None
@@ -46,7 +46,7 @@ class Fit:
     """The models behind a graph, which show only once it runs."""
 
     @classmethod
-    def recall(cls, ctx: Context, model: str, configured_window: int | None) -> "Fit":
+    def recall(cls, ctx: StageContext, model: str, configured_window: int | None) -> "Fit":
         """Return the latest that this answer or an earlier one has noted of the model."""
         fresh = nothing_learned(configured_window)
         if (noted := next(notes_under(ctx, notes.fit(model)), None)) is None:
@@ -56,7 +56,7 @@ class Fit:
         refused: dict[str, Cause] = {k: c for k, c in found.left_out.items() if c == "refused"}
         return attrs.evolve(fresh, left_out=refused, served_by=found.served_by)
 
-    def store(self, ctx: Context, model: str) -> None:
+    def store(self, ctx: StageContext, model: str) -> None:
         """Note this beside the answer."""
         ctx.source.draft.note(notes.fit(model), codec.plain(attrs.asdict(self)))
 
@@ -84,8 +84,12 @@ def room_in(window: int, overhead: int, max_output_tokens: int | None) -> int:
     return max(free - min(answer, max_output_tokens or _LONGEST_ANSWER), _LEAST_ROOM)
 
 
-def notes_under(ctx: Context, key: str) -> Iterator[Json]:
+def notes_under(ctx: StageContext, key: str) -> Iterator[Json]:
     """Yield the notes with this key, from this answer's back to the chat's first."""
     if key in (own := ctx.source.draft.notes):
         yield own[key]
-    yield from (message.notes[key] for message in reversed(ctx.messages) if key in message.notes)
+    chat, memo = ctx.history
+    found = memo.collect(
+        (notes_under, key), chat, lambda m: [m.notes[key]] if key in m.notes else ()
+    )
+    yield from reversed(found)

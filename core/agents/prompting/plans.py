@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from ...engine.context import Context
 from ...protocol.messages import Message
-from .cuts import NO_CUT, Cut, Entry, cut_to_fit, keys_of, shed_files
+from ..stage_context import StageContext
+from .cuts import NO_CUT, Cut, Entry, Keys, cut_to_fit, shed_files
 from .files import Attachment, TakesFile
 from .memory import Fit
-from .rendering import files_in, give_way, measure
+from .rendering import files_in, measure
 from .speakers import Speakers
 from .summaries import NO_SUMMARY, Summarizer, Summary, summary_room
 
@@ -23,6 +23,10 @@ class Plan:
     cut: Cut = NO_CUT
     attachments: Mapping[str, Attachment] = attrs.field(factory=dict[str, Attachment])
     summary: Summary = NO_SUMMARY
+    with_files: Sequence[int] = ()
+    """The positions of the messages that have files."""
+    too_long: Sequence[int] = ()
+    """The positions of the messages with a text that the cut shortens."""
 
     def current_files(self) -> frozenset[str]:
         """Return the keys of this turn's files."""
@@ -30,34 +34,45 @@ class Plan:
 
     def later_starts(self) -> list[str]:
         """Return the keys of the turns, up to this one, that follow the first turn in the plan."""
-        keys, turn = keys_of(self.messages), self.cut.turn
-        kept = self.cut.kept(self.messages)
-        return [keys[i] for i in kept if i <= turn and self.messages[i].role == "user"][1:]
+        messages, turn = self.messages, self.cut.turn
+        kept = [i for i in self.cut.kept(messages) if i <= turn and messages[i].role == "user"]
+        return Keys([message.id for message in messages]).at_each(kept[1:])
 
 
 class Planner:
     """Plans the prompts of one model in one stage, and keeps what it has measured for the next."""
 
     def __init__(
-        self, ctx: Context, speakers: Speakers, takes_file: TakesFile, summarizer: Summarizer | None
+        self,
+        ctx: StageContext,
+        speakers: Speakers,
+        takes_file: TakesFile,
+        summarizer: Summarizer | None,
     ) -> None:
         self._ctx = ctx
         self._speakers = speakers
         self._takes_file = takes_file
         self._summarizer = summarizer
         self._inspected: dict[tuple[str, str], Attachment] = {}
-        self._measured: dict[int, tuple[Message, Entry]] = {}
+        self._chat, self._memo = ctx.history
 
-    async def plan(self, messages: Sequence[Message], fit: Fit, room: int | None) -> Plan:
+    async def find_files(self, messages: Sequence[Message]) -> list[int]:
+        """Return the positions of the messages that have files."""
+        return await self._memo.convert_at(
+            files_in, messages, lambda i, m: [i] if files_in(m) else ()
+        )
+
+    async def plan(
+        self, messages: Sequence[Message], with_files: Sequence[int], fit: Fit, room: int | None
+    ) -> Plan:
         """Return a plan whose messages take at most `room` tokens, if any cut can achieve that."""
-        cut = Cut(self._turn_in(messages))
-        keys = keys_of(messages) if room or fit.start else []
-        if fit.start in keys:
-            cut = attrs.evolve(cut, start=keys.index(fit.start or ""))
-        if fit.trimmed_to in keys:
-            trimmed = min(keys.index(fit.trimmed_to or "") + 1, len(keys) - 1)
-            cut = attrs.evolve(cut, trimmed=trimmed)
-        plan = await self._with_files(Plan(messages, fit, cut))
+        keys = Keys(
+            self._memo.collect(Keys, messages, lambda m: [m.id]) if room or fit.start else []
+        )
+        cut = Cut(self._turn_in(messages), start=keys.find(fit.start) or 0)
+        if (last := keys.find(fit.trimmed_to)) is not None:
+            cut = attrs.evolve(cut, trimmed=min(last + 1, len(messages) - 1))
+        plan = await self._with_files(Plan(messages, fit, cut, with_files=with_files))
         if room is None:
             return plan
         entries = await self.entries(plan)
@@ -69,33 +84,30 @@ class Planner:
             fitted = attrs.evolve(fitted, start=max(fitted.start, summary.end))
         fit = attrs.evolve(
             plan.fit,
-            start=keys[fitted.start] if fitted.start else None,
-            trimmed_to=keys[fitted.trimmed - 1] if fitted.trimmed else None,
+            start=keys.at(fitted.start) if fitted.start else None,
+            trimmed_to=keys.at(fitted.trimmed - 1) if fitted.trimmed else None,
         )
-        return Plan(messages, fit, fitted, plan.attachments, summary)
+        too_long = [entry.index for entry in entries if entry.longest > fitted.longest]
+        return Plan(messages, fit, fitted, plan.attachments, summary, with_files, too_long)
 
     async def entries(self, plan: Plan) -> list[Entry]:
         """Return the tokens of each message that the plan keeps."""
-        entries: list[Entry] = []
-        for index in plan.cut.kept(plan.messages):
-            message = plan.messages[index]
-            measured, entry = self._measured.get(index, (None, None))
-            if entry is None or measured is not message:
-                entry = measure(index, message, self._speakers)
-                self._measured[index] = message, entry
-                await give_way(index)
-            keys = files_in(message) if plan.attachments else ()
+        speakers = self._speakers
+        entries = await self._memo.convert_at(
+            (measure, speakers.key), plan.messages, lambda i, m: [measure(i, m, speakers)]
+        )
+        for index in plan.with_files:
+            keys = files_in(plan.messages[index])
             if files := [plan.attachments[key] for key in keys if key in plan.attachments]:
                 usable = [file for file in files if file.cause is None]
                 documents = [file.tokens for file in usable if file.is_text]
                 media = [file.tokens for file in usable if not file.is_text]
-                entry = attrs.evolve(entry, documents=documents, media=media)
-            entries.append(entry)
-        return entries
+                entries[index] = attrs.evolve(entries[index], documents=documents, media=media)
+        return [entries[index] for index in plan.cut.kept(plan.messages)]
 
     def _turn_in(self, messages: Sequence[Message]) -> int:
         """Return the position of the message that is being answered."""
-        newest = self._ctx.messages[-1].id if self._ctx.messages else None
+        newest = self._chat[-1].id if self._chat else None
         last = None
         for index in reversed(range(len(messages))):
             if messages[index].role == "user":
@@ -106,9 +118,11 @@ class Planner:
 
     async def _with_files(self, plan: Plan) -> Plan:
         """Add the files that may go in, within the limit on their bytes."""
+        if not plan.with_files:
+            return plan
         cut, fit, files = plan.cut, plan.fit, self._ctx.files
         found: dict[str, Attachment] = {}
-        for index in cut.kept(plan.messages):
+        for index in sorted({*cut.kept(plan.messages)}.intersection(plan.with_files)):
             message = plan.messages[index]
             for key, file in () if cut.trims(index, message.role) else files_in(message).items():
                 if key not in fit.left_out:

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
+from ...engine.memo import Memo
 from ...protocol import codec
 from ...protocol.content import File
-from ...protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
+from ...protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart, call_ids_in
 from ..model import ToolSpec
 from .schemas import portable_schema
 
@@ -27,27 +28,33 @@ _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _DIGITS = string.ascii_letters + string.digits
 
 
+async def portable_prompt(messages: Sequence[Message], memo: Memo) -> list[Message]:
+    """Return what `PortablePrompt` does, and convert only the messages that `memo` lacks."""
+    prompt = await memo.convert(PortablePrompt, messages, lambda m: [PortablePrompt().message(m)])
+    call_ids = memo.collect(portable_prompt, prompt, call_ids_in)
+    if len(set(call_ids)) < len(call_ids):
+        # A call whose id is taken gets another, which depends on the messages before it.
+        return PortablePrompt().convert(messages)
+    return _opened(prompt)
+
+
+def _opened(prompt: list[Message]) -> list[Message]:
+    return [*prompt, OPENING] if all(message.role == "system" for message in prompt) else prompt
+
+
 class PortablePrompt:
-    """Converts a conversation, and then only the messages that each later step adds to it."""
+    """Converts one conversation."""
 
     def __init__(self) -> None:
-        self._given: list[Message] = []
-        self._converted: list[Message] = []
         self._uses: dict[str, int] = {}
         """How many calls so far have had each id."""
 
     def convert(self, messages: Sequence[Message]) -> list[Message]:
         """Return the portable form of messages that `as_prompt` gave."""
-        if messages[: len(self._given)] != self._given:
-            self._given, self._converted, self._uses = [], [], {}
-        added = messages[len(self._given) :]
-        self._given += added
-        self._converted += map(self._message, added)
-        if all(message.role == "system" for message in self._converted):
-            return [*self._converted, OPENING]
-        return self._converted.copy()
+        return _opened([*map(self.message, messages)])
 
-    def _message(self, message: Message) -> Message:
+    def message(self, message: Message) -> Message:
+        """Return the portable form of the next message."""
         parts: list[Part] = []
         first_call, is_changed = None, False
         for part in message.parts:

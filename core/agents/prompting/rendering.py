@@ -1,6 +1,6 @@
 """Measures a prompt's messages, and writes them as a cut leaves them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import anyio.lowlevel
 import attrs
@@ -22,7 +22,6 @@ _MESSAGES_AT_ONCE = 256
 _NO_RESULT = "[This result was left out to fit the context window.]"
 _FROM_TOOL = "The tool returned"
 
-_TRIMMED = "results-left-out", "Earlier tool results were left out to fit the context window."
 _SHORTENED = "The middle of a long {} was left out to fit the context window."
 
 
@@ -36,19 +35,6 @@ def files_in(message: Message) -> dict[str, File]:
         for call in message.tool_calls
         for number, wire in enumerate(message.notes.get(notes.files(call.tool_call_id), ()))
     }
-
-
-def has_files(messages: Sequence[Message]) -> bool:
-    """Return whether `files_in` may find any. A step has notes only for its tools' files."""
-    for message in messages:
-        if message.role == "assistant":
-            if message.notes:
-                return True
-        else:
-            for part in message.parts:
-                if isinstance(part, File):
-                    return True
-    return False
 
 
 async def give_way(index: int) -> None:
@@ -74,8 +60,31 @@ def measure(index: int, message: Message, speakers: Speakers) -> Entry:
     return Entry(index, message.role, fixed, texts, results)
 
 
+def without_large_results(message: Message) -> Message:
+    """Return a trimmed step, or the message itself if it has no large tool result."""
+
+    def trim(part: Part) -> Part:
+        is_result = isinstance(part, ToolPart) and part.state != "output-denied"
+        if is_result and is_large_result(count_tokens(result_text(part))):
+            return _with_result(part, _NO_RESULT)
+        return part
+
+    return _with_parts(message, [*map(trim, message.parts)])
+
+
+def _with_result(call: ToolPart, text: str) -> ToolPart:
+    if call.state == "output-error":
+        return attrs.evolve(call, error_text=text.removeprefix("Error: "))
+    return attrs.evolve(call, output=text)
+
+
+def _with_parts(message: Message, parts: list[Part]) -> Message:
+    is_same = all(new is old for new, old in zip(parts, message.parts, strict=True))
+    return message if is_same else attrs.evolve(message, parts=parts)
+
+
 class Renderer:
-    """Writes one prompt. `messages`, `files` and `notices` grow with each `add`.
+    """Writes the files and long texts of one prompt. `files` and `notices` grow with each message.
 
     `attachments` has the files that may go in, and `left_out` says why others do not.
     """
@@ -88,13 +97,13 @@ class Renderer:
         attachments: Mapping[str, Attachment],
         left_out: Mapping[str, Cause],
     ) -> None:
-        self.messages: list[Message] = []
         self.files: list[Attachment] = []
         """The files that went in."""
         self._store = ctx.files
         self._user_id = ctx.user.id
         self._speakers = speakers
         self._cut = cut
+        self._count = 0
         self._attachments = attachments
         self._left_out = left_out
         self._trims: dict[tuple[str, str], None] = {}
@@ -109,9 +118,10 @@ class Renderer:
                 found.append((code, "The same holds for more of this chat's files."))
         return found
 
-    async def add(self, index: int, message: Message) -> None:
+    async def render(self, index: int, message: Message) -> list[Message]:
         """Write a message. The files that a step's tools returned follow it as a user's message."""
-        await give_way(index)
+        self._count += 1
+        await give_way(self._count)
         is_trimmed = self._cut.trims(index, message.role)
         shown = list[Part]()
         for key, file in files_in(message).items():
@@ -122,31 +132,24 @@ class Renderer:
                 text = self._shorten(part.text, "message")
                 part = part if text is part.text else attrs.evolve(part, text=text)
             elif isinstance(part, ToolPart):
-                part = self._call(part, is_trimmed)
+                part = self._call(part)
             parts.append(next(files) if isinstance(part, File) else part)
-        if any(new is not old for new, old in zip(parts, message.parts, strict=True)):
-            message = attrs.evolve(message, parts=parts)
-        self.messages.append(self._speakers.introduce(message))
+        rendered = [self._speakers.introduce(_with_parts(message, parts))]
         if shown and message.role == "assistant":
             intro = TextPart("[These files are from the tool results above, not from the user.]")
-            self.messages.append(Message(f"{message.id}:files", "user", [intro, *shown]))
+            rendered.append(Message(f"{message.id}:files", "user", [intro, *shown]))
+        return rendered
 
     def _name(self, file: File, message: Message) -> str:
         """Name a file for a notice, which would outlast the erasure of another member's data."""
         is_own = message.author in (None, self._user_id)
         return name_of(file) if is_own else "another member's file"
 
-    def _call(self, call: ToolPart, is_trimmed: bool) -> ToolPart:
-        if call.state == "output-denied" or not (is_trimmed or self._cut.shortened):
+    def _call(self, call: ToolPart) -> ToolPart:
+        if call.state == "output-denied" or not self._cut.shortened:
             return call
-        whole = result_text(call)
-        if is_trimmed and is_large_result(count_tokens(whole)):
-            self._trims[_TRIMMED], text = None, _NO_RESULT
-        elif (text := self._shorten(whole, "tool result")) is whole:
-            return call
-        if call.state == "output-error":
-            return attrs.evolve(call, error_text=text.removeprefix("Error: "))
-        return attrs.evolve(call, output=text)
+        text = self._shorten(whole := result_text(call), "tool result")
+        return call if text is whole else _with_result(call, text)
 
     def _shorten(self, text: str, what: str) -> str:
         if not self._cut.shortened or self._cut.keeps_whole(count_tokens(text)):

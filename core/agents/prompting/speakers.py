@@ -5,10 +5,11 @@ pass for a label. Each author has a number, since two may choose the same name.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from attrs import evolve
 
+from ...engine.memo import Memo
 from ...protocol.messages import Message, TextPart
 
 _LONGEST_NAME = 80
@@ -17,10 +18,15 @@ _LONGEST_NAME = 80
 class Speakers:
     """The authors of a chat's user messages, in the order in which they first wrote."""
 
-    def __init__(self, chat: Iterable[Message]) -> None:
-        authors = dict.fromkeys(m.author for m in chat if m.role == "user" and m.parts and m.author)
+    def __init__(self, chat: Sequence[Message], memo: Memo) -> None:
+        authors = dict.fromkeys(memo.collect(Speakers, chat, _author_of))
         self.are_several = len(authors) > 1
         self._numbers = {author: number for number, author in enumerate(authors, 1)}
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """All that a message's label depends on, besides the message."""
+        return tuple(self._numbers) if self.are_several else ()
 
     def is_labelled(self, message: Message) -> bool:
         """Return whether this message gets a label, so that all of its text has to be quoted."""
@@ -47,6 +53,10 @@ class Speakers:
 def quote(text: str) -> str:
     """Return the text with a mark at the start of each line, whatever kind of break ends it."""
     return "> " + "\n> ".join(text.splitlines())
+
+
+def _author_of(message: Message) -> list[str]:
+    return [message.author] if message.role == "user" and message.parts and message.author else []
 
 
 def _name_of(message: Message) -> str:

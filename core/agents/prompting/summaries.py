@@ -15,6 +15,7 @@ from ..metering import OutputCounter, call_model
 from ..model import Model, ModelRequest, ModelSettings
 from ..stage_context import StageContext
 from .conversation import result_text
+from .cuts import Keys
 from .files import name_of
 from .memory import notes_under
 from .rejections import PromptTooLong, RequestTooLarge
@@ -78,18 +79,20 @@ class Summarizer:
         self._retries = retries
         self._has_failed = False
 
-    def recall(self, keys: Sequence[str]) -> Summary:
+    def recall(self, keys: Keys) -> Summary:
         """Return the latest stored summary. `keys` are those of the prompt's messages."""
         for noted in notes_under(self._ctx, notes.SUMMARY):
-            if (stored := noted.get(self._reader)) and stored["end"] in keys:
-                return Summary(stored["text"], keys.index(stored["end"]))
+            if (stored := noted.get(self._reader)) and (
+                end := keys.find(stored["end"])
+            ) is not None:
+                return Summary(stored["text"], end)
         return NO_SUMMARY
 
     async def extend(
         self,
         earlier: Summary,
         messages: Sequence[Message],
-        keys: Sequence[str],
+        keys: Keys,
         end: int,
         room: int,
     ) -> Summary:
@@ -104,7 +107,7 @@ class Summarizer:
             self._has_failed = True
             report("summarizing failed", error)
             return earlier
-        stored = {self._reader: {"text": text, "end": keys[end]}}
+        stored = {self._reader: {"text": text, "end": keys.at(end)}}
         draft.note(notes.SUMMARY, draft.notes.get(notes.SUMMARY, {}) | stored)
         await draft.commit()
         return Summary(text, end)
@@ -115,7 +118,7 @@ class Summarizer:
         window: int | None = getattr(self._writer, "context_window", None)
         free = min(room, window - longest) if window else room
         size = max(free - longest - count_tokens(self._instructions), _LEAST_PIECE)
-        speakers, lines = Speakers(self._ctx.messages), list[str]()
+        speakers, lines = Speakers(*self._ctx.history), list[str]()
         for index, message in enumerate(messages):
             lines += _transcribe(speakers.introduce(message), size)
             await give_way(index)

@@ -266,7 +266,7 @@ async def test_reasoning_whose_answer_was_stopped_needs_no_correction(name):
 
 @pytest.fixture
 def sent_as_stored(monkeypatch):
-    monkeypatch.setattr(PortablePrompt, "convert", lambda _, messages: messages)
+    monkeypatch.setattr(PortablePrompt, "message", lambda _, message: message)
     monkeypatch.setattr(steps, "portable_tool", lambda tool: tool)
 
 

@@ -161,7 +161,8 @@ class _Request(Interpreter):
             added = await self._take(unseen, attachments)
             if named in chat.found and (regenerates or roles.get(named) != "assistant"):
                 return Edit(named, added)
-            previous_id = last_known_id(chat, self.messages) or self.previous_id
+            sent = self.messages[getattr(self.messages, "skipped", 0) :]
+            previous_id = last_known_id(chat, sent) or self.previous_id
             results = await self._results_before(chat, unseen)
             return await with_links(Append(added, previous_id, replies=results), attachments)
 

@@ -1,0 +1,186 @@
+"""Remembers what each message of a conversation was converted to.
+
+A conversation mostly grows at its end, from step to step and from turn to turn. So each conversion
+keeps its last input and output, and converts only what follows the start that both inputs share.
+"""
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import anyio.lowlevel
+
+from ..protocol.content import File
+from ..protocol.long_text import SLICE
+from ..protocol.messages import Message, TextPart
+
+T = TypeVar("T")
+Convert = Callable[[Message], Iterable[T]]
+ConvertAt = Callable[[int, Message], Iterable[T]]
+
+_FEWEST_MESSAGES = 3
+"""Fewer are converted sooner than they are looked up."""
+_LONGEST_STEP = 0.002
+_BLOCK = 1 << 19
+
+
+class Memo:
+    """The conversions of one chat. Nothing may change a message that it was given or has made."""
+
+    def __init__(self) -> None:
+        self._recent: dict[Hashable, _Conversion] = {}
+        self._older: dict[Hashable, _Conversion] = {}
+
+    @property
+    def encoded_size(self) -> int:
+        """How many bytes `encode` keeps."""
+        made = (each.made for each in (*self._recent.values(), *self._older.values()))
+        return sum(len(each) for each in made if isinstance(each, bytearray))
+
+    def age(self) -> None:
+        """Forget the conversions that have not been used since the call before this one."""
+        self._recent, self._older = {}, self._recent
+
+    async def convert(
+        self, key: Hashable, messages: Sequence[Message], convert: Convert[T]
+    ) -> list[T]:
+        """Return all that `convert` gives for each message. Other tasks run during a long job.
+
+        `key` names the conversion, and has to hold all that it depends on besides the message.
+        """
+        return await self.convert_at(key, messages, lambda _, message: convert(message))
+
+    async def convert_at(
+        self, key: Hashable, messages: Sequence[Message], convert: ConvertAt[T]
+    ) -> list[T]:
+        """Like `convert`, for a function that is given the message's position too."""
+        if len(messages) < _FEWEST_MESSAGES:
+            return [each for index, it in enumerate(messages) for each in convert(index, it)]
+        conversion = self._take(key, list)
+        await _paced(conversion.update(messages, convert))
+        results = list(conversion.made)
+        if conversion.gaps:
+            await _paced(conversion.fill_gaps(results, messages, convert))
+        self._recent[key] = conversion
+        return results
+
+    def collect(self, key: Hashable, messages: Sequence[Message], pick: Convert[T]) -> list[T]:
+        """Like `convert`, with no pause, for a function that only picks something out."""
+        if len(messages) < _FEWEST_MESSAGES:
+            return [each for message in messages for each in pick(message)]
+        conversion = self._take(key, list)
+        list(conversion.update(messages, lambda _, message: pick(message)))
+        results = list(conversion.made)
+        list(conversion.fill_gaps(results, messages, lambda _, message: pick(message)))
+        self._recent[key] = conversion
+        return results
+
+    async def encode(
+        self,
+        key: Hashable,
+        messages: Sequence[Message],
+        encode: Callable[[int, Message], bytes | None],
+    ) -> list[bytes | int]:
+        """Return the messages' bytes, joined into blocks.
+
+        A message that is too large to keep has its position there instead. So has one for which
+        `encode` returns `None`.
+        """
+        conversion = self._take(key, bytearray)
+        await _paced(conversion.update(messages, encode))
+        blocks: list[bytes | int] = []
+        await _paced(conversion.copy_blocks(blocks))
+        self._recent[key] = conversion
+        return blocks
+
+    def _take(self, key: Hashable, kind: type[Any]) -> "_Conversion":
+        """Take a conversion out while it is in use. An agent beside this one makes its own."""
+        return self._recent.pop(key, None) or self._older.pop(key, None) or _Conversion(kind())
+
+
+class _Conversion:
+    """The messages that were last given, and what was made of them.
+
+    Its generators yield wherever their work can be paused.
+    """
+
+    def __init__(self, made: Any) -> None:
+        self.made = made
+        """A list or a bytearray."""
+        self.gaps: list[int] = []
+        """The positions of the messages whose results are not kept."""
+        self._given: list[Message | None] = []
+        """A bulky message is `None` here."""
+        self._starts = [0]
+        """Where each message's results begin in `made`, and last its length."""
+
+    def update(
+        self, messages: Sequence[Message], convert: Callable[[int, Message], Iterable[Any] | None]
+    ) -> Iterator[None]:
+        """Convert the messages that follow the start which these share with the last ones."""
+        for index in range(self._rewind(messages), len(messages)):
+            message = None if _is_bulky(messages[index]) else messages[index]
+            if message is None or (results := convert(index, message)) is None:
+                self.gaps.append(index)
+            else:
+                self.made += results
+            self._given.append(message)
+            self._starts.append(len(self.made))
+            yield
+
+    def fill_gaps(
+        self, results: list[T], messages: Sequence[Message], convert: ConvertAt[T]
+    ) -> Iterator[None]:
+        """Add to a copy of `made` what is not kept."""
+        for index in reversed(self.gaps):
+            results[self._starts[index] : self._starts[index]] = convert(index, messages[index])
+            yield
+
+    def copy_blocks(self, blocks: list[bytes | int]) -> Iterator[None]:
+        """Add the bytes in `made`, with the position of each gap at its place."""
+        start = 0
+        for index in (*self.gaps, None):
+            end = self._starts[-1 if index is None else index]
+            for at in range(start, end, _BLOCK):
+                blocks.append(bytes(memoryview(self.made)[at : min(at + _BLOCK, end)]))
+                yield
+            blocks += [] if index is None else [index]
+            start = end
+
+    def _rewind(self, messages: Sequence[Message]) -> int:
+        given = self._given
+        wanted: Sequence[Message | None] = messages
+        if self.gaps:
+            wanted = masked = list[Message | None](messages)
+            for index in self.gaps:
+                if index < len(messages) and _is_bulky(messages[index]):
+                    masked[index] = None
+        known = min(len(given), len(wanted))
+        while known and given[known - 1] is not wanted[known - 1]:
+            known -= 1
+        # Nearly all are the very same objects, which two lists compare without looking at them.
+        given[known:] = wanted[known:]
+        if given != wanted:
+            known = 0
+        del given[known:], self.made[self._starts[known] :], self._starts[known + 1 :]
+        self.gaps = [index for index in self.gaps if index < known]
+        return known
+
+
+async def _paced(steps: Iterator[None]) -> None:
+    pause_at = time.monotonic() + _LONGEST_STEP
+    for _ in steps:
+        if time.monotonic() > pause_at:
+            await anyio.lowlevel.checkpoint()
+            pause_at = time.monotonic() + _LONGEST_STEP
+
+
+def _is_bulky(message: Message) -> bool:
+    """Whether it holds a file's bytes or as long a text, which must not stay in memory."""
+    for part in message.parts:
+        if part.__class__ is TextPart:
+            if len(part.text) > SLICE:
+                return True
+        elif part.__class__ is File and len(part.url) > SLICE:
+            return True
+    return False

@@ -1,0 +1,143 @@
+"""Lets an app read and change messages that later steps and turns will use too.
+
+A message is frozen, but its metadata, its notes and a call's input and output are plain JSON. So
+the app is given a copy of each message that it reads, and the engine reads the originals.
+"""
+
+import functools
+from collections import UserList
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from ..protocol.messages import Approval, Message
+from ..protocol.records import Record
+from .memo import Memo
+
+_MUTABLE = frozenset({dict, list, Approval})
+
+
+class SharedMessages(UserList[Message]):
+    """A list that copies a message when it is first read. `memo` has the originals' conversions."""
+
+    def __init__(self, originals: Sequence[Message] = (), memo: Memo | None = None) -> None:
+        self.originals = originals
+        self.memo = memo or Memo()
+        self._copies: dict[int, Message] = {}
+
+    @functools.cached_property
+    def data(self) -> list[Message]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The list that all other methods of a `UserList` work on."""
+        return [self._read(index) for index in range(len(self.originals))]
+
+    def __len__(self) -> int:
+        return len(self.data if self._is_copied else self.originals)
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._is_copied:
+            return self.data[index]
+        found = range(len(self.originals))[index]
+        return self._read(found) if isinstance(found, int) else [*map(self._read, found)]
+
+    def __add__(self, other: Iterable[Message]) -> Any:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Message]) -> Any:
+        return [*other, *self]
+
+    def copy(self) -> Any:
+        return [*self]
+
+    __copy__ = copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self.data,)
+
+    def peek(self) -> Sequence[Message]:
+        """Return the messages as they now are, only to be read. None is copied for that."""
+        if self._is_copied:
+            return self.data
+        if not self._copies:
+            return self.originals
+        messages = list(self.originals)
+        for index, copy in self._copies.items():
+            messages[index] = copy
+        return messages
+
+    def unchanged_copies(self) -> dict[int, Message]:
+        """Return the originals of the copies that are as they were made, by each copy's `id()`."""
+        pairs = ((copy, self.originals[index]) for index, copy in self._copies.items())
+        return {id(copy): original for copy, original in pairs if _is_same(copy, original)}
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the app has changed the list, or anything in a message."""
+        originals = self.originals
+        if self._is_copied:
+            return len(self) != len(originals) or not all(map(_is_same, self.data, originals))
+        return not all(_is_same(copy, originals[index]) for index, copy in self._copies.items())
+
+    @property
+    def _is_copied(self) -> bool:
+        return "data" in self.__dict__
+
+    def _read(self, index: int) -> Message:
+        return self._copies.get(index) or self._copies.setdefault(
+            index, copy_of(self.originals[index])
+        )
+
+
+def peek(messages: Sequence[Message]) -> Sequence[Message]:
+    """Return messages, only to be read, without copying any."""
+    return messages.peek() if isinstance(messages, SharedMessages) else messages
+
+
+def unwrap(messages: Sequence[Message]) -> tuple[Sequence[Message], Memo]:
+    """Return messages, only to be read, and their memo. Those that the app owns get a new one."""
+    if isinstance(messages, SharedMessages) and not messages.is_changed:
+        return messages.originals, messages.memo
+    return list(messages), Memo()
+
+
+def followed_by(messages: Sequence[Message], last: Message) -> Sequence[Message]:
+    """Return a longer list. Messages that are shared stay so."""
+    longer = [*peek(messages), last]
+    return SharedMessages(longer) if isinstance(messages, SharedMessages) else longer
+
+
+def copy_of(message: Message) -> Message:
+    """Return a message that shares nothing changeable with this one."""
+    parts, metadata = map(_copy_record, message.parts), _copy(message.metadata)
+    notes = _copy(message.notes)
+    return Message(message.id, message.role, parts, metadata, author=message.author, notes=notes)
+
+
+def _is_same(one: Message, other: Message) -> bool:
+    return one == other and one.author == other.author and one.notes == other.notes
+
+
+def _copy(value: Any) -> Any:
+    kind = value.__class__
+    if kind is dict:
+        return {k: _copy(v) if v.__class__ in _MUTABLE else v for k, v in value.items()}
+    if kind is list:
+        return [_copy(item) if item.__class__ in _MUTABLE else item for item in value]
+    return _copy_record(value) if kind is Approval else value
+
+
+def _copy_record(record: Record) -> Any:
+    """It goes around `__init__`, which refuses a name that only a raw chunk may have."""
+    names = _field_names(type(record))
+    values = [getattr(record, name) for name in names]
+    if _MUTABLE.isdisjoint(map(type, values)):
+        return record
+    copy = object.__new__(type(record))
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(copy, name, _copy(value))
+    return copy
+
+
+@functools.cache
+def _field_names(kind: type[Any]) -> list[str]:
+    return [field.name for field in attrs.fields(kind)]
