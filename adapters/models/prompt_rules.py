@@ -4,7 +4,6 @@ A rule is turned on by the model's name, or by the error of a server that has it
 """
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self
 
@@ -21,31 +20,42 @@ from ...core.protocol.codec import JsonObject
 from ...core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
 from .narrow_schemas import narrow_schema
 from .turns import BAD_ORDER, alternating
+from .wordings import Wordings
 
 _MISTRAL: JsonObject = {"ids": "nine", "alternating_roles": True}
-_BY_NAME: list[tuple[str, JsonObject]] = [
-    (r"(mis|mix|minis|magis|devs|codes|pix|vox)tral", _MISTRAL),
-    (r"gemini|gemma", {"alternating_roles": True}),
-    (r"gemini", {"stand_in_names": True}),
-    (r"claude", {"plain_keys": True}),
-    (r"kimi", {"ids": "named"}),
+_BY_NAME: list[tuple[Wordings, JsonObject]] = [
+    (Wordings(r"(mis|mix|minis|magis|devs|codes|pix|vox)tral"), _MISTRAL),
+    (Wordings(r"gemini|gemma"), {"alternating_roles": True}),
+    (Wordings(r"gemini"), {"stand_in_names": True}),
+    (Wordings(r"claude"), {"plain_keys": True}),
+    (Wordings(r"kimi"), {"ids": "named"}),
 ]
-_BY_COMPLAINT: list[tuple[str, JsonObject]] = [
-    (r"length (of )?9\b|\b9 (alphanumeric|char)|\]\{9\}", _MISTRAL),
-    (r"tool.?(call|use)\S*id\b.*(too long|must (be|satisfy)|should match)", {"ids": "nine"}),
-    (BAD_ORDER.pattern, {"alternating_roles": True}),
-    (r"toolConfig|without .tools=|must define .?tools|tools.? must be defined", {"calls": False}),
-    (r"property keys should match", {"plain_keys": True}),
-    (r"function name.{0,20}must start with a letter", {"stand_in_names": True}),
+_BY_COMPLAINT: list[tuple[Wordings, JsonObject]] = [
+    (Wordings(r"length (of )?9\b|\b9 (alphanumeric|char)|\]\{9\}"), _MISTRAL),
     (
-        r"function_?declaration(?!\S*\.name: invalid)|response_?schema|invalid schema for"
-        r"|json schema is invalid",
+        Wordings(r"tool.?(call|use)\S*id\b.*(too long|must (be|satisfy)|should match)"),
+        {"ids": "nine"},
+    ),
+    (BAD_ORDER, {"alternating_roles": True}),
+    (
+        Wordings(r"toolConfig|without .tools=|must define .?tools|tools.? must be defined"),
+        {"calls": False},
+    ),
+    (Wordings(r"property keys should match"), {"plain_keys": True}),
+    (Wordings(r"function name.{0,20}must start with a letter"), {"stand_in_names": True}),
+    (
+        Wordings(
+            r"function_?declaration(?!\S*\.name: invalid)|response_?schema|invalid schema for",
+            r"json schema is invalid",
+        ),
         {"narrow_schemas": True},
     ),
     (
-        r"thought.?signature|signature.{0,12}thinking|thinking.{0,60}(signature|be modified)"
-        r"|encrypted.content|provided without its required|messages.*property .reasoning"
-        r"|reasoning_details|thinking_blocks|extra_content|provider_specific",
+        Wordings(
+            r"thought.?signature|signature.{0,12}thinking|thinking.{0,60}(signature|be modified)",
+            r"encrypted.content|provided without its required|messages.*property .reasoning",
+            r"reasoning_details|thinking_blocks|extra_content|provider_specific",
+        ),
         {"signatures": False},
     ),
 ]
@@ -129,8 +139,8 @@ class PromptRules:
             messages = remembers.collect(self, messages, lambda m: [self._renamed(m, numbers)])
         return alternating(messages) if self.alternating_roles else messages
 
-    def _changed(self, table: list[tuple[str, JsonObject]], text: str) -> Self:
-        found = (changes for words, changes in table if re.search(words, text, re.I))
+    def _changed(self, table: list[tuple[Wordings, JsonObject]], text: str) -> Self:
+        found = (changes for words, changes in table if words.search(text))
         return attrs.evolve(self, **{k: v for changes in found for k, v in changes.items()})
 
     def _tool(self, tool: ToolSpec) -> ToolSpec:
