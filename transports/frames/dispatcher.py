@@ -77,7 +77,7 @@ class Dispatcher:
         with ExitStack() as charges:
             charges.callback(upload.release)
             try:
-                frame = await upload.decode()
+                frame = await upload.decode_send(is_frame=True)
                 request_id = found[:256] if isinstance(found := frame.get("requestId"), str) else ""
                 if request := await self._admit(frame, upload):
                     charges.enter_context(request.account.connection())

@@ -62,7 +62,7 @@ class FrameRequest:
             await submission.accepted()
             if wants_receipt:
                 self.writer.acknowledge()
-            self.upload.release()
+            self.upload.accept_send()
             await self.writer.done.wait()
 
     async def resume(self) -> None:

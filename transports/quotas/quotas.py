@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ...core.engine.limits import Limits
 from ...core.engine.turn import LOCAL_USER, User
+from ..resends import Resends
 from .accounts import RATE_PERIOD, Account
 from .downloads import DownloadPool
 from .uploads import UnauthenticatedPool, Upload, UploadPool
@@ -17,6 +18,7 @@ class Quotas:
         self.unauthenticated = Account(limits)
         self.downloads = DownloadPool(limits)
         self._limits = limits
+        self._resends = Resends()
         self._uploads = UploadPool(limits)
         self._unauthenticated_uploads = UnauthenticatedPool(limits)
         self._local = Account(limits, is_sole_user=True)
@@ -37,4 +39,4 @@ class Quotas:
     def upload(self, account: Account, cut_off: Callable[[], object] = lambda: None) -> Upload:
         """Begin a request. `cut_off` closes the connection of an unknown client."""
         pool = self._unauthenticated_uploads if account is self.unauthenticated else self._uploads
-        return Upload(pool, account, self._limits, cut_off)
+        return Upload(pool, account, self._limits, self._resends, cut_off)

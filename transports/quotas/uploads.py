@@ -19,6 +19,7 @@ from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import Refusal, Unavailable
 from ..decoding import SLICE, decode_request
 from ..requests import too_large
+from ..resends import Mark, Resends
 from ..trimming import Trimmer
 from .accounts import Account
 
@@ -134,6 +135,7 @@ class Upload:
         pool: UploadPool | UnauthenticatedPool,
         account: Account,
         limits: Limits,
+        resends: Resends,
         cut_off: Callable[[], object],
     ) -> None:
         self.account = account
@@ -144,6 +146,8 @@ class Upload:
         """Why the rest is being discarded. `decode` raises it."""
         self._pool = pool
         self._limits = limits
+        self._resends = resends
+        self._mark: Mark | None = None
         self._data: bytes | bytearray = b""
         self._size = self._received = 0
         self._trimmer: Trimmer | None = None
@@ -183,10 +187,30 @@ class Upload:
 
     async def decode(self) -> JsonObject:
         """Return the request, or raise a `Refusal`. Other tasks run while a long one is decoded."""
+        return await self._decode(self._take())
+
+    async def decode_send(self, *, is_frame: bool = False) -> JsonObject:
+        """Like `decode`, but if it is an AI SDK's send, its `messages` may be `Resent`."""
+        value, self._mark = await self._resends.decode(
+            self._take(), self._decode, is_frame=is_frame
+        )
+        return value
+
+    def accept_send(self) -> None:
+        """Release a send that was accepted. The chat's next one need not be decoded whole."""
+        if self._mark:
+            self._resends.keep(self._mark)
+        self.release()
+
+    def _take(self) -> bytes | bytearray:
         if self.refusal:
             raise self.refusal
-        steps, self._data = decode_request(self._data, self._limits), b""
-        async with self.account.decoding if self._size > SLICE else nullcontext():
+        raw, self._data = self._data, b""
+        return raw
+
+    async def _decode(self, raw: bytes | bytearray) -> JsonObject:
+        steps = decode_request(raw, self._limits)
+        async with self.account.decoding if len(raw) > SLICE else nullcontext():
             try:
                 while True:
                     pause_at = time.monotonic() + _LONGEST_STEP

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import attrs
 import pytest
 
 from ..chat import DISCARDED, Change, PathSwitch, Span, TreeNode
@@ -35,6 +36,25 @@ class TreeContract(Contract):
         assert await store.siblings("c", "unknown") == []
         assert [node.hidden for node in await store.outline("c", 1)] == [0, 2, 2, 0, 0]
         assert await store.read_messages("c", [2, 5]) == [stored("c", "", 2), stored("e", "", 5)]
+
+    async def test_the_epoch_rises_when_earlier_messages_change(self, store: Store) -> None:
+        await _branch(store)
+        epochs = [(await store.load("c")).epoch]
+        assert await store.commit(change(2, switch=PathSwitch(2, [2, 3])))
+        epochs.append((await store.load("c")).epoch)
+        again = [stored("r", "", 6, parent=2)]
+        lease = await begin(store, switch=PathSwitch(3), added=again)
+        epochs.append((await store.load("c")).epoch)
+        await finish(store, lease, discards=True)
+        epochs.append((await store.load("c")).epoch)
+        bobs = attrs.evolve(stored("f", "", 7, parent=3), author="bob", is_post=True)
+        assert await store.commit(change(5, owner="bob", added=[bobs]))
+        await store.erase_user("bob")
+        epochs.append((await store.load("c")).epoch)
+        await store.delete("c")
+        epochs.append((await store.load("c")).epoch)
+        kept = [epoch for epoch in epochs if epoch is not None]
+        assert kept in ([], epochs) and kept == sorted({*kept})
 
     async def test_a_change_revises_hides_and_shows(self, store: Store) -> None:
         await _branch(store)

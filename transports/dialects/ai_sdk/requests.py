@@ -6,6 +6,7 @@ read, with any unseen user messages just before it, since stored history is the 
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import attrs
@@ -33,17 +34,16 @@ from ....core.chats.commands import (
 from ....core.chats.tree import index_of
 from ....core.engine.limits import Limits
 from ....core.protocol.codec import Json, JsonObject
-from ....core.protocol.errors import BadRequest, Conflict, TooLarge
+from ....core.protocol.errors import BadRequest, Conflict, TooLarge, Unavailable
 from ....core.protocol.messages import Message
 from ....core.protocol.records import UNSET
 from ...requests import ChatRequest, Id, Incoming, read_fields, too_large
+from ...resends import LOOKED_UP, Resent
 from ...trimming import lacks_a_file
 from .stale_tabs import last_known_id
 
 Trigger = Literal["submit-message", "regenerate-message", "continue"]
 _PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId", "previousMessageId")
-_EARLIER_LOOKED_UP = 8
-"""How far back the client's copy is searched for a message that the server knows."""
 
 
 class _Message(TypedDict):
@@ -89,12 +89,12 @@ def read_send(
     request `is_trimmed`, it is too large unless all that lost a file can be passed over.
     """
     messages: Json = value.get("messages")
-    if messages.__class__ is list and len(messages) > limits.request_messages:
+    if messages.__class__ in (list, Resent) and len(messages) > limits.request_messages:
         raise too_large(limits, "request_messages")
-    fields = read_fields(_Send, value)
+    fields, skipped = _read_end(value)
     if not fields.messages and not (fields.trigger == "continue" and fields.message_id):
         raise BadRequest("messages: at least one is needed")
-    for index, message in enumerate(fields.messages):
+    for index, message in enumerate(fields.messages, skipped):
         if message["role"] == "system":
             raise BadRequest(f"messages[{index}].role: a client may not send a system message")
     if is_frame:
@@ -119,6 +119,15 @@ def read_send(
         agent=options.agent,
         when_busy=options.when_busy,
     )
+
+
+def _read_end(value: JsonObject) -> tuple[_Send, int]:
+    """Validate a send without the messages that were skipped, and return how many those are."""
+    if isinstance(messages := value.get("messages"), Resent):
+        with suppress(BadRequest):  # It is raised again below, with the message's true index.
+            end = value | {"messages": messages[messages.skipped :]}
+            return read_fields(_Send, end), messages.skipped
+    return read_fields(_Send, value), 0
 
 
 async def read_post(value: JsonObject, limits: Limits) -> Message:
@@ -146,7 +155,7 @@ class _Request(Interpreter):
 
     def message_ids(self) -> list[str]:
         users = itertools.takewhile(lambda wire: wire["role"] == "user", reversed(self.messages))
-        count = min(len(list(users)), self.limits.request_parts) + _EARLIER_LOOKED_UP
+        count = min(len(list(users)), self.limits.request_parts) + LOOKED_UP
         named = filter(None, (self.message_id, self.previous_id))
         return [*named, *(wire["id"] for wire in self.messages[-count:])]
 
@@ -154,6 +163,8 @@ class _Request(Interpreter):
         if self.trigger == "continue":
             return Continue(self.message_id or self.messages[-1]["id"])
         if not chat.version:
+            if isinstance(self.messages, Resent):
+                raise Unavailable("The store no longer has this chat. Send it again.")
             return Append(await self._take(len(self.messages), attachments))
         roles = {message.id: message.role for message in chat.messages}
         named, regenerates = self.message_id or "", self.trigger == "regenerate-message"

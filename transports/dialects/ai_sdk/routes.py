@@ -36,7 +36,7 @@ async def _send(exchange: Exchange) -> None:
     is_frame = isinstance(writer, FrameWriter)
     async with exchange.body(may_trim=True) as upload:
         request = read_send(
-            await upload.decode(),
+            await upload.decode_send(),
             chats.limits,
             is_frame=is_frame,
             takes_agent=chats.has_named_agents,
@@ -47,7 +47,7 @@ async def _send(exchange: Exchange) -> None:
             await send.accepted()
             if is_frame:
                 writer.acknowledge()
-            upload.release()
+            upload.accept_send()
             await exchange.out.send()
 
 

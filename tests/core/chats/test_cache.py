@@ -1,0 +1,244 @@
+"""A turn in a chat that its node remembers sends the model what any other node would."""
+
+import gc
+import itertools
+import json
+import random
+import zlib
+from contextlib import AsyncExitStack, suppress
+
+import anyio
+import pytest
+
+from manywire.adapters.models import ScriptedModel
+from manywire.adapters.models.chat_completions import ChatCompletionsModel
+from manywire.adapters.models.responses import ResponsesModel
+from manywire.adapters.stores.sqlite import SQLiteStore
+from manywire.composition import Runtime
+from manywire.core import Agent, Limits, Message, Refusal, User, tool
+from support import mock_responses as responses
+from support.chatting import calls_of, decide
+from support.files import attached, inline, photo
+from support.mock_openai import call, calls, delta, mock_openai, refusal, says
+from support.servers import live
+from support.wire import user
+
+pytestmark = pytest.mark.anyio
+ANN = User("ann")
+
+
+async def read(size: int) -> dict:
+    """Read a log."""
+    return {"lines": ["a line of the log"] * size}
+
+
+@tool(needs_approval=True)
+async def pay() -> str:
+    """Pay."""
+    return "paid"
+
+
+def reply_to(body):
+    """Answer by a checksum of the request, so that one wrong prompt changes all that follows."""
+    number = zlib.crc32(json.dumps(body).encode())
+    draw = random.Random(number)
+    name, arguments = draw.choice(
+        [("read", '{"size": 2}'), ("read", '{"size": 90}'), ("pay", "{}")]
+    )
+    kind = draw.choice(["text"] * 6 + ["call"] * 4 + ["failure"])
+    if kind == "failure":
+        return refusal(401, "No.")
+    if "messages" in body:
+        said = (
+            calls(call(name, arguments, id=f"c{number}")) if kind == "call" else says(f"{number}")
+        )
+        return [delta(reasoning_content="Hm"), *said]
+    thought = responses.thought("Hm", id=f"rs_{number}", encrypted_content=f"{number}")
+    if kind == "text":
+        return responses.responds(thought, responses.message(f"{number}", id=f"msg_{number}"))
+    ids = {"id": f"fc_{number}", "call_id": f"c{number}"}
+    return responses.responds(thought, responses.function_call(name, arguments, **ids))
+
+
+def spoil(messages):
+    """Change all that can be changed in these messages, which are a list."""
+    for message in messages:
+        message.notes.clear()
+        if message.role == "user" and message.metadata:
+            message.metadata["author"]["name"] = "Spoilt"
+        for each in message.tool_calls:
+            if isinstance(each.output, dict):
+                each.output["lines"].append("spoilt")
+    del messages[:1]
+
+
+class Spoiling(ChatCompletionsModel):
+    async def generate(self, request, output):
+        for each in (each for message in request.messages for each in message.tool_calls):
+            each.input["spoilt"] = each.input.get("spoilt", 0) + 1
+        return await super().generate(request, output)
+
+
+def handler_for(url):
+    def agent(model=ChatCompletionsModel, name="m", **options):
+        options = {"tools": [read, pay], "max_steps": 4, "retries": 0} | options
+        return Agent(model(name, base_url=url), name="agent", **options)
+
+    def drop_second(_, plan):
+        del plan.messages[1:2]
+
+    agents = [
+        *[agent(), agent(instructions="Be brief.", tools=[]), agent(context_window=1500)] * 2,
+        *(agent(name=name) for name in ("gemini", "kimi", "mistral")),
+        *[agent(ResponsesModel), agent(ResponsesModel, "other")] * 2,
+        agent(Spoiling),
+        agent(prepare_step=drop_second),
+    ]
+
+    async def handler(ctx):
+        draw = random.Random(ctx.body.get("seed"))
+        if draw.random() < 0.15:
+            spoil(ctx.messages)
+        elif draw.random() < 0.2:
+            shown = [(m.text, m.author, (m.metadata or {}).get("version")) for m in ctx.messages]
+            ctx.write_text(f"{zlib.crc32(repr(shown).encode())}")
+        await draw.choice(agents)(ctx)
+
+    return handler
+
+
+async def act(draw, node, chat, name):
+    """Do one thing to a chat, which may be refused."""
+    chats, history = node.runtime.chats, await node.history(chat)
+    who = draw.choice(["ann"] * 7 + ["bob"]) if len(history) > 10 else "ann"
+    http, message = node.as_user(who), user(f"Message {name}. " * draw.choice([1, 40]), name)
+    some = draw.choice(history[-6:] if draw.random() < 0.7 else history) if history else None
+    kind = draw.choice([*"sssssssseerrvvpf", "erase"]) if history else "s"
+    options = {"seed": draw.random()}
+    if history and any(c["state"] == "approval-requested" for c in calls_of(history[-1])):
+        kind = draw.choice([kind, "approve"])
+    events = None
+    if kind == "s":
+        events = await http.send(chat, message, **options)
+    elif kind == "f":
+        data = draw.choice([(photo(90_000),), (b"Some notes", "notes.txt", "text/plain")])
+        events = await http.send(chat, attached(inline(*data), id=name), **options)
+    elif kind == "e":
+        events = await http.send(
+            chat, message | {"id": some["id"]}, messageId=some["id"], **options
+        )
+    elif kind == "r":
+        events = await http.send(chat, some, trigger="regenerate-message", **options)
+    elif kind == "approve":
+        await decide(node.as_user(history[-2]["metadata"]["author"]["id"]), chat, history[-1], True)
+    with suppress(Refusal):
+        if kind == "v":
+            await chats.select(chat, some["id"], 0, User(who))
+        elif kind == "p":
+            await chats.post(chat, Message.from_wire(message), user=User(who))
+        elif kind == "erase":
+            await chats.erase_user("bob")
+    if events and events.status == 200:
+        await events.rest()
+    async with AsyncExitStack() as stack:
+        handler = handler_for(mock.url)
+        nodes = [await stack.enter_async_context(live(handler, **options)) for _ in range(2)]
+        for number in range(70):
+            await act(draw, nodes[draw.random() < 0.25], chat, f"question-{number}")
+    bodies, mock.bodies = mock.bodies, []
+    return bodies
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_the_model_is_sent_the_same_with_and_without_the_cache(any_store, seed):
+    async with mock_openai(reply_to) as mock:
+        cold = await prompts_of(seed, any_store, mock, Limits(cache_memory=1))
+        warm = await prompts_of(seed, any_store, mock, Limits())
+    assert len(cold) > 40
+    for expected, found in zip(cold, warm, strict=True):
+        assert found == expected
+
+
+class CountingStore(SQLiteStore):
+    loaded = 0
+
+    async def load(self, chat_id, span=None):
+        chat = await super().load(chat_id, span)
+        self.loaded += len(chat.messages)
+        return chat
+
+
+async def ask(runtime, chat, text):
+    await (await runtime.chats.start(chat, text, user=ANN)).result()
+
+
+@pytest.mark.parametrize(("limits", "is_kept"), [(Limits(), True), (Limits(cache_memory=1), False)])
+async def test_a_turn_loads_only_the_end_of_a_chat_that_fits_the_cache(db, limits, is_kept):
+    async def count(ctx):
+        seen.append(len(ctx.messages))
+
+    seen, store = [], CountingStore(db)
+    async with live(count, store=store, limits=limits) as http:
+        for _ in range(20):
+            store.loaded = 0
+            await http.ask("chat", "Hi")
+    assert seen == [*range(1, 40, 2)]
+    assert (store.loaded < 20) == is_kept
+
+
+async def test_a_handlers_changes_hold_for_its_own_run_alone():
+    async def handler(ctx):
+        if ctx.messages[-1].text == "Forget":
+            ctx.messages[0].metadata["spoilt"] = True
+            del ctx.messages[1:3]
+        firsts.append(ctx.messages[0].metadata)
+        await Agent(model)(ctx)
+
+    firsts, model = [], ScriptedModel([["1"], ["2"], ["3"], ["4"]])
+    async with Runtime(handler, store="memory") as runtime:
+        for text in ("A", "B", "Forget", "C"):
+            await ask(runtime, "chat", text)
+    texts = [[message.text for message in request.messages] for request in model.requests]
+    assert texts[2:] == [["A", "2", "Forget"], ["A", "1", "B", "2", "Forget", "3", "C"]]
+    assert ["spoilt" in metadata for metadata in firsts] == [False, False, True, False]
+
+
+def is_in_memory(chat):
+    gc.collect()
+    return any(type(it) is Message and it.id == f"first of {chat}" for it in gc.get_objects())
+
+
+async def fill(runtime, chat):
+    await ask(runtime, chat, Message.from_wire(user("Secret " * 5000, f"first of {chat}")))
+    await ask(runtime, chat, "And?")
+
+
+async def until_forgotten(chat):
+    with anyio.fail_after(20):
+        while is_in_memory(chat):
+            await anyio.sleep(0.5)
+
+
+@pytest.mark.parametrize("how", ["delete", "erase"])
+async def test_a_node_forgets_what_another_has_erased(db, how):
+    async def agent(ctx):
+        await Agent(ScriptedModel([["Fine."]]))(ctx)
+
+    async with Runtime(agent, store=db) as runtime, Runtime(agent, store=db) as other:
+        await fill(runtime, how)
+        assert is_in_memory(how)
+        await other.chats.add_member(how, "bob")
+        await other.chats.post(how, "Me too", user=User("bob"))
+        await (other.chats.delete(how, ANN) if how == "delete" else other.chats.erase_user("ann"))
+        await until_forgotten(how)
+
+
+async def test_the_chat_that_has_rested_longest_makes_room():
+    async def handler(ctx):
+        ctx.write_text("Fine.")
+
+    async with Runtime(handler, store="memory", limits=Limits(cache_memory=200_000)) as runtime:
+        for chat in "abcde":
+            await fill(runtime, chat)
+        await until_forgotten("a")
+        assert is_in_memory("e")
