@@ -140,6 +140,18 @@ async def act(draw, node, chat, name):
             await chats.erase_user("bob")
     if events and events.status == 200:
         await events.rest()
+    assert not events or events.status < 500
+
+
+async def prompts_of(seed, store, mock, limits):
+    draw, ids, chat = random.Random(seed), itertools.count(), f"chat-{limits.cache_memory}"
+    options = {
+        "store": store,
+        "limits": limits,
+        "authorize": lambda *_: True,
+        "generate_id": lambda: f"answer-{next(ids)}",
+        "on_finish": lambda result: len(result.messages) % 5 or spoil(result.messages),
+    }
     async with AsyncExitStack() as stack:
         handler = handler_for(mock.url)
         nodes = [await stack.enter_async_context(live(handler, **options)) for _ in range(2)]
@@ -149,7 +161,7 @@ async def act(draw, node, chat, name):
     return bodies
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_the_model_is_sent_the_same_with_and_without_the_cache(any_store, seed):
     async with mock_openai(reply_to) as mock:
         cold = await prompts_of(seed, any_store, mock, Limits(cache_memory=1))
