@@ -178,9 +178,9 @@ async def _paced(steps: Iterator[None]) -> None:
 def _is_bulky(message: Message) -> bool:
     """Whether it holds a file's bytes or as long a text, which must not stay in memory."""
     for part in message.parts:
-        if part.__class__ is TextPart:
+        if isinstance(part, TextPart):
             if len(part.text) > SLICE:
                 return True
-        elif part.__class__ is File and len(part.url) > SLICE:
+        elif isinstance(part, File) and len(part.url) > SLICE:
             return True
     return False

@@ -7,7 +7,7 @@ the app is given a copy of each message that it reads, and the engine reads the 
 import functools
 from collections import UserList
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import attrs
 
@@ -34,7 +34,7 @@ class SharedMessages(UserList[Message]):
     def __len__(self) -> int:
         return len(self.data if self._is_copied else self.originals)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
         if self._is_copied:
             return self.data[index]
         found = range(len(self.originals))[index]

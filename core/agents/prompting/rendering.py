@@ -64,10 +64,10 @@ def without_large_results(message: Message) -> Message:
     """Return a trimmed step, or the message itself if it has no large tool result."""
 
     def trim(part: Part) -> Part:
-        is_result = isinstance(part, ToolPart) and part.state != "output-denied"
-        if is_result and is_large_result(count_tokens(result_text(part))):
-            return _with_result(part, _NO_RESULT)
-        return part
+        if not isinstance(part, ToolPart) or part.state == "output-denied":
+            return part
+        is_large = is_large_result(count_tokens(result_text(part)))
+        return _with_result(part, _NO_RESULT) if is_large else part
 
     return _with_parts(message, [*map(trim, message.parts)])
 
