@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import anyio
 import pyte
 
-from support.servers import MANYWIRE
+from support.servers import MANYWIRE, end_process
 
 HERE = Path(__file__).parent
 ROWS, COLUMNS = 150, 100
@@ -72,8 +72,7 @@ async def terminal(*arguments, **env):
     try:
         yield Terminal(ours, process)
     finally:
-        if process.returncode is None:
-            process.kill()
+        await end_process(process)
         await process.aclose()
         os.close(ours)
         os.close(theirs)
