@@ -1,7 +1,7 @@
 """A graph's checkpoints, held in memory for one run and as text beside the message after it."""
 
 import base64
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -60,26 +60,6 @@ class RunSaver(BaseCheckpointSaver[str]):
             )
         return self._load(key) if key in self._checkpoints else None
 
-    def list(
-        self,
-        config: RunnableConfig | None,
-        *,
-        filter: dict[str, Any] | None = None,
-        before: RunnableConfig | None = None,
-        limit: int | None = None,
-    ) -> Iterator[CheckpointTuple]:
-        wanted = (config or {}).get("configurable", {})
-        end = get_checkpoint_id(before) if before else None
-        for key in sorted(self._checkpoints, key=lambda key: key.id, reverse=True):
-            if limit is not None and limit <= 0:
-                return
-            is_wanted = all(wanted.get(name) in (None, own) for name, own in _fields(key).items())
-            if is_wanted and not (end and key.id >= end):
-                found = self._load(key)
-                if all(found.metadata.get(name) == value for name, value in (filter or {}).items()):
-                    limit = limit and limit - 1
-                    yield found
-
     def put(
         self,
         config: RunnableConfig,
@@ -118,12 +98,6 @@ class RunSaver(BaseCheckpointSaver[str]):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self.get_tuple(config)
-
-    async def alist(
-        self, config: RunnableConfig | None, **criteria: Any
-    ) -> AsyncIterator[CheckpointTuple]:
-        for found in self.list(config, **criteria):
-            yield found
 
     async def aput(
         self,
