@@ -21,6 +21,7 @@ import aiohttp
 from benchmarks import harness, tokens
 from benchmarks.isolation_cases import CASES
 from benchmarks.load import Http, send_body
+from benchmarks.stalls import GOAL_MS
 from support.wire import http_client, text_of
 
 MEMORY_CAP = 1000
@@ -98,7 +99,7 @@ async def measure(name, server, http):
         "yes" if figures["up"] else "NO",
         f"{figures['failed']} of {figures['turns']}",
         "its client failed" if hostile.returncode else answers.decode().strip(),
-        stall["where"] if stall["ms"] > 50 else "",
+        stall["where"] if stall["ms"] > GOAL_MS else "",
     ]
 
 

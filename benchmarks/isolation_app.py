@@ -1,19 +1,16 @@
 """The server of `isolation.py`: default limits, SQLite, and a user for each bearer token.
 
-`GET /stall` gives the most CPU time that the event loop has spent in one turn, and in which
-function. Unlike a pause at the client, that figure holds on a busy machine.
+`GET /stall` gives the longest turn of the event loop since it was last asked.
 """
 
-import collections
-import signal
 import sys
-import time
 
 import anyio
 from starlette.responses import JSONResponse
 
 from benchmarks import tokens
 from benchmarks.app import handler as agent
+from benchmarks.stalls import Stalls
 from manywire.adapters.models.scripted import Call, ScriptedModel
 from manywire.composition import Runtime, process
 from manywire.composition.server import Server
@@ -54,38 +51,6 @@ async def handler(ctx):
             ctx.write_text("ok")
 
 
-class Stalls:
-    def __init__(self):
-        self.longest = {"ms": 0, "where": ""}
-        self._samples = collections.Counter()
-        self._sampled_at = time.thread_time()
-
-    def sample(self, _, frame):
-        """Credit the time since the last sample to the innermost of manywire's functions."""
-        now = time.thread_time()
-        while frame and not _is_of_interest(frame.f_globals.get("__name__", "")):
-            frame = frame.f_back
-        module = frame.f_globals["__name__"].removeprefix("manywire.") if frame else "other"
-        self._samples[f"{module}:{frame.f_code.co_name if frame else ''}"] += now - self._sampled_at
-        self._sampled_at = now
-
-    async def watch(self):
-        signal.signal(signal.SIGPROF, self.sample)
-        signal.setitimer(signal.ITIMER_PROF, 0.005, 0.005)
-        while True:
-            self._samples.clear()
-            before = time.thread_time()
-            await anyio.sleep(0.001)
-            if (stall := (time.thread_time() - before) * 1000) > self.longest["ms"]:
-                top = self._samples.most_common(3)
-                where = ", ".join(f"{name} {seconds * 1000:.0f}" for name, seconds in top)
-                self.longest = {"ms": stall, "where": where}
-
-
-def _is_of_interest(module):
-    return module.startswith("manywire.") and not module.endswith((".codec", ".records"))
-
-
 async def main(port):
     runtime, stalls = Runtime(handler), Stalls()
     chat = runtime.asgi(auth=lambda credentials: credentials.token and User(credentials.token))
@@ -93,12 +58,11 @@ async def main(port):
     async def app(scope, receive, send):
         if scope["path"] != "/stall":
             return await chat(scope, receive, send)
-        longest, stalls.longest = stalls.longest, {"ms": 0, "where": ""}
-        return await JSONResponse(longest)(scope, receive, send)
+        return await JSONResponse(stalls.take())(scope, receive, send)
 
-    async with runtime, anyio.create_task_group() as tasks:
+    async with runtime:
         process.settle()
-        tasks.start_soon(stalls.watch)
+        stalls.start()
         await Server(app, runtime, port=port, lifespan="off", log_level="critical").serve()
 
 
