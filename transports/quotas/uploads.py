@@ -5,26 +5,25 @@ wait. The oldest upload never waits, or they could all be waiting for each other
 be passed by one request.
 """
 
-import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import nullcontext
 
 import anyio
-import anyio.lowlevel
 import attrs
 
 from ...core.engine.limits import Limits
+from ...core.engine.pacing import take_steps
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import Refusal, Unavailable
-from ..decoding import SLICE, decode_request
+from ...core.protocol.sliced_json import SLICE
+from ..decoding import decode_request
 from ..requests import too_large
 from ..resends import Mark, Resends
 from ..trimming import Trimmer
 from .accounts import Account
 
 HEAD_SIZE = 1024
-_LONGEST_STEP = 0.002
 
 
 @attrs.define
@@ -211,14 +210,7 @@ class Upload:
     async def _decode(self, raw: bytes | bytearray) -> JsonObject:
         steps = decode_request(raw, self._limits)
         async with self.account.decoding if len(raw) > SLICE else nullcontext():
-            try:
-                while True:
-                    pause_at = time.monotonic() + _LONGEST_STEP
-                    while time.monotonic() < pause_at:
-                        next(steps)
-                    await anyio.lowlevel.checkpoint()
-            except StopIteration as finished:
-                return finished.value
+            return await take_steps(steps)
 
     def release(self) -> None:
         """Stop counting the request, and drop its bytes. Calling it again does nothing."""
