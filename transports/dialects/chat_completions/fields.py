@@ -1,11 +1,15 @@
 """The fields of a request for a completion, as far as they are read."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from ....core.protocol.codec import Json
 from ...requests import Incoming
+
+_Item = TypeVar("_Item")
+_List = Annotated[list[_Item], Field(fail_fast=True)]
+"""pydantic would otherwise check every item, and keep an error for each."""
 
 
 class _Fields(Incoming):
@@ -70,9 +74,9 @@ class ChatMessage(_Fields):
     """A message of any role."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[list[ContentPart] | None, BeforeValidator(_as_parts)] = None
+    content: Annotated[_List[ContentPart] | None, BeforeValidator(_as_parts)] = None
     reasoning_content: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: _List[ToolCall] | None = None
     tool_call_id: str | None = None
 
 
@@ -88,7 +92,7 @@ class _Tool(_Fields):
 
 class _AllowedTools(_Fields):
     mode: Literal["auto", "required"]
-    tools: list[_Tool]
+    tools: _List[_Tool]
 
 
 def _as_choice(value: Json) -> Json:
@@ -129,7 +133,7 @@ class CompletionFields(_Fields):
     messages: Annotated[list[Any], Field(min_length=1)]
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
-    tools: Annotated[list[_Tool], Field(fail_fast=True)] | None = None
+    tools: _List[_Tool] | None = None
     tool_choice: Annotated[ToolChoice | None, BeforeValidator(_as_choice)] = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
@@ -137,9 +141,9 @@ class CompletionFields(_Fields):
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     max_tokens: _TokenCount | None = None
     max_completion_tokens: _TokenCount | None = None
-    stop: Annotated[list[str] | None, BeforeValidator(_as_list)] = None
+    stop: Annotated[_List[str] | None, BeforeValidator(_as_list)] = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
     n: int | None = None
     logprobs: bool | None = None
-    modalities: list[str] | None = None
+    modalities: _List[str] | None = None
     functions: list[Any] | None = None

@@ -2,15 +2,24 @@
 
 import mimetypes
 import re
+from collections.abc import Iterator
 from urllib.parse import quote, urlsplit
 
+import anyio.lowlevel
+
+from ....core.engine.pacing import in_turns
 from ....core.protocol.content import UNKNOWN_TYPE, File
 from ....core.protocol.data_urls import is_data_url
 from ....core.protocol.errors import BadRequest
+from ....core.protocol.long_text import SLICE
 from ....core.protocol.messages import TextPart
+from .budget import Budget
 from .fields import ContentPart
 
-_INLINE_LINK = re.compile(r"!?\[([^\[\]\n]{0,255})\]\((data:[\w.+/;=-]{1,160};base64,[\w+/=]*+)\)")
+_LINK_NAME = re.compile(r"!?\[([^\[\]\n]{0,255})\Z")
+_LONGEST_OPENING = len("![") + 255
+_LINK_HEADER = re.compile(r"\]\((data:[\w.+/;=-]{1,160};base64,)")
+_BASE64 = re.compile(r"[\w+/=]+", re.ASCII)
 _LABEL = re.compile(r"data:([\w.+-]{1,60}/[\w.+-]{1,100})[;,]", re.ASCII)
 _UNSAFE_IN_NAME = re.compile(r"[\[\]\\\n\r]")
 _SAFE_IN_URL = "%/:?#@!$&'*+,;="
@@ -44,13 +53,34 @@ def as_markdown(file: File) -> str:
     return f"{'!' * file.media_type.startswith('image/')}[{name}]({url})"
 
 
-def split_files(text: str) -> list[TextPart | File]:
+async def split_files(text: str, budget: Budget) -> list[TextPart | File]:
     """Undo `as_markdown` in an earlier answer, so that no model is given base64 as text."""
-    pieces = _INLINE_LINK.split(text) if "](data:" in text else [text]
-    parts: list[TextPart | File] = [TextPart(pieces[0])]
-    for name, url, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        parts += [_inline(url, UNKNOWN_TYPE, name), TextPart(after)]
+    parts: list[TextPart | File] = []
+    done = 0
+    async for middle in in_turns(_places_of("](data:", text)):
+        budget.add_parts(1)
+        name = _LINK_NAME.search(text, max(middle - _LONGEST_OPENING, done), middle)
+        if name and (header := _LINK_HEADER.match(text, middle)):
+            end = await _end_of_base64(text, header.end())
+            if text.startswith(")", end):
+                file = _inline(text[header.start(1) : end], UNKNOWN_TYPE, name[1])
+                parts += [TextPart(text[done : name.start()]), file]
+                done = end + 1
+    parts.append(TextPart(text[done:]))
     return parts if len(parts) == 1 else [p for p in parts if isinstance(p, File) or p.text.strip()]
+
+
+def _places_of(mark: str, text: str) -> Iterator[int]:
+    at = -1
+    while (at := text.find(mark, at + 1)) >= 0:
+        yield at
+
+
+async def _end_of_base64(text: str, start: int) -> int:
+    while found := _BASE64.match(text, start, start + SLICE):
+        start = found.end()
+        await anyio.lowlevel.checkpoint()
+    return start
 
 
 def _image(url: str) -> File:

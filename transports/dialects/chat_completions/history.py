@@ -8,13 +8,12 @@ import attrs
 from ....core.agents.unverified_calls import UNVERIFIED
 from ....core.chats.answers import apply_replies, expire
 from ....core.chats.commands import ToolReply
-from ....core.chats.serialization import in_turns
+from ....core.engine.pacing import in_turns
 from ....core.engine.recovery import seal
 from ....core.engine.turn import User
-from ....core.protocol import codec
 from ....core.protocol.codec import Json
 from ....core.protocol.content import File
-from ....core.protocol.errors import BadRequest, JSONError
+from ....core.protocol.errors import BadRequest
 from ....core.protocol.messages import (
     Message,
     Part,
@@ -24,6 +23,7 @@ from ....core.protocol.messages import (
     ToolPart,
     new_id,
 )
+from .budget import Budget
 from .fields import ChatMessage, ToolCall
 from .files import read_part, split_files
 from .seals import Sealer, is_sealed
@@ -62,13 +62,14 @@ class _Round:
 class History:
     """What a request's messages say. Only what a sealed id holds counts as the server's own."""
 
-    def __init__(self, user: User, sealer: Sealer | None) -> None:
+    def __init__(self, user: User, sealer: Sealer | None, budget: Budget) -> None:
         self.instructions: list[str] = []
         self.messages: list[Message] = []
         self.continues: Message | None = None
         """The paused answer that the messages end with, with the caller's results in it."""
         self._user = user
         self._sealer = sealer
+        self._budget = budget
         self._rounds: list[_Round] = []
         self._unanswered: set[str] = set()
         self._steps: list[Part] = []
@@ -79,7 +80,7 @@ class History:
             if message.role == "user":
                 await self._end_turn(is_last=False)
             with naming(f"messages[{index}]"):
-                self._take(index, message)
+                await self._take(index, message)
         if self._unanswered:
             where = f"messages[{self._rounds[-1].index}].tool_calls"
             raise BadRequest(f"{where}: each call needs a tool message with its result.")
@@ -90,12 +91,12 @@ class History:
         if last.role == "user" and not last.text.strip() and not _files_in(last.parts):
             raise BadRequest("messages: the last user message is empty.")
 
-    def _take(self, index: int, message: ChatMessage) -> None:
+    async def _take(self, index: int, message: ChatMessage) -> None:
         if message.role == "assistant":
             self._rounds.append(_Round(index, message))
             self._unanswered = {call.id for call in message.tool_calls or ()}
             return
-        parts = _read_content(message)
+        parts = await _read_content(message)
         if message.role == "user":
             self.messages.append(Message(new_id(), "user", parts))
             return
@@ -120,7 +121,7 @@ class History:
             with naming(f"messages[{round.index}]"):
                 if not self._take_sealed(round, must_open=is_last):
                     self._end_continued()
-                    self._steps += _as_step(round)
+                    self._steps += await _as_step(round, self._budget)
         self._end_steps()
         if not is_last:
             self._end_continued()
@@ -164,9 +165,9 @@ def _with_results(paused: Message, results: Mapping[str, Json], user: User) -> M
     return apply_replies(paused, replies, user.id, is_live=False)[0]
 
 
-def _read_content(message: ChatMessage) -> list[TextPart | File]:
+async def _read_content(message: ChatMessage) -> list[TextPart | File]:
     parts: list[TextPart | File] = []
-    for index, part in enumerate(message.content or ()):
+    async for index, part in in_turns(enumerate(message.content or ())):
         with naming(f"content[{index}]"):
             parts.append(read_part(part))
     return parts
@@ -176,21 +177,20 @@ def _files_in(parts: Sequence[Part]) -> list[File]:
     return [part for part in parts if isinstance(part, File)]
 
 
-def _as_step(round: _Round) -> list[Part]:
+async def _as_step(round: _Round, budget: Budget) -> list[Part]:
     """Return a round as the caller tells it."""
     parts: list[Part] = [StepStartPart()]
     if reasoning := round.message.reasoning_content:
         parts.append(ReasoningPart(reasoning, "done"))
-    for part in _read_content(round.message):
-        parts += split_files(part.text) if isinstance(part, TextPart) else [part]
-    return [*parts, *(_as_call(call, round.results) for call in round.calls)]
+    async for part in in_turns(await _read_content(round.message)):
+        parts += await split_files(part.text, budget) if isinstance(part, TextPart) else [part]
+    async for call in in_turns(round.calls):
+        arguments = await budget.read_arguments(call.function.arguments or "{}")
+        parts.append(_as_call(call, arguments, round.results))
+    return parts
 
 
-def _as_call(call: ToolCall, results: Mapping[str, Json]) -> ToolPart:
-    try:
-        arguments = codec.loads_exactly(call.function.arguments or "{}")
-    except JSONError:
-        arguments = call.function.arguments
+def _as_call(call: ToolCall, arguments: Json, results: Mapping[str, Json]) -> ToolPart:
     call_id = f"call_{new_id()}" if is_sealed(call.id) else call.id
     part = ToolPart(
         call_id, UNVERIFIED + call.function.name, "output-error", arguments, dynamic=True

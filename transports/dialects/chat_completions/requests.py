@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import attrs
 
-from ....core.chats.serialization import in_turns
 from ....core.engine.front_end import FrontEnd, FrontEndTool
+from ....core.engine.limits import Limits
+from ....core.engine.pacing import in_turns
 from ....core.engine.turn import User
 from ....core.protocol import codec
 from ....core.protocol.codec import Json, JsonObject
@@ -13,11 +14,13 @@ from ....core.protocol.errors import BadRequest, TooLarge
 from ....core.protocol.messages import Message
 from ....core.runs.orchestrator import Orchestrator
 from ...requests import read_fields
+from .budget import Budget
 from .errors import UnknownModel
 from .fields import ChatMessage, CompletionFields, ResponseFormat, ToolChoice
 from .history import History, naming
 from .seals import Sealer, is_sealed
 
+_LISTS = (("tools",), ("stop",), ("modalities",), ("tool_choice", "allowed_tools", "tools"))
 _JSON_ALONE = "Your final answer must be a JSON object alone, with no other text and no code fence."
 
 
@@ -41,6 +44,8 @@ class CompletionRequest:
 
 async def read_request(value: JsonObject, chats: Orchestrator, user: User) -> CompletionRequest:
     """Validate a request. The keys that mean nothing here become the run's body."""
+    budget = Budget(chats.limits)
+    _check_lists(value, chats.limits)
     fields = read_fields(CompletionFields, value)
     if fields.model not in chats.agents:
         raise UnknownModel(chats.agents)
@@ -49,13 +54,13 @@ async def read_request(value: JsonObject, chats: Orchestrator, user: User) -> Co
         raise TooLarge(f"messages: these are past {chats.limits.describe('request_messages')}.")
     messages: list[ChatMessage] = []
     async for index, wire in in_turns(enumerate(fields.messages)):
-        _check_length(wire, chats)
+        budget.add_parts(_count_parts(wire, chats.limits))
         with naming(f"messages[{index}]"):
             messages.append(read_fields(ChatMessage, wire))
     sealer = None
     if fields.tools or any(is_sealed(call.id) for m in messages for call in m.tool_calls or ()):
         sealer = Sealer(await chats.secret(), user.id, fields.model)
-    history = History(user, sealer)
+    history = History(user, sealer, budget)
     await history.read(messages)
     schema = _json_schema(fields.response_format)
     return CompletionRequest(
@@ -84,10 +89,25 @@ def _refuse_unsupported(fields: CompletionFields) -> None:
         raise BadRequest("functions: declare them in tools.")
 
 
-def _check_length(wire: Json, chats: Orchestrator) -> None:
-    lists = (wire.get("content"), wire.get("tool_calls")) if wire.__class__ is dict else ()
-    if any(item.__class__ is list and len(item) > chats.limits.request_parts for item in lists):
-        raise TooLarge(f"messages: one is past {chats.limits.describe('request_parts')}.")
+def _check_lists(value: JsonObject, limits: Limits) -> None:
+    """Refuse a long list before pydantic, which cannot pause, goes through it."""
+    for path in _LISTS:
+        if _length_at(value, *path) > limits.request_parts:
+            raise TooLarge(f"{'.'.join(path)}: it is past {limits.describe('request_parts')}.")
+
+
+def _count_parts(message: Json, limits: Limits) -> int:
+    count = _length_at(message, "content") + _length_at(message, "tool_calls")
+    if count > limits.request_parts:
+        raise TooLarge(f"messages: one is past {limits.describe('request_parts')}.")
+    return count or 1
+
+
+def _length_at(value: Json, *path: str) -> int:
+    """Return the length of the list under these keys, or 0 if there is none."""
+    for key in path:
+        value = value.get(key) if value.__class__ is dict else None
+    return len(value) if value.__class__ is list else 0
 
 
 def _front_end(fields: CompletionFields, instructions: Sequence[str]) -> FrontEnd:
