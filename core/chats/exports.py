@@ -1,5 +1,6 @@
 """Turns what a chat holds of one user into JSON, leaving out what others wrote."""
 
+from ..engine.pacing import in_turns
 from ..protocol import notes
 from ..protocol.codec import JsonObject
 from ..protocol.messages import Message
@@ -27,7 +28,7 @@ async def export_chat(chat_id: str, records: UserRecords | None, user_id: str) -
     if is_owner:
         exported["metadata"] = chat.metadata
     decoded = await decode_messages(records.messages)
-    for stored, message in zip(records.messages, decoded, strict=True):
+    async for stored, message in in_turns(zip(records.messages, decoded, strict=True)):
         exported["decisions"] += _decisions(message, user_id)
         exported["results"] += _results(message, user_id)
         if stored.author == user_id:

@@ -11,6 +11,7 @@ from ..chats.exports import export_call, export_chat
 from ..protocol.codec import JsonObject
 from ..protocol.errors import Unavailable
 from ..protocol.messages import new_id
+from ..protocol.text_builder import TextBuilder
 from . import inbox
 from .arguments import check_user_id, time_before
 from .spending import Spending
@@ -77,14 +78,14 @@ class DataRights(Spending):
     async def _files_of(self, user_id: str, chat_id: str) -> list[JsonObject]:
         exported: list[JsonObject] = []
         for file in await self._node.store.list_files(chat_id=chat_id, user_id=user_id):
-            pieces, rest = list[str](), b""
+            data, rest = TextBuilder(), b""
             async for block in self._node.files.read(file):
                 # Base64 takes three bytes at a time. Other tasks run between the blocks.
                 whole = len(block := rest + block) // 3 * 3
-                pieces.append(base64.b64encode(block[:whole]).decode())
+                data.add(base64.b64encode(block[:whole]).decode())
                 rest = block[whole:]
-            data = "".join([*pieces, base64.b64encode(rest).decode()])
-            exported.append(file.to_part().to_wire() | {"size": file.size, "data": data})
+            data.add(base64.b64encode(rest).decode())
+            exported.append(file.to_part().to_wire() | {"size": file.size, "data": data.build()})
         return exported
 
     async def _stop_runs_of(self, user_id: str) -> None:

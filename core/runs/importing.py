@@ -10,9 +10,9 @@ from ..chats.attachments import Attachments
 from ..chats.authors import written_by
 from ..chats.catalog import NewChat
 from ..chats.changes import title_of
-from ..chats.chat import Chat, as_object
-from ..chats.serialization import encode_messages
-from ..chats.tree import grow
+from ..chats.chat import ROOT, StoredMessage, as_object
+from ..chats.serialization import encode_message
+from ..engine.pacing import in_turns
 from ..engine.turn import User
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
@@ -92,10 +92,12 @@ class Importing(ChatService):
         )
         read = await _read_messages(messages, owner)
         await self._check_unused(chat_id)  # Or its files would be added to the chat that is there.
-        for index, message in enumerate(read):
+        stored: list[StoredMessage] = []
+        async for index, message in in_turns(enumerate(read)):
             attachments = Attachments(node.files, chat_id, User(message.author or owner.id))
-            read[index] = await attachments.take(message, f"messages[{index}]")
-        stored = grow(Chat(id=chat_id), 0, await encode_messages(read))
+            encoded = await encode_message(await attachments.take(message, f"messages[{index}]"))
+            parent = stored[-1].position if stored else ROOT
+            stored.append(attrs.evolve(encoded, position=index, parent=parent))
         node.quotas.check_chat_size(sum(message.weight for message in stored))
         # Another back end's title is most likely made from the first question, as ours would be.
         asker = next((message.author for message in read if message.role == "user"), owner.id)
@@ -127,7 +129,7 @@ async def _read_messages(given: Sequence[Message | JsonObject], owner: User) -> 
     check_type("messages", given, list, tuple)
     read: dict[str, Message] = {}
     author = owner
-    for index, item in enumerate(given):
+    async for index, item in in_turns(enumerate(given)):
         try:
             message = _read_message(item)
             if message.id in read:
