@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import attrs
 
@@ -97,6 +97,7 @@ class File(Content):
     media_type: str
     filename: str | None = None
     provider_metadata: ProviderMetadata | None = None
+    _bytes: bytes | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
     def __init__(
         self,
@@ -105,9 +106,24 @@ class File(Content):
         filename: str | None = None,
         provider_metadata: ProviderMetadata | None = None,
     ) -> None:
-        if isinstance(url, bytes):
-            url = f"data:{media_type};base64,{base64.b64encode(url).decode()}"
         cast(Any, self).__attrs_init__(url, media_type, filename, provider_metadata)
+        if isinstance(url, bytes):
+            object.__setattr__(self, "_bytes", url)
+            object.__delattr__(self, "url")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Make the data URL when it is first read. A file that is stored never needs one."""
+            if name == "url":
+                url = f"data:{self.media_type};base64,{base64.b64encode(self._bytes).decode()}"
+                object.__setattr__(self, "url", url)
+            return object.__getattribute__(self, name)
+
+
+def bytes_of(file: File) -> bytes | None:
+    """Return the bytes that a file was made of, or `None` if it was given a URL."""
+    return file._bytes  # pyright: ignore[reportPrivateUsage]
 
 
 @attrs.frozen

@@ -128,8 +128,12 @@ async def test_a_written_file_loads_at_once_and_outlasts_a_stop():
 
 @pytest.mark.parametrize(
     ("result", "cause"),
-    [(CHART, "file_size"), (File("data:;base64,A", "image/png"), "base64")],
-    ids=["large", "damaged"],
+    [
+        (CHART, "file_size"),
+        (photo(2_000_000), "file_size"),
+        (File("data:;base64,A", "image/png"), "base64"),
+    ],
+    ids=["large", "very large", "damaged"],
 )
 async def test_a_file_that_cannot_be_kept_fails_only_its_call(result, cause):
     model = ScriptedModel([Call("draw"), "Sorry."])
@@ -161,3 +165,14 @@ async def test_other_tasks_run_while_an_inline_file_is_read():
     turns, file = [], File("data:," + "%41" * 1_000_000, "text/plain")
     result, _ = await play(handler, [Message("m", "user", [file])])
     assert result.outcome == "completed" and len(turns) > 50
+
+
+async def test_large_files_are_stored_like_small_ones():
+    first, second, text = photo(2_000_000), photo(2_000_000, seed=1), b"log " * 300_000
+    result = {"files": (File(first, filename="a.png"), second), "log": text}
+    model = ScriptedModel([Call("draw"), "Done."])
+    async with live(Agent(model, tools=[tool(lambda: result, name="draw")])) as ann:
+        answer = await say(ann, "c", "Draw")
+        assert [await bytes_of(ann, part) for part in files_of(answer)] == [first, second]
+    assert calls_of(answer)[0]["output"] == {"files": files_of(answer), "log": text.decode()}
+    assert files_of(answer)[0]["filename"] == "a.png" and shown_to(model) == [first, second]
