@@ -124,12 +124,12 @@ def answer(name, size, orders, interfaces=HTTP, results=False, **body):
 
 answer("Tokens, one by one", 20, "tokens={} rate=1000", EVERY)
 answer("Parallel tool calls", 25, "calls={}", results=True)
-answer("Steps with a call each", 10, "calls=1 steps={}", results=True, handler="steps")
+answer("Steps with a call each", 5, "calls=1 steps={}", results=True, handler="steps")
 answer("Argument deltas of one call", 2000, "calls=1 pieces={}")
 answer("Sub-agents", 10, "calls={} tool=helper", handler="sub-agents")
 answer("MCP calls", 10, "calls={} tool=notes__add", results=True, handler="mcp")
-answer("A pydantic-ai agent, tokens", 200, "tokens={}", handler="pydantic-ai")
-answer("A LangGraph graph, tokens", 200, "tokens={}", handler="langgraph")
+answer("A pydantic-ai agent, tokens", 40, "tokens={}", handler="pydantic-ai")
+answer("A LangGraph graph, tokens", 40, "tokens={}", handler="langgraph")
 
 
 @case("Merged agents", 10, HTTP)
@@ -154,10 +154,12 @@ async def resume(chats, n):
     return Job([frame("resume", (await ask(chats, f"tokens={n}")).chat_id)], tokens=n)
 
 
-async def busy_chat(chats, length):
-    """Return a chat whose answer takes a few steps."""
+async def busy_chat(chats, length, steps=1000):
+    """Return a chat whose answer has begun its steps, each of 30 ms."""
     chat_id, _ = await new_chat(chats, length)
-    await chats.start(chat_id, "calls=1 steps=3 tool=wait", user=ME, body={"handler": "steps"})
+    await chats.list_chats(ME, query=COMMON_WORD)  # This waits for the index.
+    orders = f"calls=1 steps={steps} tool=wait"
+    await chats.start(chat_id, orders, user=ME, body={"handler": "steps"})
     return chat_id
 
 
@@ -173,7 +175,7 @@ async def stop(chats, n):
 
 @case("Queued sends", 1)
 async def queue(chats, n):
-    chat_id = await busy_chat(chats, 2)
+    chat_id = await busy_chat(chats, 2, steps=2)
     return Job([send("hi", chat_id) for _ in range(n)], count=n)
 
 

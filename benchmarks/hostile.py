@@ -17,7 +17,22 @@ from support.wire import Request, user
 
 LIMITS = Limits()
 MB = 1_000_000
+CASES = {}
+"""The function of each case, and whether it is a flood."""
 FULL = LIMITS.request_size - 1000
+MOST_LISTS = LIMITS.chat_size // 300
+"""About as many as one chat may hold."""
+
+
+def case(function, is_flood=False):
+    """Register a case that makes one request at a time."""
+    CASES[function.__name__.replace("_", "-")] = function, is_flood
+    return function
+
+
+def flood(function):
+    """Register a case that makes many requests at once."""
+    return case(function, is_flood=True)
 
 
 async def begin():

@@ -1,5 +1,7 @@
 """What one hostile client costs another user. Name cases to run only those.
 
+`single` names all that make one request at a time. Their goal is a pause of at most 50 ms.
+
 Each case gets a new server with default limits, which is killed past 1 GB of resident memory, as a
 container would be. Meanwhile another user reads a stream of 50 tokens a second, and keeps starting
 short chats and loading their history.
@@ -62,6 +64,7 @@ async def longest_stall(http):
 
 
 async def measure(name, server, http):
+    kind = "flood" if CASES[name][1] else "single"
     figures = {"up": True, "turns": 0, "failed": 0}
     tasks = [asyncio.create_task(enforce_cap(server, figures))]
     # The hostile client has its own process, so that its work is no part of the pause.
@@ -72,7 +75,7 @@ async def measure(name, server, http):
     try:
         is_prepared = await hostile.stdout.readline() == b"begin\n"
         if not figures["up"]:
-            return [name, "", "", f"{figures['peak']:.0f}", "NO", "", "", "while preparing"]
+            return [name, kind, "", "", f"{figures['peak']:.0f}", "NO", "", "", "while preparing"]
         if not is_prepared:
             raise RuntimeError(f"{name} could not be prepared")
         stream = await Http.start(server.port, send_body("hi", do="pace"))
@@ -93,6 +96,7 @@ async def measure(name, server, http):
     pause = max(after - before for before, after in itertools.pairwise(arrivals)) / 1000
     return [
         name,
+        kind,
         f"{pause:.0f}" if figures["up"] else "",
         f"{stall['ms']:.0f}" if figures["up"] else "",
         f"{figures['peak']:.0f}",
@@ -119,7 +123,9 @@ async def print_cases(cases, names, columns, measure):
 
 
 async def main(names):
-    columns = ["Case", "Longest pause, ms", "Longest turn, CPU ms", "Peak MB", "Stayed up"]
+    if names == ["single"]:
+        names = [name for name, (_, is_flood) in CASES.items() if not is_flood]
+    columns = ["Case", "Kind", "Longest pause, ms", "Longest turn, CPU ms", "Peak MB", "Stayed up"]
     columns += ["Other's chats that failed", "Hostile client got", "Where the turn went, ms"]
     await print_cases(CASES, names, columns, measure)
 

@@ -53,7 +53,10 @@ async def handler(ctx):
 
 async def main(port):
     runtime, stalls = Runtime(handler), Stalls()
-    chat = runtime.asgi(auth=lambda credentials: credentials.token and User(credentials.token))
+    chat = runtime.asgi(
+        auth=lambda credentials: credentials.token and User(credentials.token),
+        dialects=["ai-sdk", "ag-ui", "chat-completions"],
+    )
 
     async def app(scope, receive, send):
         if scope["path"] != "/stall":

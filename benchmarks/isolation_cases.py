@@ -12,15 +12,19 @@ import sys
 
 from websockets.frames import Frame, Opcode
 
-from benchmarks import harness
+from benchmarks import harness, isolation_dialects  # noqa: F401
 from benchmarks.hostile import (
+    CASES,
     FULL,
     LIMITS,
     MB,
+    MOST_LISTS,
     begin,
+    case,
     connect,
     connect_socket,
     file,
+    flood,
     frames_of,
     grow,
     head,
@@ -33,15 +37,6 @@ from benchmarks.hostile import (
     send_all,
 )
 from support.wire import http_client, user
-
-MOST_LISTS = LIMITS.chat_size // 300
-"""About as many as one chat may hold."""
-CASES = {}
-
-
-def case(function):
-    CASES[function.__name__.replace("_", "-")] = function
-    return function
 
 
 @case
@@ -61,14 +56,14 @@ async def escaped_file_at_limit(http):
     return [*await send_all(http, [body]), await post(http, request("c", do="model"))]
 
 
-@case
+@flood
 async def unread_downloads(http):
     part = await (await http.call("POST", "/c/files", data=io.BytesIO(bytes(15 * MB)))).json()
     path = part["url"].removeprefix("/api/chat")
     return await hold([connect(http, head(http, path)) for _ in range(2000)])
 
 
-@case
+@flood
 async def file_uploads(http):
     data = bytes(20 * MB)
     await begin()
@@ -76,32 +71,32 @@ async def file_uploads(http):
     return [response.status for response in await asyncio.gather(*calls)]
 
 
-@case
+@flood
 async def unread_histories(http):
     await grow(http, 15 * MB)
     return await hold([connect(http, head(http, "/c/messages")) for _ in range(40)])
 
 
-@case
+@flood
 async def unread_history_frames(http):
     await grow(http, 15 * MB)
     frames = frames_of(http, "history", 40, id="c")
     return await hold([connect_socket(http, frames) for _ in range(10)])
 
 
-@case
+@flood
 async def unread_joins(http):
     await grow(http, 15 * MB)
     return await hold([connect_socket(http, frames_of(http, "join", 1, id="c")) for _ in range(40)])
 
 
-@case
+@flood
 async def unread_replays(http):
     await post(http, request("c", do="write", size=15 * MB))
     return await hold([connect(http, head(http, "/c/stream")) for _ in range(40)])
 
 
-@case
+@flood
 async def unread_room(http):
     join = frames_of(http, "join", 1, id="c")
     sockets = [await connect_socket(http, join) for _ in range(200)]
@@ -117,22 +112,22 @@ async def answer_at_limit(http):
     return [*answers, len(await (await http.call("GET", "/c/stream")).read())]
 
 
-@case
+@flood
 async def uploads(http):
     return await send_all(http, [request(str(n), photo(53 * MB)) for n in range(12)])
 
 
-@case
+@flood
 async def upload_frames(http):
     return await send_all(http, [request(str(n), photo(53 * MB)) for n in range(12)], post_frame)
 
 
-@case
+@flood
 async def unauthenticated_frames(http):
     return await send_all(http.as_user(None), [request("c", photo(FULL))] * 12, post_frame)
 
 
-@case
+@flood
 async def slow_uploads(http):
     start = head(http, "", "POST", Content_Length=FULL) + b" " * 100_000
     return await hold([connect(http, start) for _ in range(LIMITS.user_connections)])
@@ -167,7 +162,8 @@ async def values_at_limit(http):
         request("b", x=dict.fromkeys(map(str, range(count)), 0)),
         request("c", x=[[[[[[[[[[0]]]]]]]]]] * (count // 10)),
     ]
-    return await send_all(http, bodies)
+    await begin()
+    return [await post(http, body) for body in bodies]
 
 
 @case
@@ -176,7 +172,7 @@ async def stored_values_at_limit(http):
     return await send_all(http, [request("c", {"type": "data-x", "data": data})])
 
 
-@case
+@flood
 async def values_held_by_runs(http):
     await begin()
     data = [[0]] * MOST_LISTS
@@ -206,6 +202,24 @@ async def parts_at_limit(http):
 
 
 @case
+async def frame_at_limit(http):
+    return await send_all(http, [request("c", photo(FULL - 1000))], post_frame)
+
+
+@case
+async def many_messages(http):
+    """Load, answer and delete a chat of 100,000 short messages."""
+    for _ in range(10):
+        messages = [user("hi") for _ in range(LIMITS.request_parts)]
+        await post(http, json.dumps({"id": "c", "messages": messages}).encode())
+    await (await http.call("GET", params={"q": "hi"})).read()
+    await begin()
+    await (history := await http.call("GET", "/c/messages")).read()
+    answer = await post(http, request("c", do="model"))
+    return [history.status, answer, (await http.call("DELETE", "/c")).status]
+
+
+@case
 async def chat_grown_to_limit(http):
     await begin()
     return await grow(http, LIMITS.chat_size + 10 * MB, 10 * MB)
@@ -224,7 +238,7 @@ async def model_turn_at_limit(http):
     return await send_all(http, [request("c", do="model")])
 
 
-@case
+@flood
 async def chats_held_by_runs(http):
     await begin()
     count = LIMITS.user_run_memory // (5 * MB) + 20
@@ -232,7 +246,7 @@ async def chats_held_by_runs(http):
     return [(await http.call("POST", data=body)).status for body in bodies]
 
 
-@case
+@flood
 async def abandoned_runs(http):
     async def start(number):
         response = await http.call("POST", data=request(str(number), do="hold"))
@@ -243,32 +257,32 @@ async def abandoned_runs(http):
     return await asyncio.gather(*map(start, range(4100)))
 
 
-@case
+@flood
 async def joins(http):
     frames = frames_of(http, "join", LIMITS.socket_requests, id="c")
     return await hold([connect_socket(http, frames) for _ in range(20)])
 
 
-@case
+@flood
 async def sockets(http):
     return await hold([connect_socket(http, frames_of(http, "ping", 1)) for _ in range(4000)], 2)
 
 
-@case
+@flood
 async def idle_connections(http):
     unfinished = b"GET / HTTP/1.1\r\nCookie: " + b"x" * 60_000
     count = LIMITS.unauthenticated_connections + 2000
     return await hold([connect(http, unfinished) for _ in range(count)], 2)
 
 
-@case
+@flood
 async def unauthenticated_sockets(http):
     unfinished = Frame(Opcode.TEXT, b" " * 200_000).serialize(mask=True)[:120_000]
     count = LIMITS.unauthenticated_connections + 2000
     return await hold([connect_socket(http.as_user(None), unfinished) for _ in range(count)], 2)
 
 
-@case
+@flood
 async def request_flood(http):
     async def ask():
         return [(await http.call("GET", "/c/messages")).status for _ in range(20)]
@@ -277,13 +291,13 @@ async def request_flood(http):
     return [status for row in await asyncio.gather(*(ask() for _ in range(1000))) for status in row]
 
 
-@case
+@flood
 async def pipelined_requests(http):
     requests = head(http.as_user(None), "") * 2000
     return await hold([connect(http, requests) for _ in range(200)], 2)
 
 
-@case
+@flood
 async def frame_flood(http):
     tiny = [Frame(Opcode.PING, b"x" * 125), Frame(Opcode.TEXT, b"{")]
     floods = [frame.serialize(mask=True) * 20_000 for frame in tiny]
@@ -316,7 +330,7 @@ async def growing_progress(http):
 
 async def main(name, port):
     async with http_client(f"http://127.0.0.1:{port}", "mallory") as http:
-        answers = collections.Counter(await CASES[name](http))
+        answers = collections.Counter(await CASES[name][0](http))
     print(", ".join(f"{answer} x{count}" for answer, count in answers.items()))
 
 
