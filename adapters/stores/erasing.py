@@ -31,8 +31,10 @@ _SIZE = """SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 _SMALL_INDEX = 2000
 """Up to this many pages, the search index is merged at once."""
+_SMALL_INDEX_BESIDE_RUNS = 500
+"""The same while a run is live, whose commits then wait for some 40 ms."""
 _PAGES_A_MERGE = 200
-_INDEX_IS_LARGE = f"SELECT 1 FROM manywire_search_data LIMIT 1 OFFSET {_SMALL_INDEX}"
+_INDEX_IS_LARGE = "SELECT 1 FROM manywire_search_data LIMIT 1 OFFSET ?"
 _MERGE_ALL = "INSERT INTO manywire_search (manywire_search) VALUES ('optimize')"
 _MERGE_SOME = "INSERT INTO manywire_search (manywire_search, rank) VALUES ('merge', ?)"
 _LIVE_RUN = """SELECT 1 FROM manywire_runs
@@ -160,7 +162,7 @@ class Eraser:
             return False
         if size <= _SMALL:
             db.execute("PRAGMA temp_store = MEMORY")
-        elif db.execute(_LIVE_RUN, [time.time() * 1000]).fetchall():
+        elif _has_live_run(db):
             return False
         try:
             db.execute("VACUUM")
@@ -179,8 +181,13 @@ class Eraser:
         return not is_busy
 
 
+def _has_live_run(db: sqlite3.Connection) -> bool:
+    return bool(db.execute(_LIVE_RUN, [time.time() * 1000]).fetchall())
+
+
 def _merge_if_small(db: sqlite3.Connection) -> bool:
-    if db.execute(_INDEX_IS_LARGE).fetchall():
+    pages = _SMALL_INDEX_BESIDE_RUNS if _has_live_run(db) else _SMALL_INDEX
+    if db.execute(_INDEX_IS_LARGE, [pages]).fetchall():
         return False
     try:
         with db:

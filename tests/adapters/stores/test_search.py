@@ -45,7 +45,7 @@ async def test_a_version_1_store_is_searched(version_1):
 @pytest.mark.parametrize("is_large", [False, True])
 async def test_deleted_words_leave_a_sqlite_index(tmp_path, monkeypatch, is_large):
     if is_large:
-        monkeypatch.setattr(erasing, "_INDEX_IS_LARGE", "SELECT 1")
+        monkeypatch.setattr(erasing, "_SMALL_INDEX", 0)
         monkeypatch.setattr(erasing, "_PAGES_A_MERGE", 40)
     async with (store := SQLiteStore(tmp_path / "chats.db")).open():
         for number in range(40):
