@@ -134,7 +134,9 @@ async def main(words, seconds, postgres):
         for name, case in (await app.ask("cases")).items():
             if not words or any(word.lower() in name.lower() for word in words):
                 usual, _ = await measure_row(app, name, case, case["size"], seconds, 2)
-                large, stall = await measure_row(app, name, case, 10 * case["size"], seconds, 1)
+                large, stall = await measure_row(
+                    app, name, case, 10 * case["size"], seconds, 1 + case["repeats"]
+                )
                 print(format_row(name, case["size"], usual, large, stall), flush=True)
 
 
