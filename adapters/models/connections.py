@@ -22,7 +22,8 @@ from .event_stream import EventReader, too_long
 from .failures import Rejection
 
 _LINES_AT_ONCE = 512
-_BLOCK = 1 << 17
+_BLOCK = 1 << 20
+"""The largest body that aiohttp takes in one piece without a warning."""
 _ERROR_LIMIT = 1 << 16
 _WAIT_AFTER_DONE = 0.25
 
@@ -195,13 +196,14 @@ async def _check(response: aiohttp.ClientResponse, server: str) -> None:
 
 def _blocks(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Join pieces into blocks."""
-    block = bytearray()
+    held, size = list[bytes](), 0
     for piece in pieces:
-        if len(block) >= _BLOCK:
-            yield bytes(block)
-            block.clear()
-        block += piece
-    yield bytes(block)
+        if held and size + len(piece) > _BLOCK:
+            yield b"".join(held)
+            held, size = [], 0
+        held.append(piece)
+        size += len(piece)
+    yield b"".join(held)
 
 
 async def _in_turns(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
