@@ -74,9 +74,31 @@ class Connections:
     ) -> None:
         """Post a request and feed `reader` a whole answer, or raise `Rejection` or `ModelError`.
 
-        `encode` yields the body. A large body is encoded twice, to measure it and to send it, so
-        that it is never held whole.
+        `encode` yields the body.
         """
+        deadline = OutputDeadline(read_timeout)
+        try:
+            with deadline.scope:
+                async with await self._post(url, encode, headers, connect_timeout) as response:
+                    await _check(response, server)
+                    await _read(response.content, reader, deadline)
+        except (aiohttp.ClientError, OSError) as error:
+            if not reader.is_whole:
+                raise self._explain(error, server) from None
+        if not reader.is_whole:
+            if deadline.scope.cancelled_caught:
+                raise deadline.error(server)
+            what = "ended its stream before the answer was complete"
+            raise ModelError(f"{server} {what}.", kind="unavailable", retryable=True)
+
+    async def _post(
+        self,
+        url: str,
+        encode: Callable[[], Iterator[bytes]],
+        headers: Mapping[str, str],
+        connect_timeout: float,
+    ) -> aiohttp.ClientResponse:
+        """A large body is encoded twice, to measure it and to send it, and is never held whole."""
         size, block = 0, b""
         for block in _blocks(encode()):
             if size:
@@ -92,26 +114,11 @@ class Connections:
                 timeout=aiohttp.ClientTimeout(connect=connect_timeout),
             )
 
-        deadline = OutputDeadline(read_timeout)
         try:
-            with deadline.scope:
-                try:
-                    response = await post(self._kept)
-                except _KeptConnectionClosed:
-                    # The server may have closed the other kept ones too.
-                    response = await post(self._fresh)
-                async with response:
-                    await _check(response, server)
-                    await _read(response.content, reader, deadline)
-        except (aiohttp.ClientError, OSError) as error:
-            failure = self._explain(error, server)
-        else:
-            what = "ended its stream before the answer was complete"
-            failure = ModelError(f"{server} {what}.", kind="unavailable", retryable=True)
-            if deadline.scope.cancelled_caught:
-                failure = deadline.error(server)
-        if not reader.is_whole:
-            raise failure
+            return await post(self._kept)
+        except _KeptConnectionClosed:
+            # The server may have closed the other kept ones too.
+            return await post(self._fresh)
 
     def _explain(self, error: Exception, server: str) -> ModelError:
         """Describe a failure in our words. aiohttp's may hold the URL's secrets or the body."""

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.anyio
 FIRST_STEP = calls(call("weather", "{}", id="a"))
 
 
-@pytest.mark.parametrize("size", [10, 1 << 19], ids=["short body", "streamed body"])
+@pytest.mark.parametrize("size", [10, 1 << 21], ids=["short body", "streamed body"])
 async def test_a_kept_connection_that_was_closed_is_replaced_in_silence(size, weather):
     async with mock_openai(FIRST_STEP, HANG_UP, says("Hi")) as mock:
         with capture_logs() as logs:
