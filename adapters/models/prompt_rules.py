@@ -156,7 +156,7 @@ class PromptRules:
         return stand_in_name(name) if self.stand_in_names else name
 
     def _renamed(self, step: Message, numbers: Iterator[int]) -> Message:
-        if not step.tool_calls:
+        if all(not self.ids and self._name(c.tool_name) == c.tool_name for c in step.tool_calls):
             return step
         parts: list[Part] = []
         for part in step.parts:

@@ -16,6 +16,7 @@ from ..protocol.long_text import slices
 from ..protocol.messages import Message
 from ..protocol.reducer import Reducer
 from .media_types import HEAD_SIZE, media_type_of
+from .shared import copy_record, peek
 
 Blocks = Iterable[bytes]
 """A file's bytes, in blocks that are small enough to let other tasks run between them."""
@@ -67,8 +68,8 @@ class Files:
 
     def list(self) -> Sequence[File]:
         """Return the files of the chat and of this answer so far, oldest first."""
-        messages = (*self._messages, self._answer.message)
-        parts = [part for message in messages for part in message.parts if isinstance(part, File)]
+        messages = (*peek(self._messages), self._answer.message)
+        parts = [copy_record(p) for m in messages for p in m.parts if isinstance(p, File)]
         # A file that was attached again counts as new.
         return tuple({(part.url, part.filename): part for part in reversed(parts)}.values())[::-1]
 

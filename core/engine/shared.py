@@ -5,8 +5,9 @@ the app is given a copy of each message that it reads, and the engine reads the 
 """
 
 import functools
+import operator
 from collections import UserList
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import attrs
@@ -54,6 +55,10 @@ class SharedMessages(UserList[Message]):
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
 
+    def to_wire(self) -> list[Message]:
+        """Let `codec` write it as the list that it stands for."""
+        return list(self.peek())
+
     def peek(self) -> Sequence[Message]:
         """Return the messages as they now are, only to be read. None is copied for that."""
         if self._is_copied:
@@ -83,9 +88,8 @@ class SharedMessages(UserList[Message]):
         return "data" in self.__dict__
 
     def _read(self, index: int) -> Message:
-        return self._copies.get(index) or self._copies.setdefault(
-            index, copy_of(self.originals[index])
-        )
+        copies = self._copies
+        return copies.get(index) or copies.setdefault(index, copy_of(self.originals[index]))
 
 
 def peek(messages: Sequence[Message]) -> Sequence[Message]:
@@ -108,9 +112,20 @@ def followed_by(messages: Sequence[Message], last: Message) -> Sequence[Message]
 
 def copy_of(message: Message) -> Message:
     """Return a message that shares nothing changeable with this one."""
-    parts, metadata = map(_copy_record, message.parts), _copy(message.metadata)
+    parts, metadata = map(copy_record, message.parts), _copy(message.metadata)
     notes = _copy(message.notes)
     return Message(message.id, message.role, parts, metadata, author=message.author, notes=notes)
+
+
+def copy_record(record: Record) -> Any:
+    """Do the same for a part, without `__init__`, which refuses the names of some raw chunks."""
+    names, read = _fields_of(type(record))
+    if _MUTABLE.isdisjoint(map(type, values := read(record))):
+        return record
+    copy = object.__new__(type(record))
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(copy, name, _copy(value) if value.__class__ in _MUTABLE else value)
+    return copy
 
 
 def _is_same(one: Message, other: Message) -> bool:
@@ -123,21 +138,11 @@ def _copy(value: Any) -> Any:
         return {k: _copy(v) if v.__class__ in _MUTABLE else v for k, v in value.items()}
     if kind is list:
         return [_copy(item) if item.__class__ in _MUTABLE else item for item in value]
-    return _copy_record(value) if kind is Approval else value
-
-
-def _copy_record(record: Record) -> Any:
-    """It goes around `__init__`, which refuses a name that only a raw chunk may have."""
-    names = _field_names(type(record))
-    values = [getattr(record, name) for name in names]
-    if _MUTABLE.isdisjoint(map(type, values)):
-        return record
-    copy = object.__new__(type(record))
-    for name, value in zip(names, values, strict=True):
-        object.__setattr__(copy, name, _copy(value))
-    return copy
+    return copy_record(value) if kind is Approval else value
 
 
 @functools.cache
-def _field_names(kind: type[Any]) -> list[str]:
-    return [field.name for field in attrs.fields(kind)]
+def _fields_of(kind: type[Any]) -> tuple[list[str], Callable[[Record], tuple[Any, ...]]]:
+    """Return the names of a record's fields, of which it has several, and what reads them all."""
+    names = [field.name for field in attrs.fields(kind)]
+    return names, operator.attrgetter(*names)

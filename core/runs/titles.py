@@ -11,6 +11,7 @@ from ..agents.model import Model
 from ..chats.chat import as_object
 from ..engine.endings import Outcome
 from ..engine.log import logger
+from ..engine.shared import peek
 from ..engine.turn import Turn
 from ..protocol.messages import Message
 from .arguments import clean_title
@@ -38,7 +39,7 @@ def title_later(node: Node, turn: Turn, agent: str) -> Callable[[Outcome | None]
     that was stopped does not count, since the stop may be the start of its user's erasure.
     """
     model = node.options.get("title_model")
-    if model is None or not turn.messages or any(map(_is_answer, turn.messages)):
+    if model is None or not turn.messages or any(map(_is_answer, peek(turn.messages))):
         return lambda outcome: None
     asked = turn.messages[-1]
     text = asked.text[:_CHARACTERS_SHOWN].strip()
