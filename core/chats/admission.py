@@ -16,6 +16,7 @@ from ..protocol.errors import BadRequest, Conflict, Deleted
 from ..protocol.messages import Message
 from .answers import apply_replies
 from .authors import written_by
+from .cache import RECENT_MESSAGES
 from .chat import Chat, Span
 from .commands import Answer, Append, Command, Continue, Edit, Post, Regenerate, repeat_key
 from .imports import import_turns
@@ -72,13 +73,10 @@ class Revision:
 Plan = Repeat | NewTurn | NewPosts | Continuation | Revision
 AnyPlan = TypeVar("AnyPlan", bound=Plan | OnHiddenPath)
 
-_RECENT_MESSAGES = 4
-"""These reach back into what the chat's last run left in the cache, which saves a read."""
-
 
 def span_for_admission(ids: Collection[str]) -> Span:
     """Return what `admit` has to see of a chat, for a command that names these ids."""
-    return Span(last=_RECENT_MESSAGES, ids=ids, for_command=True)
+    return Span(last=RECENT_MESSAGES, ids=ids, for_command=True)
 
 
 def admit(chat: Chat, command: Command, user: User) -> Plan | OnHiddenPath:

@@ -17,6 +17,8 @@ from .store import Store
 
 CHECK_INTERVAL = 5
 """Within this many seconds, a chat that any node has deleted or erased from is forgotten."""
+RECENT_MESSAGES = 4
+"""A chat's last messages, which reach back into those that its last run has left here."""
 _LONGEST_REST = 600
 _ENTRY_WEIGHT = 16 * 1024
 
@@ -62,6 +64,14 @@ class ChatCache:
         self._limit = limit
         self._entries: dict[str, _Entry] = {}
         self._size = 0
+
+    async def load(self, chat_id: str, span: Span) -> Chat:
+        """Like the store's `load`, but a whole chat has only the `alternatives` near its end."""
+        if chat_id in self._entries and span == Span():
+            end = await self._store.load(chat_id, Span(last=RECENT_MESSAGES))
+            if whole := await self.complete(end):
+                return whole[0]
+        return await self._store.load(chat_id, span)
 
     async def complete(self, chat: Chat) -> tuple[Chat, Decoded] | None:
         """Return a chat whose end is loaded with all its shown messages, and those known of them.

@@ -128,7 +128,7 @@ class Node:
         """Load a chat for a user's request. Access is checked before any message is read."""
         chat = await self.store.load(chat_id)
         await self.require(user, action, chat.info)
-        return await self.store.load(chat_id, span) if span and chat.version else chat
+        return await self.cache.load(chat_id, span) if span and chat.version else chat
 
     def can_rebuild(self, user: User) -> bool:
         """Whether another node could run something for this user, from what is stored."""

@@ -142,7 +142,7 @@ class Watch:
 
     async def _load(self, *joining: Member) -> Chat:
         span = span_for([*self.audience.members.values(), *joining])
-        return await self._node.store.load(self._open_chat.id, span)
+        return await self._node.cache.load(self._open_chat.id, span)
 
     async def _check_access(self, chat: ChatInfo) -> None:
         await self.audience.check_access(lambda user: self._node.require(user, "read", chat))

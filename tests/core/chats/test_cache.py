@@ -1,5 +1,6 @@
 """A turn in a chat that its node remembers sends the model what any other node would."""
 
+import copy
 import gc
 import itertools
 import json
@@ -15,13 +16,13 @@ from manywire.adapters.models.chat_completions import ChatCompletionsModel
 from manywire.adapters.models.responses import ResponsesModel
 from manywire.adapters.stores.sqlite import SQLiteStore
 from manywire.composition import Runtime
-from manywire.core import Agent, Limits, Message, Refusal, User, tool
+from manywire.core import Agent, Data, Limits, Message, Refusal, User, tool
 from support import mock_responses as responses
 from support.chatting import calls_of, decide
 from support.files import attached, inline, photo
 from support.mock_openai import call, calls, delta, mock_openai, refusal, says
 from support.servers import live
-from support.wire import user
+from support.wire import text_of, user
 
 pytestmark = pytest.mark.anyio
 ANN = User("ann")
@@ -108,7 +109,7 @@ def handler_for(url):
 
 
 async def act(draw, node, chat, name):
-    """Do one thing to a chat, which may be refused."""
+    """Do one thing to a chat, which may be refused. Return its history before that."""
     chats, history = node.runtime.chats, await node.history(chat)
     who = draw.choice(["ann"] * 7 + ["bob"]) if len(history) > 10 else "ann"
     http, message = node.as_user(who), user(f"Message {name}. " * draw.choice([1, 40]), name)
@@ -141,6 +142,7 @@ async def act(draw, node, chat, name):
     if events and events.status == 200:
         await events.rest()
     assert not events or events.status < 500
+    return [(m["id"], m.get("metadata", {}).get("version"), text_of(m)) for m in history]
 
 
 async def prompts_of(seed, store, mock, limits):
@@ -155,18 +157,17 @@ async def prompts_of(seed, store, mock, limits):
     async with AsyncExitStack() as stack:
         handler = handler_for(mock.url)
         nodes = [await stack.enter_async_context(live(handler, **options)) for _ in range(2)]
-        for number in range(70):
-            await act(draw, nodes[draw.random() < 0.25], chat, f"question-{number}")
+        shown = [await act(draw, nodes[draw.random() < 0.25], chat, f"q{n}") for n in range(70)]
     bodies, mock.bodies = mock.bodies, []
-    return bodies
+    assert len(bodies) > 40
+    return [*bodies, *shown]
 
 
 @pytest.mark.parametrize("seed", range(2))
-async def test_the_model_is_sent_the_same_with_and_without_the_cache(any_store, seed):
+async def test_prompts_and_histories_are_the_same_with_and_without_the_cache(any_store, seed):
     async with mock_openai(reply_to) as mock:
         cold = await prompts_of(seed, any_store, mock, Limits(cache_memory=1))
         warm = await prompts_of(seed, any_store, mock, Limits())
-    assert len(cold) > 40
     for expected, found in zip(cold, warm, strict=True):
         assert found == expected
 
@@ -213,6 +214,22 @@ async def test_a_handlers_changes_hold_for_its_own_run_alone():
     texts = [[message.text for message in request.messages] for request in model.requests]
     assert texts[2:] == [["A", "2", "Forget"], ["A", "1", "B", "2", "Forget", "3", "C"]]
     assert ["spoilt" in metadata for metadata in firsts] == [False, False, True, False]
+
+
+async def test_the_messages_can_be_used_as_a_list():
+    async def handler(ctx):
+        messages, more = ctx.messages, [Message.user("More")]
+        ctx.write(Data("chat", messages))
+        plain = copy.deepcopy(messages)
+        seen.append([messages == plain, (messages + more)[:-1] == (more + messages)[1:] == plain])
+
+    seen = []
+    async with live(handler) as http:
+        for _ in range(3):
+            chunks = await http.ask("chat", "Hi")
+        (data,) = (chunk["data"] for chunk in chunks if chunk["type"] == "data-chat")
+        assert data == (await http.history("chat"))[:-1]
+    assert seen == [[True, True]] * 3
 
 
 def is_in_memory(chat):
