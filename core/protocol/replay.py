@@ -20,6 +20,7 @@ from .messages import Approval, Message, ReasoningPart, StepStartPart, TextPart,
 from .records import UNSET
 from .tool_chunks import (
     Decision,
+    SettledInput,
     ToolApprovalRequest,
     ToolApprovalResponse,
     ToolInputAvailable,
@@ -99,7 +100,8 @@ def _call(part: ToolPart, *, by_user: bool) -> Iterator[Chunk]:
         yield ToolInputError(call_id, name, part.input, error_text, **closing)
         return
     else:
-        yield ToolInputAvailable(call_id, name, part.input, **opening)
+        kind = SettledInput if part.is_settled else ToolInputAvailable
+        yield kind(call_id, name, part.input, **opening)
 
     if part.approval:
         yield from _approval(call_id, part.approval, by_user=by_user)

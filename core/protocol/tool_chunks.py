@@ -127,6 +127,12 @@ class ToolApprovalResponse(Chunk):
     provider_metadata: ProviderMetadata | None = None
 
 
+class SettledInput(ToolInputAvailable):
+    """The input of a call that has its result, as a replay tells it. No client may run it again."""
+
+    __slots__ = ()
+
+
 class Decision(ToolApprovalResponse):
     """A user's answer, as a replay tells it.
 

@@ -68,3 +68,18 @@ async def test_the_model_goes_on_once_when_the_last_result_is_in(any_transport, 
                 state = await chat.do("sendMessage")
         answer = await setup.agrees(chat, state)
     assert (setup.ledger, text_of(answer)) == (["ann is called"] * 2, "ann says: Found.")
+
+
+@pytest.mark.parametrize("client", ["http-5.0.299", "http-6.0.0", "http-6.0.347", "http-7.1.21"])
+async def test_a_reload_does_not_run_a_finished_tool_again(make_setup, client):
+    async with make_setup(client).start() as setup:
+        chat = await setup.chat(**OSLO)
+        await chat.start("sendMessage", {"text": "a hang"})
+        await chat.until("waiting")
+        reloaded = await setup.chat(messages=await chat.history(), **OSLO)
+        await reloaded.start("resumeStream")
+        await reloaded.until("waiting")
+        await setup.server.stop("chat")
+        state = await reloaded.settle()
+    outputs = [part["output"] for part in state["messages"][-1]["parts"] if "output" in part]
+    assert (state["toolCalls"], state["error"], outputs[0]) == ([], None, "Oslo")

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from ....core.delivery.encoder import SLICE, Payload
 from ....core.protocol.chunks import Chunk, Delta, Ending, Error
 from ....core.protocol.errors import Refusal
-from ....core.protocol.tool_chunks import Decision
+from ....core.protocol.tool_chunks import Decision, SettledInput
 
 STREAM_HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 
@@ -22,6 +24,9 @@ class UIMessageEncoder:
             return (event,)
         if isinstance(chunk, Decision):
             return ()  # Version 6 of the client rejects this chunk.
+        if isinstance(chunk, SettledInput) and not chunk.provider_executed:
+            # The mark keeps the client from calling `onToolCall`.
+            return self.encode(attrs.evolve(chunk, provider_executed=True))
         return (event, _DONE) if isinstance(chunk, Ending) else (event,)
 
     def encode_refusal(self, refusal: Refusal) -> Sequence[Payload]:
