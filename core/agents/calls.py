@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 import anyio
+import anyio.lowlevel
 
 from ..engine.context import Context, Paused
 from ..engine.endings import CALL_IN_FLIGHT
@@ -22,15 +23,18 @@ from ..protocol.tool_chunks import (
 )
 from .inputs import ReadyCall, Tools, check_object, explain_failure, find_tool
 from .stage_context import StageContext
-from .tool_files import bytes_as_files
+from .tool_files import bytes_as_files, save_large_files
+
+_CALLS_A_TURN = 8
 
 
 async def run_calls(ctx: StageContext, calls: Sequence[ReadyCall]) -> None:
     """Run calls side by side, until each has a result or is on hold for the user."""
     if calls:
+        gate = anyio.Semaphore(_CALLS_A_TURN) if len(calls) > _CALLS_A_TURN else None
         async with anyio.create_task_group() as tasks:
             for call in calls:
-                tasks.start_soon(_run, ctx, call)
+                tasks.start_soon(_run, ctx, call, gate)
 
 
 def is_waiting(ctx: StageContext, call: ToolPart) -> bool:
@@ -75,10 +79,14 @@ async def resume_calls(ctx: StageContext, calls: Iterable[ToolPart], tools: Tool
     await run_calls(ctx, ready)
 
 
-async def _run(ctx: StageContext, call: ReadyCall) -> None:
+async def _run(ctx: StageContext, call: ReadyCall, gate: anyio.Semaphore | None) -> None:
     # A sub-agent can be handed over between its own steps.
     with nullcontext() if call.tool.is_agent else ctx.uninterrupted():
         await ctx.start_call(call.id)
+        # One commit frees all the calls. If they all began now, other streams would have to wait.
+        if gate:
+            async with gate:
+                await anyio.lowlevel.checkpoint()
         try:
             result, seen = await _result(ctx, call)
         except* Paused:
@@ -99,6 +107,7 @@ async def _result(ctx: StageContext, call: ReadyCall) -> tuple[ToolOutput, Json]
         with span("execute_tool", tool.name, facts):
             output = await _output(Context(ctx.run, ctx.source.child(call_id), call_id), call)
             seen = tool.to_model(output) if tool.to_model else UNSET
+            output, seen = await save_large_files(ctx, [output, seen])
             try:
                 return _encode(call_id, output, seen)
             except (ChunkError, JSONError):
