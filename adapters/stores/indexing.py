@@ -14,7 +14,9 @@ import anyio.lowlevel
 
 from ...core.engine.limits import MIB
 from ...core.engine.log import report
+from ...core.engine.pacing import load_json
 from ...core.protocol import codec
+from ...core.protocol.codec import JsonObject
 from ...core.protocol.errors import Unavailable
 from .session import Row, Session, insert, marks
 from .terms import passages
@@ -82,7 +84,8 @@ class Indexer:
             return True
         rows: list[_Passage] = []
         unsaved = 0
-        for passage in _passages(contents):
+        decoded = [(*row, body and await load_json(body)) for *row, body in contents]
+        for passage in _passages(decoded):
             rows.append(passage)
             if (unsaved := unsaved + len(passage.terms)) > _TERMS_A_COMMIT:
                 held = await self._store.write(lambda db, rows=rows: _add(db, batch, rows))
@@ -100,7 +103,8 @@ def index_all(db: Session) -> None:
     batch: list[_Due] = []
     while batch := _next(db, batch, None):
         rows: list[_Passage] = []
-        for passage in _passages(_contents(db, batch)):
+        decoded = [(*row, body and codec.loads(body)) for *row, body in _contents(db, batch)]
+        for passage in _passages(decoded):
             rows.append(passage)
             if passage.number:  # PostgreSQL ends a transaction that pauses for a whole long text.
                 _add(db, batch, rows)
@@ -153,10 +157,10 @@ def _passages(contents: Sequence[Row]) -> Iterator[_Passage]:
             yield _Passage(stamp, chat_id, position, number, terms)
 
 
-def _text_of(body: bytes) -> str:
+def _text_of(body: JsonObject) -> str:
     """Return what is searched of a message: its text, and the names of its files."""
     fields = {"text": "text", "file": "filename"}
-    parts = (part for part in codec.loads(body)["parts"] if part["type"] in fields)
+    parts = (part for part in body["parts"] if part["type"] in fields)
     return "\n".join(part.get(fields[part["type"]]) or "" for part in parts)
 
 

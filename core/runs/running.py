@@ -7,10 +7,11 @@ from ..chats.access import ChatInfo
 from ..chats.authors import written_by
 from ..chats.commands import Append, Continue
 from ..chats.send_hooks import SendInfo
-from ..chats.serialization import encode_message, in_turns, weigh
+from ..chats.serialization import encode_message, weigh
 from ..engine.context import Handler
 from ..engine.front_end import FrontEnd, pack_body
 from ..engine.hooks import RunResult
+from ..engine.pacing import in_turns
 from ..engine.recovery import can_continue, reopen
 from ..engine.turn import Turn, User
 from ..engine.writer import StreamWriter
