@@ -8,7 +8,8 @@ import attrs
 
 T = TypeVar("T")
 Row = Sequence[Any]
-_BATCH = 500
+_BATCH = 256
+_ANY_LENGTH = 16
 _BATCH_BYTES = 16 * 1024 * 1024
 
 
@@ -72,8 +73,15 @@ def _render(statement: str, dialect: Dialect) -> str:
 
 
 def in_batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Cut a list so that no statement has too many parameters."""
-    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+    """Cut a list so that no statement has too many parameters.
+
+    Each length makes another statement to prepare and keep, so long pieces come in few lengths.
+    """
+    start = 0
+    while left := min(len(items) - start, _BATCH):
+        size = left if left < _ANY_LENGTH else 1 << (left.bit_length() - 1)
+        yield items[start : start + size]
+        start += size
 
 
 def marks(values: Row) -> str:

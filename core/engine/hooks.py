@@ -1,6 +1,5 @@
 """The callbacks of a run, and what they are told."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
@@ -97,7 +96,7 @@ class HookCaller:
     def __init__(self, hooks: Hooks, timeout: float) -> None:
         self._hooks = hooks
         self._timeout = timeout
-        self._steps: deque[Message] = deque()
+        self._steps: list[Message] = []
         self._telling = Latch()
 
     async def call(self, name: str, argument: object) -> Any:
@@ -125,5 +124,5 @@ class HookCaller:
 
     async def _tell_steps(self) -> None:
         while self._steps:
-            await self.call("on_step_finish", self._steps.popleft())
+            await self.call("on_step_finish", self._steps.pop(0))
         self._telling.leave()

@@ -7,7 +7,6 @@ A source only asks for a marker. It is held back while
 - a call waits for the client, which resubmits only for calls in the last step.
 """
 
-from collections import deque
 from collections.abc import Iterator
 
 from ..protocol.chunks import FINISH_STEP, START_STEP, Chunk, FinishStep
@@ -22,7 +21,7 @@ class StepMarkers:
         self.open_steps = 0
         self._reducer = reducer
         self._start_wanted = False
-        self._finishes_wanted: deque[FinishStep] = deque()
+        self._finishes_wanted: list[FinishStep] = []
         self._is_step_cut = is_resumed and reducer.current_step.start > 0
 
     def start(self) -> None:
@@ -42,7 +41,7 @@ class StepMarkers:
         if reducer.open or reducer.waiting:
             return
         while self._finishes_wanted:
-            yield self._finishes_wanted.popleft()
+            yield self._finishes_wanted.pop(0)
         start = self._start_wanted and self.open_steps > 0
         self._start_wanted = False
         if start and self._reuses_step():

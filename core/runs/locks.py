@@ -1,7 +1,5 @@
 """Lets the requests for one chat take effect one at a time, in the order of their arrival."""
 
-from collections import deque
-
 import anyio
 
 
@@ -9,7 +7,7 @@ class OrderedLock:
     """A lock whose order is fixed without awaiting, so that a later task cannot get ahead."""
 
     def __init__(self) -> None:
-        self._line = deque[anyio.Event | None]()
+        self._line: list[anyio.Event | None] = []
 
     @property
     def is_held(self) -> bool:
@@ -24,7 +22,7 @@ class OrderedLock:
 class Ticket:
     """One place in the line for a lock. The first in line holds the lock."""
 
-    def __init__(self, line: deque[anyio.Event | None]) -> None:
+    def __init__(self, line: list[anyio.Event | None]) -> None:
         self._line = line
         self._granted = anyio.Event() if line else None
         line.append(self._granted)
