@@ -90,7 +90,7 @@ def handler_for(url):
 
     agents = [
         *[agent(), agent(instructions="Be brief.", tools=[]), agent(context_window=1500)] * 2,
-        *(agent(name=name) for name in ("gemini", "kimi", "mistral")),
+        *(agent(name=name) for name in ("other", "other", "gemini", "kimi", "mistral")),
         *[agent(ResponsesModel), agent(ResponsesModel, "other")] * 2,
         agent(Spoiling),
         agent(prepare_step=drop_second),
@@ -214,6 +214,25 @@ async def test_a_handlers_changes_hold_for_its_own_run_alone():
     texts = [[message.text for message in request.messages] for request in model.requests]
     assert texts[2:] == [["A", "2", "Forget"], ["A", "1", "B", "2", "Forget", "3", "C"]]
     assert ["spoilt" in metadata for metadata in firsts] == [False, False, True, False]
+
+
+async def test_one_models_form_of_the_chat_is_not_sent_to_another():
+    async with mock_openai(lambda _: [delta(reasoning_content="Hm"), *says("Fine.")]) as mock:
+        agents = {name: Agent(ChatCompletionsModel(name, base_url=mock.url)) for name in "ab"}
+        async with live(lambda ctx: agents[ctx.messages[-1].text](ctx)) as http:
+            for name in "aaaaba":
+                await http.ask("chat", name)
+    counts = [json.dumps(body).count("reasoning_content") for body in mock.bodies]
+    assert counts == [0, 1, 2, 3, 0, 4]
+
+
+async def test_a_second_author_puts_labels_on_the_earlier_messages():
+    model = ScriptedModel([["Fine."]] * 5)
+    async with live(Agent(model), authorize=lambda *_: True) as http:
+        for name in ("ann", "ann", "ann", "ann", "bob"):
+            await http.as_user(name).ask("chat", "Hi")
+    counts = [sum("Speaker" in m.text for m in request.messages) for request in model.requests]
+    assert counts == [0, 0, 0, 0, 5]
 
 
 async def test_the_messages_can_be_used_as_a_list():
