@@ -18,7 +18,7 @@ from manywire.adapters.stores.sqlite import SQLiteStore
 from manywire.composition import Runtime
 from manywire.core import Agent, Data, Limits, Message, Refusal, User, tool
 from support import mock_responses as responses
-from support.chatting import calls_of, decide
+from support.chatting import calls_of
 from support.files import attached, inline, photo
 from support.mock_openai import call, calls, delta, mock_openai, refusal, says
 from support.servers import live
@@ -116,7 +116,8 @@ async def act(draw, node, chat, name):
     some = draw.choice(history[-6:] if draw.random() < 0.7 else history) if history else None
     kind = draw.choice([*"sssssssseerrvvpf", "erase"]) if history else "s"
     options = {"seed": draw.random()}
-    if history and any(c["state"] == "approval-requested" for c in calls_of(history[-1])):
+    calls_made = calls_of(history[-1]) if history else []
+    if waiting := [each for each in calls_made if each["state"] == "approval-requested"]:
         kind = draw.choice([kind, "approve"])
     events = None
     if kind == "s":
@@ -131,7 +132,9 @@ async def act(draw, node, chat, name):
     elif kind == "r":
         events = await http.send(chat, some, trigger="regenerate-message", **options)
     elif kind == "approve":
-        await decide(node.as_user(history[-2]["metadata"]["author"]["id"]), chat, history[-1], True)
+        for each in waiting:
+            each.update(state="approval-responded", approval=each["approval"] | {"approved": True})
+        events = await http.send(chat, history[-1], messageId=history[-1]["id"], **options)
     with suppress(Refusal):
         if kind == "v":
             await chats.select(chat, some["id"], 0, User(who))
