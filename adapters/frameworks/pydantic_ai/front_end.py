@@ -11,7 +11,7 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from ....core.agents.front_end_plans import cannot_call
+from ....core.agents.front_end_plans import cannot_call, sampling_changes
 from ....core.agents.front_end_tools import declared_tools, with_free_names
 from ....core.agents.unverified_calls import name_for_model
 from ....core.engine.context import Context
@@ -58,12 +58,12 @@ class FrontEndCapability(AbstractCapability[Any]):
         return request_context
 
     def _settings(self, ctx: RunContext[Any]) -> ModelSettings:
-        """Return the front end's settings where the agent has none. The lower limit wins."""
-        own, asked = cast(JsonObject, ctx.model_settings or {}), dict(self._sampling)
-        limit = asked.pop("max_output_tokens", None)
-        asked |= {"tool_choice": "required"} if self._ctx.front_end.requires_call else {}
-        added = {name: value for name, value in asked.items() if own.get(name) in (None, "auto")}
-        added |= {"max_tokens": min(limit, own.get("max_tokens") or limit)} if limit else {}
+        own = cast(JsonObject, ctx.model_settings or {})
+        added = sampling_changes(own | {"max_output_tokens": own.get("max_tokens")}, self._sampling)
+        if limit := added.pop("max_output_tokens", None):
+            added["max_tokens"] = limit
+        if self._ctx.front_end.requires_call and own.get("tool_choice") in (None, "auto"):
+            added["tool_choice"] = "required"
         return cast(ModelSettings, added)
 
 
