@@ -207,6 +207,7 @@ def image(**source):
         ({"messages": image(type="file", value="file-1")}, 400, "file id"),
         ({"messages": image(type="data", value="!", mimeType="image/png")}, 400, "messages[0]"),
         ({"messages": [said("x")] * 4}, 413, "request_messages"),
+        ({"messages": [said("x") | {"role": "system"}] * 3}, 413, "request_parts"),
         ({"tools": [{"name": "a b", "description": ""}]}, 400, "tools[0].name"),
         ({"tools": [{"name": "a", "description": "", "parameters": 1}]}, 400, "parameters"),
         ({"context": [{"value": 1}]}, 400, "context[0]"),
@@ -214,7 +215,7 @@ def image(**source):
     ],
 )
 async def test_a_bad_request_is_refused_with_its_cause(puppet, fields, status, cause):
-    async with live(puppet, limits=Limits(request_messages=3)) as ann:
+    async with live(puppet, limits=Limits(request_messages=3, request_parts=2)) as ann:
         async with post(ann, **fields) as response:
             assert (response.status, cause in await response.text()) == (status, True)
         assert await ann.history("c") == []

@@ -22,6 +22,7 @@ from ...requests import Id, Incoming, read_fields
 from .messages import ROLE
 
 _MESSAGE = TypeAdapter[ag_ui.Message](ag_ui.Message)
+_INSTRUCTING = ("system", "developer")
 _UNLABELLED = {"image": "image/*", "audio": "audio/*", "video": "video/*"}
 
 
@@ -90,6 +91,9 @@ def read_input(value: JsonObject, limits: Limits, *, takes_agent: bool) -> RunIn
         if items.__class__ is list and len(items) > getattr(limits, limit):
             raise TooLarge(f"{key}: the list is past {limits.describe(limit)}.")
     outline = read_fields(_Request, value)
+    if sum(wire["role"] in _INSTRUCTING for wire in outline.messages) > limits.request_parts:
+        limit = limits.describe("request_parts")
+        raise TooLarge(f"messages: the system and developer messages are past {limit}.")
     try:
         fields = ag_ui.RunAgentInput.model_validate(value | {"messages": []})
     except ValidationError as error:
@@ -138,7 +142,7 @@ def _split(
     chat: dict[int, JsonObject] = {}
     instructions: list[JsonObject] = []
     for position, wire in enumerate(wires):
-        if wire["role"] not in ("system", "developer"):
+        if wire["role"] not in _INSTRUCTING:
             chat[position] = wire
             continue
         _validate(wire, position)

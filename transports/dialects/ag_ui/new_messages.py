@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from ....core.chats.commands import read_messages
-from ....core.chats.serialization import in_turns
 from ....core.engine.limits import Limits
+from ....core.engine.pacing import in_turns
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import TooLarge
 from ....core.protocol.messages import Message

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import anyio.lowlevel
 import anyio.to_thread
 from starlette.responses import Response
 
@@ -123,7 +124,9 @@ async def _read(exchange: Exchange, upload: Upload) -> "RunInput":
     if not _reader.cache_info().currsize:
         await anyio.to_thread.run_sync(_reader)
     chats = exchange.chats
-    return _reader()(await upload.decode(), chats.limits, takes_agent=chats.has_named_agents)
+    given = _reader()(await upload.decode(), chats.limits, takes_agent=chats.has_named_agents)
+    await anyio.lowlevel.checkpoint()  # Reading a long chat and noting its ids each take a while.
+    return given
 
 
 @functools.cache

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from ....core.chats.chat import as_object
-from ....core.chats.serialization import in_turns
 from ....core.delivery.backlog import Item
 from ....core.delivery.encoder import Payload
 from ....core.delivery.viewer import Viewer
 from ....core.engine.log import as_refusal
+from ....core.engine.pacing import in_turns
 from ....core.engine.tasks import background
 from ....core.protocol import codec
 from ....core.protocol.codec import Json

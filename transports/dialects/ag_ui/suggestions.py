@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Self
 
 import attrs
 
-from ....core.chats.serialization import in_turns
 from ....core.engine.front_end import FrontEnd
+from ....core.engine.pacing import in_turns
 from ....core.engine.tasks import background
 from ....core.protocol.codec import JsonObject
 from ....core.protocol.errors import BadRequest
