@@ -36,6 +36,8 @@ _PUNCTUATION = frozenset("\"'`.,;:!?()[]“”„‘’«»「」『』《》。
 """A query's words are found with or without these."""
 # Folding leaves no full-width form in a text, so those can stand for ASCII's symbols.
 _ESCAPES = {ord(symbol): ord(symbol) + 0xFEE0 for symbol in string.punctuation}
+_OWN_TERM = re.compile(rf"[a-z0-9]{{1,{_LONGEST_WORD}}}")
+"""Most words of English are their own terms, and need no folding."""
 _ASCII_TOKEN = re.compile(r"()([a-z0-9]+)(?=([!-~]?))|([!-~])")
 
 
@@ -53,9 +55,9 @@ def passages(text: str) -> Iterator[str]:
     A stretch takes a few milliseconds. Stretches overlap, so each word is whole in one of them.
     """
     for start in range(0, len(text), _PASSAGE):
-        stretch = text[start : start + _PASSAGE + _OVERLAP]
-        terms: set[str] = set()
-        for unspaced, word, following, symbol in set(_tokens(" ".join(set(stretch.split())))):
+        pieces = set(text[start : start + _PASSAGE + _OVERLAP].split())
+        terms = set(filter(_OWN_TERM.fullmatch, pieces))
+        for unspaced, word, following, symbol in set(_tokens(" ".join(pieces - terms))):
             if unspaced:
                 terms.update(unspaced[at : at + _GRAM] for at in range(len(unspaced)))
             elif word:

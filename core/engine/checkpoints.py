@@ -82,8 +82,10 @@ class Checkpoints:
 
     def cursor(self, key: str, parent: Cursor | None) -> Cursor:
         """Return where a new source begins."""
-        earlier = self._cursors.get(key) or Cursor(key, 0, 0)
-        return attrs.evolve(earlier, resume_point=parent.resume_point if parent else 0)
+        resume_point = parent.resume_point if parent else 0
+        if earlier := self._cursors.get(key):
+            return attrs.evolve(earlier, resume_point=resume_point)
+        return Cursor(key, 0, resume_point)
 
     def enter_stage(self, caller: Cursor, call: StageCall) -> str:
         """Record a stage's call, and return the key of the source that it writes as.
