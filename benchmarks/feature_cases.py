@@ -255,6 +255,12 @@ async def regeneration(chats, n):
     return Job([frame("send", chat_id, messages=[question], trigger="regenerate-message")])
 
 
+@case("Edit, messages after it", 100)
+async def edit(chats, n):
+    chat_id, ids = await new_chat(chats, n)
+    return Job([send("hi", chat_id) | {"messageId": ids[0]}], tokens=20)
+
+
 @case("The whole history, messages", 500, repeats=True)
 async def history(chats, n):
     return Job([frame("history", (await long_chat(chats, n))[0])], '"role"', n)
@@ -330,6 +336,19 @@ async def rename(chats, n):
     return Job([frame("rename", (await long_chat(chats, n))[0], title="Trip")], '"title":"Trip"')
 
 
+@case("Generated titles", 3, CHATS)
+async def titles(chats, n):
+    async def work():
+        options = {"store": "memory", "title_model": feature_handlers.model}
+        async with Runtime(feature_handlers.short, **options) as titled:
+            for _ in range(n):
+                await titled.chats.until_titled((await ask(titled.chats, "Plan a trip")).chat_id)
+            page = await titled.chats.list_chats(ME)
+        return sum(chat["title"] != "Plan a trip" for chat in page["chats"])
+
+    return Job(work, f"[{n}]")
+
+
 @case("Delete, messages in the chat", 50)
 async def delete(chats, n):
     return Job([frame("delete", (await new_chat(chats, n))[0])], "null")
@@ -360,6 +379,12 @@ async def text_file(chats, n):
     data, chat_id = prose(n * 1000).encode("cp1251", "ignore"), new_id()
     file = await chats.upload(chat_id, data, user=ME, filename="notes.txt")
     return Job([send("hi", chat_id, file.to_wire())], tokens=20)
+
+
+@case("A handler reads a file, MB", 2, HTTP)
+async def read_file(chats, n):
+    file = await chats.upload(chat_id := new_id(), noise(n), user=ME)
+    return Job([send("hi", chat_id, file.to_wire(), handler="read")], f"{n * 10**6} bytes")
 
 
 answer("A tool returns a photo, MB", 2, "calls=1 tool=draw", handler="steps")

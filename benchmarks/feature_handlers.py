@@ -48,6 +48,10 @@ waiting, released = set(), set()
 """The chats whose `once` handler waits, and those in which it may end."""
 
 
+async def read_file(ctx):
+    ctx.write_text(f"{len(await ctx.files.read(ctx.files.list()[0]))} bytes")
+
+
 async def spend(ctx):
     for _ in range(ctx.body["count"]):
         ctx.add_usage(Usage(900, 100), model="embedding")
@@ -82,6 +86,7 @@ HANDLERS = {
     "langgraph": from_langgraph(create_agent(ChatOpenAI(model="mock"), TOOLS)),
     "once": once,
     "spend": spend,
+    "read": read_file,
     "cuts": Agent(model, tools=[read_page], context_window=16_000),
     "summaries": Agent(model, context_window=16_000, compaction=Summarize()),
 }

@@ -14,7 +14,7 @@ from benchmarks.stalls import Stalls
 from manywire.adapters.models.scripted import Call, ScriptedModel
 from manywire.composition import Runtime, process
 from manywire.composition.server import Server
-from manywire.core import Agent, Context, Data, TextDelta, TextStart, User
+from manywire.core import Agent, Context, Data, TextDelta, TextStart, User, client_tool
 
 
 async def grow_log(ctx: Context) -> str:
@@ -23,6 +23,11 @@ async def grow_log(ctx: Context) -> str:
         ctx.progress("a line" * number)
         await anyio.sleep(0)
     return "done"
+
+
+@client_tool
+def fetch() -> str:
+    """Fetch a page in the client."""
 
 
 async def handler(ctx):
@@ -43,6 +48,11 @@ async def handler(ctx):
                 await anyio.sleep(0)
         case "progress":
             await Agent(ScriptedModel([Call("grow_log"), "done"]), tools=[grow_log])(ctx)
+        case "ask":
+            await Agent(
+                ScriptedModel(lambda _: "ok" if ctx.is_continuation else Call("fetch")),
+                tools=[fetch],
+            )(ctx)
         case "hold":
             await anyio.sleep_forever()
         case "model":

@@ -207,6 +207,31 @@ async def frame_at_limit(http):
 
 
 @case
+async def post_at_limit(http):
+    body = io.BytesIO(json.dumps({"message": user("x" * FULL)}).encode())
+    await begin()
+    return [(await http.call("POST", "/c/messages", data=body)).status]
+
+
+@case
+async def version_at_limit(http):
+    """A message that has versions is sent with their count in its metadata."""
+    for text in ("hi", "x" * FULL):
+        body = {"id": "c", "messages": [user(text, "m")], "messageId": "m"}
+        await post(http, json.dumps(body).encode())
+    await begin()
+    return [(await http.call("GET", "/c/messages")).status]
+
+
+@case
+async def tool_result_at_limit(http):
+    await post(http, request("c", do="ask"))
+    paused = (await http.history("c"))[-1]
+    paused["parts"][-1] |= {"state": "output-available", "output": "x" * 60 * MB}
+    return await send_all(http, [json.dumps({"id": "c", "messages": [paused]}).encode()])
+
+
+@case
 async def many_messages(http):
     """Load, answer and delete a chat of 100,000 short messages."""
     for _ in range(10):
