@@ -1,4 +1,4 @@
-"""One handler for each feature that `features.py` times. The request's body picks it."""
+"""One handler for each feature that is timed. The request's body picks it."""
 
 import sys
 
@@ -8,7 +8,7 @@ from langchain_openai import ChatOpenAI
 from pydantic_ai import Agent as PydanticAgent
 
 from benchmarks.app import handler as plain
-from benchmarks.feature_data import noise, prose
+from benchmarks.features.data import noise, prose
 from benchmarks.tools import TOOLS, weather
 from manywire.adapters.frameworks import from_langgraph, from_pydantic_ai
 from manywire.adapters.mcp import MCPServer

@@ -1,11 +1,12 @@
-"""The server of `features.py`: one runtime on HTTP, WebSocket and stdio, with default limits.
+"""The server that is measured: one runtime on HTTP, WebSocket and stdio, with default limits.
 
-Run it as `python -m benchmarks.feature_app PORT STORE`. Its routes under `/bench` prepare a case,
+Run it as `python -m benchmarks.features.app PORT STORE`. Its routes under `/bench` prepare a case,
 and carry its job out through `runtime.chats`.
 """
 
 import asyncio
 import base64
+import importlib
 import sys
 import time
 
@@ -15,8 +16,8 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from benchmarks.feature_cases import CASES, ME, Follower, follow
-from benchmarks.feature_handlers import handler
+from benchmarks.features.handlers import handler
+from benchmarks.features.jobs import CASES, ME, Follower, follow
 from benchmarks.stalls import Stalls
 from manywire.composition import Runtime, process
 from manywire.composition.server import Server
@@ -97,6 +98,8 @@ class Bench:
 
 
 async def main(port, store):
+    for rows in ("runs", "chats", "users"):
+        importlib.import_module(f"benchmarks.features.rows_{rows}")
     runtime, stalls = Runtime(handler, store=store), Stalls()
     chat = runtime.asgi(auth=lambda credentials: ME)
     async with runtime, anyio.create_task_group() as tasks:

@@ -1,4 +1,4 @@
-"""Seeded chats for `feature_cases.py`: prose in several scripts, code, emoji and tool calls."""
+"""Seeded chats for the rows: prose in several scripts, code, emoji and tool calls."""
 
 import itertools
 import random

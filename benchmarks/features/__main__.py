@@ -19,18 +19,18 @@ import aiohttp
 import orjson
 
 from benchmarks import harness, tokens
-from benchmarks.feature_clients import over_frames, over_http
+from benchmarks.features.clients import over_frames, over_http
+from benchmarks.features.jobs import EVERY as INTERFACES
 from benchmarks.stalls import GOAL_MS
 from support.ports import reserved_port
 from support.services import Postgres
 from support.wire import Frames, http_client, text_of
 
-INTERFACES = ("HTTP", "WebSocket", "stdio", "runtime.chats")
 _MOST_TRIES = 5
 
 
 class App:
-    """A running `feature_app`, with a client for each of its interfaces."""
+    """A running `app.py`, with a client for each of its interfaces."""
 
     def __init__(self, process, http, socket):
         async def write(line):
@@ -72,7 +72,7 @@ async def run_app(env, store):
     async with AsyncExitStack() as stack:
         port = stack.enter_context(reserved_port())
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "benchmarks.feature_app", str(port), store),
+            *(sys.executable, "-m", "benchmarks.features.app", str(port), store),
             cwd=harness.ROOT,
             env=os.environ | env,
             stdin=PIPE,
@@ -141,7 +141,7 @@ async def main(words, seconds, postgres):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser("features", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the features whose names have these")
     parser.add_argument("--seconds", type=float, default=0.15, help="how long to try each figure")
     parser.add_argument("--postgres", action="store_true", help="use PostgreSQL, not SQLite")
