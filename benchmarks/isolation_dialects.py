@@ -28,6 +28,10 @@ def _long_turns():
     return [{"id": str(n), **turn} for n in range(LIMITS.request_messages // LIMITS.request_parts)]
 
 
+def _instructions():
+    return [turn | {"role": "system"} for turn in _turns()[: LIMITS.request_parts]]
+
+
 def _tools():
     return [{"name": f"t{n}", "description": ""} for n in range(LIMITS.request_parts)]
 
@@ -49,7 +53,7 @@ _COMPLETIONS = {
 }
 _AG_UI = {
     "messages": lambda: {"messages": _turns()},
-    "instructions": lambda: {"messages": [turn | {"role": "system"} for turn in _turns()]},
+    "instructions": lambda: {"messages": [*_instructions(), {"id": "m", **_HI}]},
     "parts": lambda: {"messages": _long_turns()},
     "tools": lambda: {"tools": _tools()},
 }

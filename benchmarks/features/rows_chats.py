@@ -128,11 +128,6 @@ async def titles(chats, n):
     return Job(work, f"[{n}]")
 
 
-@case("Delete, messages in the chat", 50)
-async def delete(chats, n):
-    return Job([frame("delete", (await new_chat(chats, n))[0])], "null")
-
-
 # Files and prompts
 
 

@@ -3,7 +3,7 @@
 import datetime
 
 from benchmarks.features.data import COMMON_WORD, conversation, new_id, noise
-from benchmarks.features.jobs import CHATS, HTTP, Job, ask, case, new_chat, new_chats, send
+from benchmarks.features.jobs import CHATS, HTTP, Job, ask, case, frame, new_chat, new_chats, send
 from manywire.core import User
 
 
@@ -90,6 +90,14 @@ def erase(name, size, fill):
 export("Export, chats", 50, _short_chats)
 export("Export, messages in one chat", 500, _long_chat)
 export("Export, MB in a file", 2, _photo)
+
+
+# Deleting from a small SQLite store also rebuilds its file and index. By now the store is large.
+@case("Delete, messages in the chat", 50)
+async def delete(chats, n):
+    return Job([frame("delete", (await new_chat(chats, n))[0])], "null")
+
+
 erase("Erase a user, chats", 50, _short_chats)
 erase("Erase a user, messages in a shared chat", 200, _shared_chat)
 
