@@ -127,6 +127,7 @@ class Subscription:
     def _end(self) -> None:
         if not self.ended.is_set():
             self._viewers.clear()
-            self._feed.viewers, self._replay = [], None
+            self._feed.detach(self._feed.viewers)
+            self._replay = None
             self.ended.set()
             self._on_end()

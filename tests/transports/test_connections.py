@@ -210,6 +210,21 @@ async def test_late_joiners_in_a_crowd_miss_nothing_and_get_nothing_twice():
             assert text_of(room.seen) == whole
 
 
+async def test_a_crowd_that_thins_out_gets_every_chunk_in_order():
+    async with served(counting) as ann, ann.socket() as frames:
+        rooms = [await joined(frames, "c") for _ in range(50)]
+        sent = await frames.send("c", "go")
+        await sent.until("text-delta")
+        for room in rooms[:30]:
+            await frames.socket.send(json.dumps({"type": "detach", "requestId": room.id}))
+        assert_in_order(await sent.rest())
+        for room in rooms[30:]:
+            await room.until("finish")
+            assert_in_order(room.seen)
+            ends = [chunk["type"] for chunk in room.seen if chunk["type"].startswith("text-")]
+            assert (ends[0], ends[-1]) == ("text-start", "text-end")
+
+
 async def test_sockets_that_have_not_authenticated_share_one_allowance(puppet):
     async def unfinished():
         yield " " * (2 * MIB - 1000)
