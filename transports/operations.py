@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal
 import attrs
 from pydantic import BeforeValidator, Field
 
+from ..core.chats.serialization import encode_message
 from ..core.delivery.encoder import json_array
 from ..core.engine.turn import User
 from ..core.protocol import codec
@@ -120,7 +121,7 @@ async def _history(chats: Orchestrator, user: User, asked: _History) -> Result:
 async def _post(chats: Orchestrator, user: User, asked: _Post) -> Result:
     message = await read_post({"message": asked.message}, chats.limits)
     stored = await chats.post(asked.id, message, user=user, body=asked.body)
-    return [codec.dumps(stored.to_wire())]
+    return [(await encode_message(stored)).body]
 
 
 async def _versions(chats: Orchestrator, user: User, asked: _MessageRequest) -> Result:
