@@ -98,7 +98,7 @@ class ChatCache:
     def keep(self, chat: Chat, change: Change, history: Decoded) -> None:
         """Remember the messages before a run's answer, once the change that starts it is stored."""
         self._forget(chat.id)
-        if history.stored and chat.epoch is not None:
+        if len(history.stored) >= RECENT_MESSAGES and chat.epoch is not None:
             epoch = chat.epoch + (change.switch is not None)
             self._entries[chat.id] = _Entry(history, epoch, chat.version, chat.size)
             history.memo.age()

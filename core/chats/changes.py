@@ -139,8 +139,10 @@ def title_of(messages: Sequence[Message]) -> str:
     """Return the title of a chat that begins with these messages."""
     parts = next((message.parts for message in messages if message.role == "user"), ())
     text = " ".join(part.text[: 4 * _TITLE_LENGTH] for part in parts if isinstance(part, TextPart))
-    words = "".join(c if c.isprintable() else " " for c in text[: 4 * _TITLE_LENGTH]).split()
-    return " ".join(words)[:_TITLE_LENGTH]
+    title = " ".join(text[: 4 * _TITLE_LENGTH].split())
+    if not title.isprintable():
+        title = " ".join("".join(c if c.isprintable() else " " for c in title).split())
+    return title[:_TITLE_LENGTH]
 
 
 def _notices(plan: NewTurn) -> JsonObject:

@@ -210,13 +210,13 @@ async def test_a_handlers_changes_hold_for_its_own_run_alone():
         firsts.append(ctx.messages[0].metadata)
         await Agent(model)(ctx)
 
-    firsts, model = [], ScriptedModel([["1"], ["2"], ["3"], ["4"]])
+    firsts, model = [], ScriptedModel([["1"], ["2"], ["3"], ["4"], ["5"]])
     async with Runtime(handler, store="memory") as runtime:
-        for text in ("A", "B", "Forget", "C"):
+        for text in ("A", "B", "C", "Forget", "D"):
             await ask(runtime, "chat", text)
-    texts = [[message.text for message in request.messages] for request in model.requests]
-    assert texts[2:] == [["A", "2", "Forget"], ["A", "1", "B", "2", "Forget", "3", "C"]]
-    assert ["spoilt" in metadata for metadata in firsts] == [False, False, True, False]
+    texts = [" ".join(message.text for message in request.messages) for request in model.requests]
+    assert texts[3:] == ["A 2 C 3 Forget", "A 1 B 2 C 3 Forget 4 D"]
+    assert ["spoilt" in metadata for metadata in firsts] == [False, False, False, True, False]
 
 
 async def test_one_models_form_of_the_chat_is_not_sent_to_another():
@@ -261,7 +261,8 @@ def is_in_memory(chat):
 
 async def fill(runtime, chat):
     await ask(runtime, chat, Message.from_wire(user("Secret " * 5000, f"first of {chat}")))
-    await ask(runtime, chat, "And?")
+    for _ in range(2):
+        await ask(runtime, chat, "And?")
 
 
 async def until_forgotten(chat):
