@@ -4,15 +4,14 @@ A conversation mostly grows at its end, from step to step and from turn to turn.
 keeps its last input and output, and converts only what follows the start that both inputs share.
 """
 
-import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
-
-import anyio.lowlevel
 
 from ..protocol.content import File
 from ..protocol.long_text import SLICE
 from ..protocol.messages import Message, TextPart
+from ..protocol.sliced_json import Steps
+from .pacing import take_steps
 
 T = TypeVar("T")
 Convert = Callable[[Message], Iterable[T]]
@@ -20,7 +19,6 @@ ConvertAt = Callable[[int, Message], Iterable[T]]
 
 _FEWEST_MESSAGES = 3
 """Fewer are converted sooner than they are looked up."""
-_LONGEST_STEP = 0.002
 _BLOCK = 1 << 19
 
 
@@ -57,10 +55,10 @@ class Memo:
         if len(messages) < _FEWEST_MESSAGES:
             return [each for index, it in enumerate(messages) for each in convert(index, it)]
         conversion = self._take(key, list)
-        await _paced(conversion.update(messages, convert))
+        await take_steps(conversion.update(messages, convert))
         results = list(conversion.made)
         if conversion.gaps:
-            await _paced(conversion.fill_gaps(results, messages, convert))
+            await take_steps(conversion.fill_gaps(results, messages, convert))
         self._recent[key] = conversion
         return results
 
@@ -87,9 +85,9 @@ class Memo:
         `encode` returns `None`.
         """
         conversion = self._take(key, bytearray)
-        await _paced(conversion.update(messages, encode))
+        await take_steps(conversion.update(messages, encode))
         blocks: list[bytes | int] = []
-        await _paced(conversion.copy_blocks(blocks))
+        await take_steps(conversion.copy_blocks(blocks))
         self._recent[key] = conversion
         return blocks
 
@@ -99,10 +97,7 @@ class Memo:
 
 
 class _Conversion:
-    """The messages that were last given, and what was made of them.
-
-    Its generators yield wherever their work can be paused.
-    """
+    """The messages that were last given, and what was made of them."""
 
     def __init__(self, made: Any) -> None:
         self.made = made
@@ -116,7 +111,7 @@ class _Conversion:
 
     def update(
         self, messages: Sequence[Message], convert: Callable[[int, Message], Iterable[Any] | None]
-    ) -> Iterator[None]:
+    ) -> Steps[None]:
         """Convert the messages that follow the start which these share with the last ones."""
         for index in range(self._rewind(messages), len(messages)):
             message = None if _is_bulky(messages[index]) else messages[index]
@@ -130,13 +125,13 @@ class _Conversion:
 
     def fill_gaps(
         self, results: list[T], messages: Sequence[Message], convert: ConvertAt[T]
-    ) -> Iterator[None]:
+    ) -> Steps[None]:
         """Add to a copy of `made` what is not kept."""
         for index in reversed(self.gaps):
             results[self._starts[index] : self._starts[index]] = convert(index, messages[index])
             yield
 
-    def copy_blocks(self, blocks: list[bytes | int]) -> Iterator[None]:
+    def copy_blocks(self, blocks: list[bytes | int]) -> Steps[None]:
         """Add the bytes in `made`, with the position of each gap at its place."""
         start = 0
         for index in (*self.gaps, None):
@@ -165,14 +160,6 @@ class _Conversion:
         del given[known:], self.made[self._starts[known] :], self._starts[known + 1 :]
         self.gaps = [index for index in self.gaps if index < known]
         return known
-
-
-async def _paced(steps: Iterator[None]) -> None:
-    pause_at = time.monotonic() + _LONGEST_STEP
-    for _ in steps:
-        if time.monotonic() > pause_at:
-            await anyio.lowlevel.checkpoint()
-            pause_at = time.monotonic() + _LONGEST_STEP
 
 
 def _is_bulky(message: Message) -> bool:
