@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from ..engine.pacing import in_turns
 from ..engine.turn import User
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import File, ReasoningFile
@@ -20,7 +21,6 @@ from ..protocol.messages import Message, Part, ToolPart
 from .chat import as_object
 from .file_service import FileService, NewFile
 from .file_store import StoredFile
-from .serialization import in_turns
 
 NOT_STORED = "file-not-stored"
 """The code of the notice on a message that has lost a file."""

@@ -74,12 +74,12 @@ class StoredMessage:
         """Return the UI message."""
         return codec.dumps(self._to_wire()) if self.version else self.body
 
-    def decode(self) -> Message:
-        """Return the message."""
-        return Message.from_wire(self._to_wire(), self.author, codec.loads(self.notes))
+    def decode(self, body: JsonObject | None = None) -> Message:
+        """Return the message. A caller that has decoded `body` by itself passes that."""
+        return Message.from_wire(self._to_wire(body), self.author, codec.loads(self.notes))
 
-    def _to_wire(self) -> JsonObject:
-        wire = codec.loads(self.body)
+    def _to_wire(self, body: JsonObject | None = None) -> JsonObject:
+        wire = body or codec.loads(self.body)
         if self.version:
             wire["metadata"] = as_object(wire.get("metadata")) | version_metadata(self.version)
         return wire

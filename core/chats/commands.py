@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import attrs
 
 from ..engine.front_end import FrontEnd, pack_body
+from ..engine.pacing import in_turns
 from ..protocol import codec
 from ..protocol.codec import Json, JsonObject
 from ..protocol.content import Data, File
@@ -16,7 +17,6 @@ from ..protocol.records import UNSET, Record
 from .attachments import Attachments
 from .authors import without_server_keys
 from .chat import Chat
-from .serialization import in_turns
 
 WhenBusy = Literal["interrupt", "steer", "queue", "refuse"]
 
