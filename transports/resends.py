@@ -25,8 +25,10 @@ LOOKED_UP = 8
 """How many messages before the new ones a send is read for."""
 
 _KEPT = LOOKED_UP + 4
+"""How many messages follow a new mark."""
 _SHORTEST_SEND = 32 * 1024
 _COMPARED = 2048
+"""How many bytes each of a mark's hashes covers."""
 _MOST_MARKS = 10_000
 _MOST_GUESSES = 4
 _MESSAGES = re.compile(rb'"messages": ?\[')
@@ -71,6 +73,7 @@ class Resends:
             with suppress(Refusal):  # The whole request says better what is wrong with it.
                 if value := await _decode_from(mark, raw, start, decode, is_frame):
                     tail = value["messages"]
+                    # A new mark costs a second decoding, so the old one serves for some turns.
                     later = len(tail) > 2 * _KEPT and _find_mark(raw, start, value, mark.skipped)
                     value["messages"] = messages = Resent([_FILLER] * mark.skipped + tail)
                     messages.skipped = mark.skipped
@@ -95,12 +98,19 @@ async def _decode_from(
     value = await decode(raw[:start] + raw[at:])
     if value.get("id") != mark.chat_id or (is_frame and value.get("type") != "send"):
         return None
-    if not (tail := _messages_of(value)):
+    if not (tail := _messages_of(value)) or not _opens_top_level_list(raw[:start]):
         return None
     new = itertools.takewhile(lambda wire: wire.get("role") == "user", reversed(tail))
     ids = [None, *(wire.get("id") for wire in tail)]
     has_named = value.get("messageId") in ids and value.get("previousMessageId") in ids
     return value if has_named and len(tail) - len(list(new)) >= LOOKED_UP else None
+
+
+def _opens_top_level_list(opening: Raw) -> bool:
+    """Whether these bytes end in the request's own `messages`, and not in a copy in its body."""
+    with suppress(JSONError):
+        return codec.loads(opening + b"]}").get("messages") == []
+    return False
 
 
 def _find_mark(raw: Raw, start: int, value: JsonObject, skipped: int) -> Mark | None:

@@ -53,6 +53,18 @@ async def test_any_order_of_keys_and_a_body_with_messages_of_its_own():
             messages.append(user("", chunks[0]["messageId"]) | {"role": "assistant"})
 
 
+async def test_a_copy_of_the_messages_in_the_body_is_read_whole():
+    async def count(ctx):
+        ctx.write_text(f"{len(ctx.messages)} {len(ctx.body.get('copy', {}).get('messages', ()))}")
+
+    messages = history(60)
+    async with live(count) as http:
+        await take_turn(http, messages, "A")
+        messages.append(user("B"))
+        body = {"copy": {"messages": messages}, "id": "chat", "messages": messages}
+        assert text_of(await Events(await http.call("POST", json=body)).rest()) == "63 63"
+
+
 async def test_edits_retries_and_many_new_messages():
     messages = history(60)
     async with live(echo) as http:
