@@ -10,7 +10,7 @@ import anyio
 
 from ..engine.context import Context
 from ..engine.identity import DEFAULT_NAME, checksum
-from ..engine.shared import SharedMessages, copy_of
+from ..engine.shared import SharedMessages, copy_of, taken_from_app
 from ..engine.tasks import MaybeAwaitable, resolve
 from ..protocol.codec import Json
 from ..protocol.errors import UsageError
@@ -204,8 +204,10 @@ async def _prepare(hook: PrepareStep, ctx: Context, plan: StepPlan, brought: lis
         return
     originals, wanted, plan.messages = given.unchanged_copies(), [*plan.messages], []
     for message in wanted:
-        original = originals.get(id(message))
-        plan.messages += [original] if original else as_prompt([copy_of(message)])
+        if original := originals.get(id(message)):
+            plan.messages.append(original)
+        else:
+            plan.messages += map(taken_from_app, as_prompt([copy_of(message)]))
 
 
 async def _list_tools(ctx: Context, toolsets: list[Toolset]) -> dict[Toolset, Sequence[Tool]]:

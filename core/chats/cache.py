@@ -18,14 +18,14 @@ from .store import Store
 CHECK_INTERVAL = 5
 """Within this many seconds, a chat that any node has deleted or erased from is forgotten."""
 RECENT_MESSAGES = 4
-"""A chat's last messages, which reach back into those that its last run has left here."""
+"""How many of a chat's last messages a turn loads. After one turn they overlap the cached ones."""
 _LONGEST_REST = 600
 _ENTRY_WEIGHT = 16 * 1024
 
 
 @attrs.frozen
 class Decoded:
-    """The first of a chat's shown messages, as they are stored and decoded, and their memo."""
+    """The start of a chat's shown messages, both as stored and as decoded, and their memo."""
 
     stored: list[StoredMessage] = attrs.field(factory=list[StoredMessage])
     messages: list[Message] = attrs.field(factory=list[Message])
@@ -51,6 +51,7 @@ class _Entry:
     version: int
     """The chat's, when its epoch was last seen."""
     weight: int
+    """The chat's, with its last turn here, of which the memo holds the steps."""
     used_at: float = attrs.field(factory=time.monotonic)
     size: int = 0
     """About how much memory it takes."""
@@ -74,9 +75,9 @@ class ChatCache:
         return await self._store.load(chat_id, span)
 
     async def complete(self, chat: Chat) -> tuple[Chat, Decoded] | None:
-        """Return a chat whose end is loaded with all its shown messages, and those known of them.
+        """Given a chat's end, return the chat with all its shown messages, and the cached ones.
 
-        Return `None` if the chat has changed meanwhile.
+        Return `None` if the chat has changed since its end was loaded.
         """
         entry = self._entries.get(chat.id)
         known = entry.history if entry and entry.epoch == chat.epoch else Decoded()
@@ -102,12 +103,13 @@ class ChatCache:
             epoch = chat.epoch + (change.switch is not None)
             self._entries[chat.id] = _Entry(history, epoch, chat.version, chat.size)
             history.memo.age()
-            self.weigh(chat.id)
+            self.grow(chat.id, sum(message.weight for message in change.added))
 
-    def weigh(self, chat_id: str) -> None:
-        """Count what a chat's memo now holds, as after a run, and make room for it."""
+    def grow(self, chat_id: str, weight: int) -> None:
+        """Count new messages of this weight and what the chat's memo now holds, and make room."""
         if (entry := self._entries.get(chat_id)) is None:
             return
+        entry.weight += weight
         # The messages are held as stored and as decoded, and a prompt as text and as JSON.
         size = _ENTRY_WEIGHT + entry.weight * 3 // 2 + entry.history.memo.encoded_size * 2
         self._size += size - entry.size

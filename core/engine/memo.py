@@ -2,12 +2,14 @@
 
 A conversation mostly grows at its end, from step to step and from turn to turn. So each conversion
 keeps its last input and output, and converts only what follows the start that both inputs share.
+Messages are compared with `==`, which ignores `author` and `notes`: see `shared.taken_from_app`.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ..protocol.content import File
+from ..protocol.data_urls import is_data_url
 from ..protocol.long_text import SLICE
 from ..protocol.messages import Message, TextPart
 from ..protocol.sliced_json import Steps
@@ -18,7 +20,7 @@ Convert = Callable[[Message], Iterable[T]]
 ConvertAt = Callable[[int, Message], Iterable[T]]
 
 _FEWEST_MESSAGES = 3
-"""Fewer are converted sooner than they are looked up."""
+"""With fewer, converting them is quicker than using the memo."""
 _BLOCK = 1 << 19
 
 
@@ -54,23 +56,16 @@ class Memo:
         """Like `convert`, for a function that is given the message's position too."""
         if len(messages) < _FEWEST_MESSAGES:
             return [each for index, it in enumerate(messages) for each in convert(index, it)]
-        conversion = self._take(key, list)
-        await take_steps(conversion.update(messages, convert))
-        results = list(conversion.made)
-        if conversion.gaps:
-            await take_steps(conversion.fill_gaps(results, messages, convert))
-        self._recent[key] = conversion
+        results: list[T] = []
+        await take_steps(self._convert(key, messages, convert, results))
         return results
 
     def collect(self, key: Hashable, messages: Sequence[Message], pick: Convert[T]) -> list[T]:
         """Like `convert`, with no pause, for a function that only picks something out."""
         if len(messages) < _FEWEST_MESSAGES:
             return [each for message in messages for each in pick(message)]
-        conversion = self._take(key, list)
-        list(conversion.update(messages, lambda _, message: pick(message)))
-        results = list(conversion.made)
-        list(conversion.fill_gaps(results, messages, lambda _, message: pick(message)))
-        self._recent[key] = conversion
+        results: list[T] = []
+        list(self._convert(key, messages, lambda _, message: pick(message), results))
         return results
 
     async def encode(
@@ -91,8 +86,17 @@ class Memo:
         self._recent[key] = conversion
         return blocks
 
+    def _convert(
+        self, key: Hashable, messages: Sequence[Message], convert: ConvertAt[T], results: list[T]
+    ) -> Steps[None]:
+        conversion = self._take(key, list)
+        yield from conversion.update(messages, convert)
+        results += conversion.made
+        yield from conversion.fill_gaps(results, messages, convert)
+        self._recent[key] = conversion
+
     def _take(self, key: Hashable, kind: type[Any]) -> "_Conversion":
-        """Take a conversion out while it is in use. An agent beside this one makes its own."""
+        """Take a conversion out while it is in use, so that no other task sees it half done."""
         return self._recent.pop(key, None) or self._older.pop(key, None) or _Conversion(kind())
 
 
@@ -143,6 +147,7 @@ class _Conversion:
             start = end
 
     def _rewind(self, messages: Sequence[Message]) -> int:
+        """Drop what follows the start that these share with the last ones. Return its length."""
         given = self._given
         wanted: Sequence[Message | None] = messages
         if self.gaps:
@@ -153,7 +158,7 @@ class _Conversion:
         known = min(len(given), len(wanted))
         while known and given[known - 1] is not wanted[known - 1]:
             known -= 1
-        # Nearly all are the very same objects, which two lists compare without looking at them.
+        # Comparing whole lists is quick, since an item is taken as equal to itself unread.
         given[known:] = wanted[known:]
         if given != wanted:
             known = 0
@@ -163,11 +168,11 @@ class _Conversion:
 
 
 def _is_bulky(message: Message) -> bool:
-    """Whether it holds a file's bytes or as long a text, which must not stay in memory."""
+    """Whether it holds a file's bytes or a very long text, which must not stay in memory."""
     for part in message.parts:
         if isinstance(part, TextPart):
             if len(part.text) > SLICE:
                 return True
-        elif isinstance(part, File) and len(part.url) > SLICE:
+        elif isinstance(part, File) and is_data_url(part.url):
             return True
     return False

@@ -26,6 +26,7 @@ class SharedMessages(UserList[Message]):
         self.originals = originals
         self.memo = memo or Memo()
         self._copies: dict[int, Message] = {}
+        """By position. A tool's thread may add one at any time, so loop over `_copied` only."""
 
     @functools.cached_property
     def data(self) -> list[Message]:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -66,13 +67,13 @@ class SharedMessages(UserList[Message]):
         if not self._copies:
             return self.originals
         messages = list(self.originals)
-        for index, copy in self._copies.items():
+        for index, copy in self._copied():
             messages[index] = copy
         return messages
 
     def unchanged_copies(self) -> dict[int, Message]:
         """Return the originals of the copies that are as they were made, by each copy's `id()`."""
-        pairs = ((copy, self.originals[index]) for index, copy in self._copies.items())
+        pairs = ((copy, self.originals[index]) for index, copy in self._copied())
         return {id(copy): original for copy, original in pairs if _is_same(copy, original)}
 
     @property
@@ -81,11 +82,14 @@ class SharedMessages(UserList[Message]):
         originals = self.originals
         if self._is_copied:
             return len(self) != len(originals) or not all(map(_is_same, self.data, originals))
-        return not all(_is_same(copy, originals[index]) for index, copy in self._copies.items())
+        return not all(_is_same(copy, originals[index]) for index, copy in self._copied())
 
     @property
     def _is_copied(self) -> bool:
         return "data" in self.__dict__
+
+    def _copied(self) -> Iterable[tuple[int, Message]]:
+        return self._copies.copy().items()
 
     def _read(self, index: int) -> Message:
         copies = self._copies
@@ -110,6 +114,23 @@ def followed_by(messages: Sequence[Message], last: Message) -> Sequence[Message]
     return SharedMessages(longer) if isinstance(messages, SharedMessages) else longer
 
 
+def taken_from_app(message: Message) -> Message:
+    """Return a message that the app has made or changed, in a form that a memo may be given."""
+    return _ComparedInFull(**attrs.asdict(message, recurse=False))
+
+
+class _ComparedInFull(Message):
+    """Differs from a message with another author or other notes, which `Message` does not."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Message) and _is_same(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 def copy_of(message: Message) -> Message:
     """Return a message that shares nothing changeable with this one."""
     parts, metadata = map(copy_record, message.parts), _copy(message.metadata)
@@ -118,7 +139,7 @@ def copy_of(message: Message) -> Message:
 
 
 def copy_record(record: Record) -> Any:
-    """Do the same for a part, without `__init__`, which refuses the names of some raw chunks."""
+    """Like `copy_of`, for a part. It skips `__init__`, whose checks a stored part may not pass."""
     names, read = _fields_of(type(record))
     if _MUTABLE.isdisjoint(map(type, values := read(record))):
         return record
@@ -129,7 +150,8 @@ def copy_record(record: Record) -> Any:
 
 
 def _is_same(one: Message, other: Message) -> bool:
-    return one == other and one.author == other.author and one.notes == other.notes
+    _, read = _fields_of(Message)
+    return read(one) == read(other)
 
 
 def _copy(value: Any) -> Any:
@@ -142,7 +164,7 @@ def _copy(value: Any) -> Any:
 
 
 @functools.cache
-def _fields_of(kind: type[Any]) -> tuple[list[str], Callable[[Record], tuple[Any, ...]]]:
-    """Return the names of a record's fields, of which it has several, and what reads them all."""
+def _fields_of(kind: type[Any]) -> tuple[list[str], Callable[[Any], tuple[Any, ...]]]:
+    """Return the names of a class's fields, and a function that reads them all as a tuple."""
     names = [field.name for field in attrs.fields(kind)]
     return names, operator.attrgetter(*names)

@@ -58,6 +58,8 @@ class Execution(Recorder):
         self.last_watched = anyio.current_time()
         self.outcome: Outcome | None = None
         """How the run ended, if it ended on this node."""
+        self.answer_weight = 0
+        """The weight of the answer, once the run has ended."""
         self.saved = anyio.Event()
         """Set once the store has its answer, or will not get it soon."""
         publish = functools.partial(_publish, open_chat, job.lease) if node.bus else None
@@ -161,6 +163,7 @@ class Execution(Recorder):
     async def _finish(self, message: Message, last_chunks: Sequence[Chunk] = ()) -> None:
         request_body = self._stored_answer.request_body if can_continue(message) else b""
         stored = self._stored_answer.with_content(await encode_message(message, request_body))
+        self.answer_weight = stored.weight
         entries, pauses = self.journal.last_entries(last_chunks), _is_paused(message)
         lease, discards = self.journal.lease, self._is_regeneration and _came_to_nothing(message)
         store, calls = self._node.store, self._account.unsaved()

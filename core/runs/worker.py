@@ -256,7 +256,7 @@ class Worker:
             elif has_more:
                 self.wake(chat_id)
             held.close()
-            self._node.cache.weigh(chat_id)
+            self._node.cache.grow(chat_id, execution.answer_weight)
             give_title(execution.outcome)
 
         execution = Execution(self._node, open_chat, self._flusher, job, on_done)

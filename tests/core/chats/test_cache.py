@@ -6,17 +6,19 @@ import itertools
 import json
 import random
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 
 import anyio
+import attrs
 import pytest
 
-from manywire.adapters.models import ScriptedModel
+from manywire.adapters.models import Call, ScriptedModel
 from manywire.adapters.models.chat_completions import ChatCompletionsModel
 from manywire.adapters.models.responses import ResponsesModel
 from manywire.adapters.stores.sqlite import SQLiteStore
 from manywire.composition import Runtime
-from manywire.core import Agent, Data, Limits, Message, Refusal, User, tool
+from manywire.core import Agent, Data, File, Limits, Message, Refusal, User, tool
 from support import mock_responses as responses
 from support.chatting import calls_of
 from support.files import attached, inline, photo
@@ -238,6 +240,38 @@ async def test_a_second_author_puts_labels_on_the_earlier_messages():
     assert counts == [0, 0, 0, 0, 5]
 
 
+async def test_a_message_that_prepare_step_gives_another_author_gets_another_label():
+    def set_author(ctx, plan):
+        plan.messages[0] = attrs.evolve(plan.messages[0], author=ctx.messages[-1].text)
+
+    model = ScriptedModel([["Fine."]] * 6)
+    async with live(Agent(model, prepare_step=set_author), authorize=lambda *_: True) as http:
+        await http.as_user("bob").ask("chat", "bob")
+        for author in ("bob", "bob", "ann", "nobody", "bob"):
+            await http.as_user("ann").ask("chat", author)
+    labels = [request.messages[0].text[:10] for request in model.requests]
+    assert labels[2:] == ["[Speaker 1", "[Speaker 2", "bob", "[Speaker 1"]
+
+
+async def test_a_thread_may_read_the_messages_while_an_agent_starts():
+    class Waiting:
+        """Lets the thread read another message in the middle of a comparison."""
+
+        def __eq__(self, other):
+            with ThreadPoolExecutor() as threads:
+                threads.submit(self.messages.__getitem__, 1).result()
+            return True
+
+    async def handler(ctx):
+        if len(ctx.messages) > 1:
+            ctx.messages[0].metadata["author"] = waiting = Waiting()
+            waiting.messages = ctx.messages
+        await Agent(ScriptedModel([["Fine."]]))(ctx)
+
+    async with live(handler) as http:
+        assert [text_of(await http.ask("chat", "Hi")) for _ in range(2)] == ["Fine."] * 2
+
+
 async def test_the_messages_can_be_used_as_a_list():
     async def handler(ctx):
         messages, more = ctx.messages, [Message.user("More")]
@@ -294,3 +328,32 @@ async def test_the_chat_that_has_rested_longest_makes_room():
             await fill(runtime, chat)
         await until_forgotten("a")
         assert is_in_memory("e")
+
+
+async def test_the_last_answer_counts_towards_the_limit():
+    async def handler(ctx):
+        calls_made = [Call("read", {"size": 20_000})] if ctx.messages[-1].text == "Read" else []
+        await Agent(ScriptedModel([*calls_made, "Fine."]), tools=[read])(ctx)
+
+    async with Runtime(handler, store="memory", limits=Limits(cache_memory=200_000)) as runtime:
+        await fill(runtime, "large")
+        assert is_in_memory("large")
+        await ask(runtime, "large", "Read")
+        await until_forgotten("large")
+
+
+async def test_the_bytes_of_small_files_do_not_stay_in_memory():
+    async def agent(ctx):
+        await Agent(ScriptedModel([["Fine."]]))(ctx)
+
+    def is_file_in_memory():
+        gc.collect()
+        return any(type(it) is File and it.url == part["url"] for it in gc.get_objects())
+
+    part = inline(photo(seed=7))
+    async with live(agent) as http:
+        for message in (attached(part), "And?", "And?"):
+            await http.ask("chat", message)
+        with anyio.fail_after(20):
+            while is_file_in_memory():
+                await anyio.sleep(0.5)
