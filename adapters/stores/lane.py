@@ -87,7 +87,7 @@ class Lane:
         self._hand_out()
 
     async def until_closed(self) -> None:
-        """Wait for that. It is shielded, since runs are saved while all else is cancelled."""
+        """Wait for the last job. It is shielded, since runs are saved during a cancellation."""
         with anyio.CancelScope(shield=True):
             await self._working.until_empty()
 
@@ -111,7 +111,7 @@ class Lane:
 
     def _fail(self, inbox: _Inbox, batch: list[Job], error: Exception) -> None:
         if isinstance(error, Unavailable):
-            # Those who have waited through this failure would each wait for one of their own.
+            # Jobs that have waited long fail too, or each batch would wait for its own timeout.
             oldest = time.monotonic() - _PATIENCE
             batch += self._take(sum(job.queued_at < oldest for job in self._jobs))
         for job in batch:
