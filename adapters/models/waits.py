@@ -22,7 +22,9 @@ def stated_wait(headers: Mapping[str, str], complaint: str, *, is_rate_limit: bo
         unit = "ms" if name.endswith("-ms") else ""
         if name in headers and (seconds := _seconds(headers[name].strip() + unit)) is not None:
             return seconds
-    if found := _IN_WORDS.search(complaint.replace("Try ", "try ")):
+    # A unit is known by its first letters, so "milliseconds" would be read as minutes.
+    words = complaint.replace("Try ", "try ").replace("millisecond", "ms")
+    if found := _IN_WORDS.search(words):
         return _seconds(found[1])
     # Reset headers come with every response, and say nothing about any other failure.
     return _until_reset(headers) if is_rate_limit else None

@@ -104,6 +104,7 @@ def limited(message="Wait", **headers):
         (lambda: limited("Please try again in 1m2.5s. Visit us"), 62.5),
         (lambda: limited("Please try again in 20ms."), 0.02),
         (lambda: limited("Please retry after 6 seconds."), 6),
+        (lambda: limited("Please retry after 1500 milliseconds."), 1.5),
         (lambda: limited("Try again in 9s", retry_after=3, x_ratelimit_reset_tokens="1s"), 3),
         (lambda: limited(x_ms_retry_after_ms=1500), 1.5),
         (lambda: limited(x_ratelimit_reset_tokens="7.5s", x_ratelimit_reset_requests="9h"), 7.5),
