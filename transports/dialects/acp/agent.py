@@ -27,7 +27,8 @@ from ...requests import ChatRequest, read_fields
 from .connection import Peer, Result
 from .content import read_prompt
 from .listing import list_sessions
-from .session import Client, ServerConnection, Session
+from .session import ServerConnection, Session
+from .session_state import Client
 
 ConnectServer = Callable[..., ServerConnection]
 """Takes the arguments of `MCPServer`, and returns the block within which it is connected."""

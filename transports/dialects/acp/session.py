@@ -11,66 +11,32 @@ from ....core.agents.tools import Toolset
 from ....core.engine.turn import LOCAL_USER
 from ....core.protocol import codec
 from ....core.protocol.chunks import Error
-from ....core.protocol.errors import Conflict, Refusal
+from ....core.protocol.errors import Refusal
 from ....core.protocol.messages import Message
-from ....core.runs.orchestrator import Orchestrator
 from ....core.runs.replies import retell
-from .asking import Asker
-from .connection import Peer
 from .encoder import UpdateEncoder, notification, user_message
-from .listing import CWD
+from .session_state import SessionState
 from .turn import Turn
 
 ServerConnection = AbstractAsyncContextManager[Toolset]
 """One of the client's MCP servers, which is connected for the length of a block."""
 
 
-@attrs.frozen
-class Client:
-    """What the client has said that it can show."""
-
-    has_notices: bool = False
-    has_forms: bool = False
-
-
 @attrs.define(eq=False, kw_only=True)
-class Session:
-    """Holds what is not stored with the chat: the client's MCP servers and standing permissions.
+class Session(SessionState):
+    """Owns a session's turns and the client's MCP servers, which run in `tasks` after `open`."""
 
-    `open` starts it in `tasks`, which also own its turns.
-    """
-
-    id: str
-    cwd: str
-    agent: str | None
-    chats: Orchestrator
-    peer: Peer
-    client: Client
     tasks: TaskGroup
-    has_chat: bool
-    """A new session has none until it is used, since an editor opens many that never are."""
     title: str = ""
     """The title that the client has been told."""
-    asker: Asker = attrs.field(init=False)
     _turns: list[Turn] = attrs.field(init=False, factory=list[Turn])
     _call_owners: dict[str, str] = attrs.field(init=False, factory=dict[str, str])
-    _creating: anyio.Lock = attrs.field(init=False, factory=anyio.Lock)
     _closing: anyio.Event = attrs.field(init=False, factory=anyio.Event)
     _closed: anyio.Event = attrs.field(init=False, factory=anyio.Event)
 
     async def open(self, servers: Sequence[ServerConnection]) -> None:
         """Start to connect the servers, and lend them to this chat's runs until `close`."""
-        self.asker = Asker(self.peer, self.id)
         await self.tasks.start(self._hold, servers)
-
-    async def ensure_chat(self) -> None:
-        """Make the session's chat, unless it exists. Prompts that wait here keep their order."""
-        async with self._creating:
-            if not self.has_chat:
-                await self.chats.check_access(self.id, LOCAL_USER, "write")
-                with suppress(Conflict):
-                    await self.chats.create(self.id, owner=LOCAL_USER, metadata={CWD: self.cwd})
-                self.has_chat = True
 
     async def close(self) -> None:
         """End the open turns, and then the client's servers."""
@@ -83,10 +49,6 @@ class Session:
         """Cancel the open turns."""
         for turn in self._turns:
             turn.cancel()
-
-    def write(self, lines: Sequence[bytes]) -> anyio.Event:
-        """Queue lines behind all that was written before. The event is set once they are sent."""
-        return self.peer.write(b"".join(lines))
 
     async def prompt(self, message: Message) -> str:
         """Have a message answered. Return the stop reason, or raise the failure.

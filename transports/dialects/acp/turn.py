@@ -1,7 +1,6 @@
 """One prompt turn, which lasts over all the runs and pauses of its answer."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -23,9 +22,7 @@ from ..forms import Form
 from ..questions import question_in
 from .encoder import UpdateEncoder
 from .errors import failed, refused
-
-if TYPE_CHECKING:
-    from .session import Session
+from .session_state import SessionState
 
 Reply = ApprovalReply | ToolReply
 
@@ -35,7 +32,7 @@ _NO_CLIENT_TOOLS = "This tool runs in a front end, and the user's editor does no
 class Turn:
     """Streams an answer, and asks the user at each pause. `prompt` or `follow` runs it once."""
 
-    def __init__(self, session: "Session", encoder: UpdateEncoder) -> None:
+    def __init__(self, session: SessionState, encoder: UpdateEncoder) -> None:
         self.ended = anyio.Event()
         self._session = session
         self._encoder = encoder
