@@ -224,9 +224,14 @@ class Calls:
             self._ctx.write(ToolOutputError(self.pending[key], text, provider_executed=True))
 
 
+def calls_made(ctx: StageContext) -> list[ToolPart]:
+    """Return the calls that a stage has made in this answer, as in a `ModelRequest`."""
+    return [call for step in ctx.own_steps() for call in step.tool_calls]
+
+
 def settle_cut_calls(ctx: StageContext) -> None:
     """After a crash, end the stage's calls that were under way. None of them is run again."""
-    for call_id in [call.tool_call_id for step in ctx.own_steps() for call in step.tool_calls]:
+    for call_id in [call.tool_call_id for call in calls_made(ctx)]:
         call = ctx.call(call_id)
         if ctx.show_committed(call_id) or (call.is_settled and call.error_text != ON_HOLD):
             continue

@@ -14,7 +14,7 @@ from ...core.agents.model import ModelOutput
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
-from .chat_held import HeldBytes
+from .held_bytes import HeldBytes
 from .metadata import CHAT_COMPLETIONS
 
 SIGNATURES = ("extra_content", "provider_specific_fields", "thought_signature")

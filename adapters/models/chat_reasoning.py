@@ -2,8 +2,9 @@
 
 from ...core.agents.model import ModelOutput
 from ...core.protocol.codec import Json, JsonObject
+from ...core.protocol.json_shapes import as_list
 from ...core.protocol.messages import Message, ReasoningPart
-from .chat_held import HeldBytes
+from .held_bytes import HeldBytes
 from .metadata import CHAT_COMPLETIONS, issued_by
 
 TEXT_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
@@ -103,7 +104,7 @@ def reasoning_fields(step: Message, origin: str, send: bool | None) -> JsonObjec
             stored = issued_by(part.provider_metadata, origin)
             if stored.get("field") in TEXT_FIELDS[:2]:
                 field = stored["field"]
-            for block in stored["details"] if stored.get("details").__class__ is list else ():
+            for block in as_list(stored.get("details")):
                 if block.__class__ is dict:
                     name = BLOCK_FIELDS[block.get("type") in _ANTHROPIC_BLOCKS]
                     wire.setdefault(name, []).append(block)

@@ -9,11 +9,11 @@ from ...core.protocol.content import File
 from ...core.protocol.errors import ModelError
 from ...core.protocol.usage import Usage
 from .chat_calls import CallSorter
-from .chat_held import HeldBytes
 from .chat_reasoning import BLOCK_FIELDS, TEXT_FIELDS, ReasoningWriter, text_in
 from .event_stream import EventReader
 from .failures import Rejection
 from .finish_reasons import NOT_FINISHED, finish_reason
+from .held_bytes import HeldBytes
 from .reported_usage import billed_usage
 from .sources import SourceWriter
 from .think_tags import ThinkTags

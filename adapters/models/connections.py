@@ -5,7 +5,7 @@ import ssl
 import sys
 import urllib.request
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import ClassVar
 
@@ -15,11 +15,13 @@ import anyio.lowlevel
 from aiohttp.connector import Connection
 from yarl import URL
 
+from ...core.engine.pacing import in_turns
 from ...core.protocol.errors import ModelError
-from .chat_held import EVENT_LIMIT
+from .bodies import Body
 from .deadline import OutputDeadline
 from .event_stream import EventReader, too_long
 from .failures import Rejection
+from .held_bytes import EVENT_LIMIT
 
 _LINES_AT_ONCE = 512
 _BLOCK = 1 << 20
@@ -64,7 +66,7 @@ class Connections:
     async def call(
         self,
         url: str,
-        encode: Callable[[], Iterator[bytes]],
+        body: Body,
         headers: Mapping[str, str],
         reader: EventReader,
         *,
@@ -72,14 +74,11 @@ class Connections:
         connect_timeout: float,
         read_timeout: float,
     ) -> None:
-        """Post a request and feed `reader` a whole answer, or raise `Rejection` or `ModelError`.
-
-        `encode` yields the body.
-        """
+        """Post a request and feed `reader` a whole answer, or raise `Rejection` or `ModelError`."""
         deadline = OutputDeadline(read_timeout)
         try:
             with deadline.scope:
-                async with await self._post(url, encode, headers, connect_timeout) as response:
+                async with await self._post(url, body, headers, connect_timeout) as response:
                     await _check(response, server)
                     await _read(response.content, reader, deadline)
         except (aiohttp.ClientError, OSError) as error:
@@ -94,13 +93,14 @@ class Connections:
     async def _post(
         self,
         url: str,
-        encode: Callable[[], Iterator[bytes]],
+        body: Body,
         headers: Mapping[str, str],
         connect_timeout: float,
     ) -> aiohttp.ClientResponse:
-        """A large body is encoded twice, to measure it and to send it, and is never held whole."""
+        """Send a request, and return when the response's headers have come."""
+        # A large body is encoded twice, to measure it and to send it, and is never held whole.
         size, block = 0, b""
-        for block in _blocks(encode()):
+        for block in _blocks(body()):
             if size:
                 await anyio.lowlevel.checkpoint()
             size += len(block)
@@ -108,7 +108,7 @@ class Connections:
         def post(session: aiohttp.ClientSession) -> Awaitable[aiohttp.ClientResponse]:
             return session.post(
                 url,
-                data=block if len(block) == size else _in_turns(_blocks(encode())),
+                data=block if len(block) == size else in_turns(_blocks(body())),
                 headers={**headers, "content-length": str(size)},
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=connect_timeout),
@@ -211,12 +211,6 @@ def _blocks(pieces: Iterator[bytes]) -> Iterator[bytes]:
         held.append(piece)
         size += len(piece)
     yield b"".join(held)
-
-
-async def _in_turns(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    for block in blocks:
-        yield block
-        await anyio.lowlevel.checkpoint()
 
 
 async def _read(

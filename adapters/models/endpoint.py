@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
@@ -12,6 +12,7 @@ import anyio.to_thread
 from ...core.agents.model import ModelRequest
 from ...core.engine.resources import Resources
 from ...core.protocol.errors import ModelError, UsageError
+from .bodies import Body
 from .event_stream import EventReader
 from .failures import Rejection
 
@@ -68,11 +69,11 @@ class Endpoint:
     async def post(
         self,
         route: str,
-        encode: Callable[[], Iterator[bytes]],
+        body: Body,
         reader: EventReader,
         resources: Resources,
     ) -> None:
-        """Send what `encode` yields, and feed `reader` a whole answer.
+        """Send a request, and feed `reader` a whole answer.
 
         Raises `Rejection` for an error that the server sent, and `ModelError` for any other.
         """
@@ -82,7 +83,7 @@ class Endpoint:
         connections = await resources.get((__name__, self._base), self._connect)
         await connections.call(
             self._url(route).geturl(),
-            encode,
+            body,
             self._headers,
             reader,
             server=self._server(route),

@@ -9,8 +9,8 @@ from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError, ModelError
 from ...core.protocol.usage import Usage
-from .chat_held import EVENT_LIMIT
 from .failures import Rejection
+from .held_bytes import EVENT_LIMIT
 
 _SIGNS_OF_LIFE = (b"", b"ping", b"keep-alive", b"keepalive", b"heartbeat")
 

@@ -14,8 +14,8 @@ from ...core.protocol.content import File
 from ...core.protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from ...core.protocol.records import ProviderMetadata
 from ..extras import needs_extra
-from .chat_held import HeldBytes
 from .content import Item, Media, content_of
+from .held_bytes import HeldBytes
 from .metadata import PYDANTIC_AI, kept
 from .sources import SourceWriter
 

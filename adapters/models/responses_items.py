@@ -15,11 +15,9 @@ from ...core.agents.prompting.conversation import result_text
 from ...core.engine.memo import Memo
 from ...core.protocol import codec
 from ...core.protocol.codec import JsonObject
-from ...core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
+from ...core.protocol.messages import Message, Part, ReasoningPart, Said, TextPart, ToolPart
 from ...core.protocol.records import ProviderMetadata
 from .metadata import RESPONSES, kept
-
-_Said = TextPart | ReasoningPart | ToolPart
 
 
 @attrs.frozen(kw_only=True)
@@ -45,7 +43,7 @@ class KeptItem:
     @classmethod
     def of(cls, part: Part) -> Self:
         """Read a part's metadata. It may come from a client, so a wrong type is passed over."""
-        if not isinstance(part, _Said):
+        if not isinstance(part, Said):
             return cls()
         is_call = isinstance(part, ToolPart)
         stored = kept(part.call_provider_metadata if is_call else part.provider_metadata, RESPONSES)
@@ -65,7 +63,7 @@ async def first_replayed(messages: Sequence[Message], memo: Memo, origin: str) -
 
 def step_items(step: Message, origin: str | None, *, with_phase: bool) -> Iterator[JsonObject]:
     """Yield the input items of a step. Only the ids and reasoning of `origin` go back."""
-    said = [(part, KeptItem.of(part)) for part in step.parts if isinstance(part, _Said)]
+    said = [(part, KeptItem.of(part)) for part in step.parts if isinstance(part, Said)]
     while said and isinstance(said[-1][0], ReasoningPart):
         said.pop()
     unbroken = _unbroken_length(said, origin)
@@ -84,7 +82,7 @@ def step_items(step: Message, origin: str | None, *, with_phase: bool) -> Iterat
         yield {"type": "function_call_output", "call_id": call.tool_call_id, "output": output}
 
 
-def _unbroken_length(said: list[tuple[_Said, KeptItem]], origin: str | None) -> int:
+def _unbroken_length(said: list[tuple[Said, KeptItem]], origin: str | None) -> int:
     """Return how many parts are the response's first items, with no reasoning at their end."""
     length = 0
     for index, (part, item) in enumerate(said):

@@ -10,10 +10,10 @@ from ...core.protocol.chunks import FinishReason
 from ...core.protocol.codec import JsonObject
 from ...core.protocol.records import ProviderMetadata
 from ...core.protocol.usage import Usage
-from .chat_held import HeldBytes
 from .event_stream import EventReader
 from .failures import Rejection
 from .finish_reasons import finish_reason
+from .held_bytes import HeldBytes
 from .reported_usage import billed_usage
 from .responses_items import KeptItem
 from .sources import SourceWriter

@@ -4,7 +4,7 @@ from ...core.agents.model import ModelOutput
 from ...core.protocol.codec import Json
 from ...core.protocol.content import UNKNOWN_TYPE, SourceDocument, SourceUrl
 from ...core.protocol.messages import new_id
-from .chat_held import HeldBytes
+from .held_bytes import HeldBytes
 
 _HOLDERS = (
     *("url_citation", "file_citation", "search_results", "results", "web_search"),

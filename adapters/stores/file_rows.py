@@ -88,10 +88,7 @@ def finish(
 ) -> StoredFile | None:
     """Make a reserved file whole. See `FileStore.finish_file`."""
     chats = db.rows("SELECT deleted FROM {p}chats WHERE id = ? {lock}", [file.chat_id])
-    if (chats and chats[0][0]) or not db.count(
-        "DELETE FROM {p}files WHERE id = ? AND content_id = ? AND digest IS NULL",
-        [file.id, file.content_id],
-    ):
+    if (chats and chats[0][0]) or not _drop_reservation(db, file):
         return None
     if equals := select(db, "chat_id = ? AND digest = ?", [file.chat_id, file.digest], "{lock}"):
         trash(db, [file])
@@ -101,6 +98,12 @@ def finish(
         file = attrs.evolve(file, **content)
     add(db, file, lifetime)
     return file
+
+
+def discard(db: Session, file: StoredFile) -> None:
+    """Drop a file that was not finished, and put its content in the trash."""
+    _drop_reservation(db, file)
+    trash(db, [file])
 
 
 def reuse(db: Session, file: StoredFile, lifetime: float | None) -> StoredFile | None:
@@ -183,6 +186,12 @@ def remove_pieces(db: Session, content_ids: Sequence[str]) -> bool:
         SELECT content_id, start FROM {{p}}file_pieces WHERE content_id IN {marks(content_ids)}
         ORDER BY content_id, start LIMIT ? {{lock}})"""
     return db.count(query, [*content_ids, _PIECES_AT_ONCE]) > 0
+
+
+def _drop_reservation(db: Session, file: StoredFile) -> bool:
+    """Delete the record of a file that is being written, and return whether there was one."""
+    query = "DELETE FROM {p}files WHERE id = ? AND content_id = ? AND digest IS NULL"
+    return bool(db.count(query, [file.id, file.content_id]))
 
 
 def _read(row: Row) -> StoredFile:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...core.chats.file_store import FileStore, StoredFile, Trashed
 from . import file_rows
-from .session import Session, in_batches, marks
+from .session import in_batches, marks
 from .transactions import Transactions
 
 _EXPIRED = "SELECT id FROM {p}files WHERE expires_at < {now} LIMIT ?"
@@ -33,12 +33,7 @@ class SqlFiles(Transactions, FileStore):
         return await self.write(lambda db: file_rows.finish(db, file, lifetime, keeps_id))
 
     async def discard_file(self, file: StoredFile) -> None:
-        def work(db: Session) -> None:
-            query = "DELETE FROM {p}files WHERE id = ? AND content_id = ? AND digest IS NULL"
-            db.count(query, [file.id, file.content_id])
-            file_rows.trash(db, [file])
-
-        await self.write(work)
+        await self.write(lambda db: file_rows.discard(db, file))
 
     async def reuse_file(self, file: StoredFile, lifetime: float | None) -> StoredFile | None:
         return await self.write(lambda db: file_rows.reuse(db, file, lifetime))

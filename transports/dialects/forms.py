@@ -3,6 +3,7 @@
 from ...core.protocol import codec
 from ...core.protocol.codec import Json, JsonObject
 from ...core.protocol.errors import JSONError
+from ...core.protocol.json_shapes import as_dict, as_list
 from ...core.protocol.records import UNSET
 
 _ANSWER = "answer"
@@ -38,10 +39,10 @@ class Form:
     """
 
     def __init__(self, schema: JsonObject) -> None:
-        self._definitions = _as_dict(schema.get("$defs"))
+        self._definitions = as_dict(schema.get("$defs"))
         self._schema = self._resolve(schema)
         self._is_object = "properties" in self._schema
-        fields = _as_dict(self._schema["properties"]) if self._is_object else {_ANSWER: schema}
+        fields = as_dict(self._schema["properties"]) if self._is_object else {_ANSWER: schema}
         self._fields = {name: self._resolve(field) for name, field in fields.items()}
 
     @property
@@ -51,14 +52,14 @@ class Form:
             name: self._plain(field) or {"type": "string", "description": _as_json_hint(field)}
             for name, field in self._fields.items()
         }
-        required = _as_list(self._schema.get("required")) if self._is_object else [_ANSWER]
+        required = as_list(self._schema.get("required")) if self._is_object else [_ANSWER]
         return {"type": "object", "properties": properties, "required": required}
 
     @property
     def hint(self) -> str:
         """What to type, for a user who has no form. It is empty if any text will do."""
         typed = self._typed
-        if choices := _as_list(typed.get("enum")):
+        if choices := as_list(typed.get("enum")):
             return f"Reply with one of: {', '.join(map(str, choices))}."
         return _HINTS.get(str(typed.get("type")), _as_json_hint(typed))
 
@@ -89,16 +90,14 @@ class Form:
 
     def _resolve(self, schema: Json) -> JsonObject:
         """Follow references, and return an optional value's schema without its `null`."""
-        found = _as_dict(schema)
+        found = as_dict(schema)
         for _ in range(_MOST_REFERENCES):
             rest = {key: value for key, value in found.items() if key not in ("$ref", "anyOf")}
-            options = [item for item in _as_list(found.get("anyOf")) if item != {"type": "null"}]
+            options = [item for item in as_list(found.get("anyOf")) if item != {"type": "null"}]
             if "$ref" in found:
-                found = (
-                    _as_dict(self._definitions.get(str(found["$ref"]).rpartition("/")[2])) | rest
-                )
+                found = as_dict(self._definitions.get(str(found["$ref"]).rpartition("/")[2])) | rest
             elif len(options) == 1:
-                found = _as_dict(options[0]) | rest
+                found = as_dict(options[0]) | rest
             else:
                 break
         return found | {"enum": [found["const"]]} if "const" in found else found
@@ -109,8 +108,8 @@ class Form:
         more: JsonObject = {"format": field["format"]} if field.get("format") in _FORMATS else {}
         if kind == "array":
             items = self._resolve(field.get("items"))
-            options = _as_list(items.get("anyOf"))
-            if options and all("const" in _as_dict(option) for option in options):
+            options = as_list(items.get("anyOf"))
+            if options and all("const" in as_dict(option) for option in options):
                 more = {"items": {"anyOf": options}}
             elif items.get("type") == "string" and "enum" in items:
                 more = {"items": {"type": "string", "enum": items["enum"]}}
@@ -126,7 +125,7 @@ class Form:
 
 def _read_text(text: str, schema: JsonObject) -> Json:
     word, kind = _loosely(text), schema.get("type")
-    if choices := _as_list(schema.get("enum")):
+    if choices := as_list(schema.get("enum")):
         near = (choice for choice in choices if _loosely(str(choice)) == word)
         return text.strip() if text.strip() in choices else next(near, UNSET)
     if kind == "string":
@@ -139,14 +138,6 @@ def _read_text(text: str, schema: JsonObject) -> Json:
 
 def _loosely(text: str) -> str:
     return text.strip().rstrip(".!").casefold()
-
-
-def _as_dict(value: Json) -> JsonObject:
-    return value if value.__class__ is dict else {}
-
-
-def _as_list(value: Json) -> list[Json]:
-    return value if value.__class__ is list else []
 
 
 def _as_json_hint(schema: JsonObject) -> str:

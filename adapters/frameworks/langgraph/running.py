@@ -9,6 +9,7 @@ import anyio
 
 from ....core.agents.stage_context import StageContext
 from ....core.protocol.codec import JsonObject
+from ....core.protocol.json_shapes import as_list
 from .interrupts import Namespace, Raised
 from .refitting import Refitter
 from .stream import GraphStream
@@ -107,5 +108,4 @@ async def _follow(
 
 
 def _messages_in(state: Mapping[str, Any]) -> list[object]:
-    messages: Any = state.get("messages")
-    return messages if messages.__class__ is list else []
+    return as_list(state.get("messages"))

@@ -198,9 +198,6 @@ def _key_of(config: RunnableConfig) -> Key:
     )
 
 
-def _fields(key: Key) -> dict[str, str]:
-    return {"thread_id": key.thread, "checkpoint_ns": key.namespace, "checkpoint_id": key.id}
-
-
 def _config_of(key: Key) -> RunnableConfig:
-    return RunnableConfig(configurable=_fields(key))
+    fields = {"thread_id": key.thread, "checkpoint_ns": key.namespace, "checkpoint_id": key.id}
+    return RunnableConfig(configurable=fields)

@@ -37,7 +37,7 @@ from ....core.protocol.errors import ModelError, UsageError
 from ....core.protocol.messages import Message, TextPart, ToolPart, new_id
 from ....core.protocol.usage import Usage
 from ...models.sdk_errors import is_from_sdk
-from ..calls import Calls
+from ..calls import Calls, calls_made
 from ..options import PerRun, options_for
 from ..prompts import HostedPrompt
 from .callbacks import RunListener
@@ -121,7 +121,7 @@ class GraphStage(Stage[str]):
 
         conversation = _conversation(ctx, messages)
         prompt = HostedPrompt(ctx, f"graph:{self.name}", conversation, self._context_window)
-        continued = set[str]() if pause else {call.tool_call_id for call in _calls_made(ctx)}
+        continued = set[str]() if pause else {call.tool_call_id for call in calls_made(ctx)}
         current = _Pass(prompt, saved, continued, saved.get("needs_prompt", False))
         while True:
             try:
@@ -173,7 +173,7 @@ class GraphStage(Stage[str]):
         stream.closed_early.update(open_ids)
         stream.from_chat.update(saved.get("from_chat", ()), map(digest_of, history))
         callbacks: list[BaseCallbackHandler] = [meter, listener, stream.gate.starts, stream.results]
-        if "questions" not in saved and (made := _calls_made(ctx)):
+        if "questions" not in saved and (made := calls_made(ctx)):
             callbacks.append(RepeatGuard(made, open_ids, current.continued))
         options = await options_for(ctx, self._options)
         options["config"] = merge_configs(
@@ -276,10 +276,6 @@ def _has_breakpoints(graph: Any, options: JsonObject) -> bool:
     return bool(options.get("interrupt_before") or options.get("interrupt_after")) or any(
         each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs
     )
-
-
-def _calls_made(ctx: StageContext) -> list[ToolPart]:
-    return [call for step in ctx.own_steps() for call in step.tool_calls]
 
 
 def _record(ctx: StageContext, message: Message) -> JsonObject:

@@ -13,7 +13,7 @@ from ....core.protocol.chunks import Chunk, FinishStep, StartStep
 from ....core.protocol.codec import Json
 from ....core.protocol.content import Data
 from ....core.protocol.messages import new_id
-from ...models.chat_held import HeldBytes
+from ...models.held_bytes import HeldBytes
 from ...models.sources import SourceWriter
 from ...models.think_tags import ThinkTags
 from ..calls import Calls

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import attrs
 
 from ...engine.log import logger
+from ...engine.pacing import in_turns
 from ...engine.shared import SharedMessages
 from ...protocol.messages import Message, TextPart
 from ..stage_context import StageContext
@@ -193,10 +194,8 @@ class PromptBuilder:
             labelled = await memo.convert(key, messages, lambda m: [speakers.introduce(m)])
         prompt = [labelled[index] for index in kept]
         renderer = Renderer(self._ctx, speakers, cut, plan.attachments, plan.fit.left_out)
-        rendered = {
-            index: await renderer.render(index, messages[index])
-            for index in sorted({*plan.with_files, *plan.too_long}.intersection(kept))
-        }
+        changed = sorted({*plan.with_files, *plan.too_long}.intersection(kept))
+        rendered = {i: await renderer.render(i, messages[i]) async for i in in_turns(changed)}
         if cut.start > cut.turn:
             first = rendered.get(cut.start, [labelled[cut.start]])
             rendered[cut.start] = [_said("no-steps", _NO_STEPS), *first]

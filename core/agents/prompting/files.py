@@ -6,7 +6,7 @@ with `text/` means UTF-8.
 
 import binascii
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from typing import Literal, Self
 
@@ -115,6 +115,11 @@ class Attachment:
     async def inline_text(self, text: str) -> File:
         """Return the file as a model gets it, with this text in it."""
         return attrs.evolve(self.file, url=await _data_url(self.media_type, _encode(text)))
+
+
+def older_half(files: Sequence[Attachment]) -> Sequence[Attachment]:
+    """Return the first half of these files, or the only one."""
+    return files[: len(files) // 2 or 1]
 
 
 def is_link(file: File) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import anyio.lowlevel
 import attrs
 
 from ...engine.context import Context
@@ -18,7 +17,6 @@ from .tokens import FRAME_TOKENS, count_json, count_tokens, shorten
 
 _CALL_TOKENS = 20
 _NAMED_FILES = 5
-_MESSAGES_AT_ONCE = 256
 _NO_RESULT = "[This result was left out to fit the context window.]"
 _FROM_TOOL = "The tool returned"
 
@@ -35,12 +33,6 @@ def files_in(message: Message) -> dict[str, File]:
         for call in message.tool_calls
         for number, wire in enumerate(message.notes.get(notes.files(call.tool_call_id), ()))
     }
-
-
-async def give_way(index: int) -> None:
-    """Let other tasks run now and then, during work on each message of a long chat."""
-    if index % _MESSAGES_AT_ONCE == _MESSAGES_AT_ONCE - 1:
-        await anyio.lowlevel.checkpoint()
 
 
 def measure(index: int, message: Message, speakers: Speakers) -> Entry:
@@ -103,7 +95,6 @@ class Renderer:
         self._user_id = ctx.user.id
         self._speakers = speakers
         self._cut = cut
-        self._count = 0
         self._attachments = attachments
         self._left_out = left_out
         self._trims: dict[tuple[str, str], None] = {}
@@ -120,8 +111,6 @@ class Renderer:
 
     async def render(self, index: int, message: Message) -> list[Message]:
         """Write a message. The files that a step's tools returned follow it as a user's message."""
-        self._count += 1
-        await give_way(self._count)
         is_trimmed = self._cut.trims(index, message.role)
         shown = list[Part]()
         for key, file in files_in(message).items():

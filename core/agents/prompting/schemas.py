@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from ...protocol import codec
 from ...protocol.codec import Json, JsonObject
+from ...protocol.json_shapes import as_dict, as_list
 
 DEFS = "#/$defs/"
 TYPES: dict[type, str] = {
@@ -125,7 +126,7 @@ class _Rewriter:
         return with_keywords_noted(node, {key: schema[key] for key in _NOTED if key in schema})
 
     def _nodes(self, schemas: Json, depth: int) -> list[JsonObject]:
-        return [self._node(item, depth + 1) for item in _list(schemas) if item is not False]
+        return [self._node(item, depth + 1) for item in as_list(schemas) if item is not False]
 
     def _reference(self, ref: str, depth: int) -> JsonObject:
         if ref not in self._targets:
@@ -155,10 +156,10 @@ class _Rewriter:
     def _object(self, schema: JsonObject, node: JsonObject, depth: int) -> JsonObject:
         properties = {
             name: self._node(value, depth + 1)
-            for name, value in _dict(schema.get("properties")).items()
+            for name, value in as_dict(schema.get("properties")).items()
             if value is not False
         }
-        names = [name for name in _list(schema.get("required")) if isinstance(name, str)]
+        names = [name for name in as_list(schema.get("required")) if isinstance(name, str)]
         # Gemini refuses a required name that has no schema.
         properties |= {name: {} for name in names if name not in properties}
         if properties or "properties" in schema:
@@ -166,7 +167,7 @@ class _Rewriter:
         if names:
             node["required"] = list(dict.fromkeys(names))
         others = schema.get("additionalProperties")
-        if patterns := _dict(schema.get("patternProperties")):
+        if patterns := as_dict(schema.get("patternProperties")):
             options = self._nodes([*patterns.values(), others], depth)
             node["additionalProperties"] = _either(options) or True
             node = with_keywords_noted(node, {"patternProperties": patterns})
@@ -179,7 +180,7 @@ class _Rewriter:
 
     def _array(self, schema: JsonObject, node: JsonObject, depth: int) -> JsonObject:
         """OpenAI and Gemini need `items`, so a tuple's becomes the union of its positions."""
-        first, rest = _list(schema.get("prefixItems")), schema.get("items")
+        first, rest = as_list(schema.get("prefixItems")), schema.get("items")
         if rest.__class__ is list:
             first, rest = rest, schema.get("additionalItems")
         positions = self._nodes(first, depth)
@@ -195,7 +196,7 @@ class _Rewriter:
 
 def _types_of(schema: JsonObject) -> list[str]:
     """Return the types that a schema names or implies, or none if it allows any."""
-    named = _list(schema.get("type")) or [schema.get("type")]
+    named = as_list(schema.get("type")) or [schema.get("type")]
     if all(name in TYPES.values() for name in named):
         return list(dict.fromkeys(named))
     if values := _values_of(schema):
@@ -208,7 +209,7 @@ def _types_of(schema: JsonObject) -> list[str]:
 
 
 def _values_of(schema: JsonObject) -> list[Json]:
-    return [schema["const"]] if "const" in schema else _list(schema.get("enum"))
+    return [schema["const"]] if "const" in schema else as_list(schema.get("enum"))
 
 
 def _copied(schema: JsonObject, kind: str) -> JsonObject:
@@ -262,18 +263,10 @@ def _resolve(schema: Json, ref: str) -> Json:
     for step in steps:
         if schema.__class__ is list:
             schema = {str(index): item for index, item in enumerate(schema)}
-        schema = _dict(schema).get(step.replace("~1", "/").replace("~0", "~"))
+        schema = as_dict(schema).get(step.replace("~1", "/").replace("~0", "~"))
     return schema if start == "#" else None
 
 
 def _label(item: JsonObject) -> str:
     kind = item.get("type", "any")
     return f"{name} ({kind})" if (name := item.get("title") or item.get("description")) else kind
-
-
-def _list(value: Json) -> list[Json]:
-    return value if value.__class__ is list else []
-
-
-def _dict(value: Json) -> JsonObject:
-    return value if value.__class__ is dict else {}

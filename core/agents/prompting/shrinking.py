@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from .files import Attachment, Cause
+from .files import Attachment, Cause, older_half
 from .memory import Fit, room_in
 from .sent import Sent
 
@@ -32,7 +32,7 @@ class Shrinker:
 
     def fewer_files(self, sent: Sent) -> None:
         """Leave out the older half of the files."""
-        self.fit = self.fit.without(_because("large", _older_half(sent.media)))
+        self.fit = self.fit.without(_because("large", older_half(sent.media)))
 
     def fewer_tokens(
         self, sent: Sent, stated: int | None = None, counted: int | None = None
@@ -97,11 +97,7 @@ def _longer_than(window: int, counted: int, sent: Sent) -> list[Attachment]:
 def _costliest(files: Sequence[Attachment]) -> Sequence[Attachment]:
     """Return the file that has over two thirds of the bytes, or else the older half."""
     total = sum(file.size for file in files)
-    return [file for file in files if file.size * 3 > total * 2] or _older_half(files)
-
-
-def _older_half(files: Sequence[Attachment]) -> Sequence[Attachment]:
-    return files[: len(files) // 2 or 1]
+    return [file for file in files if file.size * 3 > total * 2] or older_half(files)
 
 
 def _because(cause: Cause, files: Sequence[Attachment]) -> dict[str, Cause]:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import attrs
 
 from ...engine.log import report
+from ...engine.pacing import in_turns
 from ...protocol import codec, notes
 from ...protocol.content import Content, File
 from ...protocol.errors import ModelError, UsageError
@@ -19,7 +20,6 @@ from .cuts import Keys
 from .files import name_of
 from .memory import notes_under
 from .rejections import PromptTooLong, RequestTooLarge
-from .rendering import give_way
 from .speakers import Speakers
 from .tokens import count_tokens, shorten
 
@@ -119,9 +119,8 @@ class Summarizer:
         free = min(room, window - longest) if window else room
         size = max(free - longest - count_tokens(self._instructions), _LEAST_PIECE)
         speakers, lines = Speakers(*self._ctx.history), list[str]()
-        for index, message in enumerate(messages):
+        async for message in in_turns(messages):
             lines += _transcribe(speakers.introduce(message), size)
-            await give_way(index)
         rest = shorten("\n".join(lines), size * _MOST_PIECES)
         backoff = Backoff(self._retries)
         while rest:

@@ -7,7 +7,7 @@ acts on the first request that passes, so it has to guess, and tries small sets 
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
-from .files import Attachment
+from .files import Attachment, older_half
 from .rejections import FileRejected, ImagesRejected, PromptRejected
 from .sent import Sent
 
@@ -48,7 +48,7 @@ class Suspects:
     ) -> Sequence[Attachment]:
         """Return one refused file of these. Once the probes are used up, return the older half."""
         if self._probes >= _MOST_PROBES:
-            return files[: len(files) // 2 or 1]
+            return older_half(files)
         while half := len(files) // 2:
             self._probes += 1
             files = files[:half] if await passes(files[half:]) else files[half:]

@@ -23,6 +23,7 @@ from ....core.protocol.chunks import (
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import Content, Data
 from ....core.protocol.errors import Refusal
+from ....core.protocol.json_shapes import as_dict
 from ....core.protocol.messages import Message
 from ....core.protocol.reducer import merge_metadata
 from ..prose import Prose
@@ -80,8 +81,7 @@ class UpdateEncoder:
     @property
     def error_code(self) -> str:
         """The kind of an answer's failure."""
-        metadata: JsonObject = self._metadata if self._metadata.__class__ is dict else {}
-        return metadata.get("errorCode", "other")
+        return as_dict(self._metadata).get("errorCode", "other")
 
     def encode(self, chunk: Chunk) -> Sequence[bytes]:
         if stream := self._streams.get(chunk.__class__):

@@ -26,6 +26,7 @@ from ....core.protocol.chunks import (
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import Data
 from ....core.protocol.errors import ChunkError, Refusal, Restarted
+from ....core.protocol.json_shapes import as_dict
 from ....core.protocol.messages import Message, ToolPart
 from ....core.protocol.reducer import Reducer
 from ....core.protocol.tool_chunks import ToolInputDelta, ToolInputStart, ToolOutputAvailable
@@ -223,5 +224,4 @@ class AGUIEncoder:
         return [({"model": model} if isinstance(model, str) else {}) | own.to_wire()]
 
     def _metadata(self, key: str) -> Json:
-        metadata = self._reducer.metadata
-        return metadata.get(key) if metadata.__class__ is dict else None
+        return as_dict(self._reducer.metadata).get(key)

@@ -18,6 +18,7 @@ from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import UNKNOWN_TYPE
 from ....core.protocol.data_urls import is_data_url
 from ....core.protocol.errors import BadRequest, TooLarge, explain_invalid
+from ....core.protocol.json_shapes import as_dict, as_list
 from ...requests import Id, Incoming, read_fields
 from .messages import ROLE
 
@@ -87,8 +88,7 @@ def read_input(value: JsonObject, limits: Limits, *, takes_agent: bool) -> RunIn
     """Validate a request. Unless the runtime `takes_agent`, that key is the app's own."""
     for key in ("messages", "tools", "context", "resume"):
         limit = "request_messages" if key == "messages" else "request_parts"
-        items: Json = value.get(key)
-        if items.__class__ is list and len(items) > getattr(limits, limit):
+        if len(as_list(value.get(key))) > getattr(limits, limit):
             raise TooLarge(f"{key}: the list is past {limits.describe(limit)}.")
     outline = read_fields(_Request, value)
     if sum(wire["role"] in _INSTRUCTING for wire in outline.messages) > limits.request_parts:
@@ -174,6 +174,6 @@ def _ui_part(part: Json, where: str) -> JsonObject:
     label = source.mime_type or _UNLABELLED.get(part.type, UNKNOWN_TYPE)
     is_url = source.type == "url" or is_data_url(source.value)
     url = source.value if is_url else f"data:{UNKNOWN_TYPE};base64,{source.value}"
-    name = part.metadata.get("filename") if part.metadata.__class__ is dict else None
+    name = as_dict(part.metadata).get("filename")
     file = {"type": "file", "url": url, "mediaType": label}
     return file | ({"filename": name} if isinstance(name, str) else {})

@@ -16,6 +16,7 @@ from ....core.protocol import codec
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.content import Content, Data, File
 from ....core.protocol.errors import ChunkError
+from ....core.protocol.json_shapes import as_dict
 from ....core.protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart
 from ....core.protocol.records import UNSET
 
@@ -165,7 +166,7 @@ def _result(call: ToolPart, child: Message | None) -> JsonObject:
         return {"content": text, "metadata": {"state": call.state}}
     if call.state == "output-error":
         return {"content": call.error_text or "", "metadata": {"state": call.state}}
-    if child and child.metadata.__class__ is dict and "output" in child.metadata:
+    if child and "output" in as_dict(child.metadata):
         return {"content": _as_text(child.metadata["output"])}
     return {"content": _as_text(None if call.output is UNSET else call.output)}
 

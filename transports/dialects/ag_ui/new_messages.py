@@ -7,6 +7,7 @@ from ....core.engine.limits import Limits
 from ....core.engine.pacing import in_turns
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import TooLarge
+from ....core.protocol.json_shapes import as_list
 from ....core.protocol.messages import Message
 
 if TYPE_CHECKING:
@@ -80,5 +81,4 @@ def _has_text(parts: list[JsonObject]) -> bool:
 
 
 def _count_parts(wire: JsonObject) -> int:
-    lists: list[Json] = [wire.get("content"), wire.get("toolCalls")]
-    return sum(len(items) for items in lists if items.__class__ is list) or 1
+    return len(as_list(wire.get("content"))) + len(as_list(wire.get("toolCalls"))) or 1

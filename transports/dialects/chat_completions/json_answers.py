@@ -8,6 +8,7 @@ from ....core.agents.structured import without_fence
 from ....core.protocol import codec
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import JSONError
+from ....core.protocol.json_shapes import as_dict, as_list
 from .errors import RunFailed
 
 _MOST_CHECKS = 200_000
@@ -73,8 +74,7 @@ class _Checker:
             return all(self.fits(item, schema.get("items")) for item in rest)
         if value.__class__ is not dict:
             return True
-        known: Json = schema.get("properties")
-        known = known if known.__class__ is dict else {}
+        known = as_dict(schema.get("properties"))
         others = "patternProperties" in schema or schema.get("additionalProperties")
         return all(str(key) in value for key in _listed(schema, "required")) and all(
             self.fits(item, known.get(key, others)) for key, item in value.items()
@@ -85,7 +85,7 @@ class _Checker:
         start, *keys = str(reference)[:1000].split("/")
         found: Json = self._root if start == "#" else None
         for key in keys:
-            found = found.get(key) if found.__class__ is dict else None
+            found = as_dict(found).get(key)
         return found
 
     def _spend(self, checks: int) -> None:
@@ -95,8 +95,7 @@ class _Checker:
 
 
 def _listed(schema: JsonObject, keyword: str) -> list[Json]:
-    found: Json = schema.get(keyword)
-    return found if found.__class__ is list else []
+    return as_list(schema.get(keyword))
 
 
 def _has_type(value: Json, wanted: Json) -> bool:

@@ -11,6 +11,7 @@ from ....core.engine.turn import User
 from ....core.protocol import codec
 from ....core.protocol.codec import Json, JsonObject
 from ....core.protocol.errors import BadRequest, TooLarge
+from ....core.protocol.json_shapes import as_dict, as_list
 from ....core.protocol.messages import Message
 from ....core.runs.orchestrator import Orchestrator
 from ...requests import read_fields
@@ -106,8 +107,8 @@ def _count_parts(message: Json, limits: Limits) -> int:
 def _length_at(value: Json, *path: str) -> int:
     """Return the length of the list under these keys, or 0 if there is none."""
     for key in path:
-        value = value.get(key) if value.__class__ is dict else None
-    return len(value) if value.__class__ is list else 0
+        value = as_dict(value).get(key)
+    return len(as_list(value))
 
 
 def _front_end(fields: CompletionFields, instructions: Sequence[str]) -> FrontEnd:

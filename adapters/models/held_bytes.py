@@ -1,4 +1,4 @@
-"""What a Chat Completions reader holds back before it can write it."""
+"""Limits what the reader of a model's answer holds back before it can write it."""
 
 from ...core.protocol import codec
 from ...core.protocol.codec import Json
