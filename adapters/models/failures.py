@@ -82,7 +82,7 @@ class Rejection(Exception):
                 body = codec.loads(body)
             except JSONError:
                 body = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace"))
-        self.status = _status_in(body) or status if status < 300 else status
+        self.status = (_status_in(body) or status) if status < 300 else status
         # Each remark is cut by itself, so that a long message does not hide the code after it.
         remarks = (
             remark[:_LONGEST_REMARK] for remark in itertools.islice(_remarks(body), _MOST_REMARKS)

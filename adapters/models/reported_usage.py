@@ -31,8 +31,9 @@ def billed_usage(wire: JsonObject) -> Usage:
         missed = count("prompt_cache_miss_tokens")
         read = max(total - written, missed and missed + cached)
     # Some gateways keep Anthropic's way, in which the input leaves out the cache's tokens.
-    if cached + cache_write > read or cached + cache_write == total - read - written != reasoning:
-        read += cached + cache_write
+    cache, rest = cached + cache_write, total - read - written
+    if cache > read or (cache == rest and rest != reasoning):
+        read += cache
     # Gemini and xAI bill reasoning as output, but have it only in the total.
     if (hidden := total - read - written) > 0:
         written, reasoning = written + hidden, reasoning or (hidden if written else 0)

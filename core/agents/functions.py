@@ -121,7 +121,8 @@ async def _execute(
     function: Function, signature: Signature, ctx: Context, arguments: JsonObject
 ) -> Json:
     """Call the function. If this is cancelled, a thread runs on and its result is dropped."""
-    call = functools.partial(function, *[ctx][: signature.takes_context], **arguments)
+    leading = [ctx] if signature.takes_context else []
+    call = functools.partial(function, *leading, **arguments)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         result = call()
     else:

@@ -74,10 +74,8 @@ class Loop:
         noted = ctx.source.draft.notes
         # Release 0.1.0 kept the usage as the stage's memory.
         record: JsonObject = noted.get(notes.loop(ctx.key)) or {"usage": ctx.recall()}
-        self.usage, self._answers = (
-            Usage.from_wire(record["usage"]),
-            dict(record.get("answers", {})),
-        )
+        self.usage = Usage.from_wire(record["usage"])
+        self._answers = dict(record.get("answers", {}))
         # An empty answer left no part to count it by.
         last = cursor.step = max([cursor.step, *map(int, self._answers)])
         self._allowance = noted.get(notes.allowance(ctx.key), 0)
@@ -149,7 +147,8 @@ class Loop:
         if self.output is None or self._misfits == _OUTPUT_RETRIES:
             return False
         if complaint := self.output.complaint(self.text):
-            self._misfits += number > self._allowance
+            if number > self._allowance:
+                self._misfits += 1
             self.prompt.append(Message.user(complaint))
         return complaint is not None
 

@@ -20,10 +20,11 @@ async def probe(
     """Return whether the model takes the request with these messages in place of its own."""
     backoff, request = Backoff(retries), attrs.evolve(request, messages=messages)
     with anyio.CancelScope() as scope:
+        output = _Cancelling(scope)
         while True:
             try:
                 await call_model(
-                    ctx, model, request, _Cancelling(scope), count_output=int, purpose="probe"
+                    ctx, model, request, output, count_output=lambda: 0, purpose="probe"
                 )
                 break
             except PromptRejected:

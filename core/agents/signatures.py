@@ -76,8 +76,8 @@ class Signature:
         )
 
     def _drop_first(self, test: Callable[[inspect.Parameter], bool]) -> bool:
-        drops = bool(self._parameters) and test(self._parameters[0])
-        del self._parameters[:drops]
+        if drops := bool(self._parameters) and test(self._parameters[0]):
+            del self._parameters[0]
         return drops
 
     def _hint(self, parameter: inspect.Parameter) -> Any:

@@ -97,11 +97,7 @@ class ModelCaller:
             began = time.perf_counter()
             try:
                 response = await call_model(
-                    self.ctx,
-                    plan.model,
-                    request,
-                    writer,
-                    count_output=writer.count_output,
+                    self.ctx, plan.model, request, writer, count_output=writer.count_output
                 )
             except ModelError as error:
                 if writer.has_output:
@@ -109,11 +105,10 @@ class ModelCaller:
                     raise
                 # A failure that may pass by itself is waited out before any file is suspected.
                 if not await backoff.wait(error):
+                    if not isinstance(error, PromptRejected):
+                        raise
                     passes = functools.partial(probe, self.ctx, plan.model, request, self.retries)
-                    if not (
-                        isinstance(error, PromptRejected)
-                        and await builder.retry(error, probe=passes)
-                    ):
+                    if not await builder.retry(error, probe=passes):
                         raise
                     del passes
             else:

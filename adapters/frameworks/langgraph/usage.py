@@ -61,7 +61,7 @@ class UsageListener(BaseCallbackHandler):
             add(piece["args"] or "")
 
     def on_llm_end(self, response: LLMResult, **facts: Any) -> None:
-        [[first, *_], *_] = [*filter(None, response.generations), [None]]
+        first = next((choices[0] for choices in response.generations if choices), None)
         message, output = getattr(first, "message", None), self._outputs.pop(facts["run_id"])
         usage, model, is_cached = Usage(), None, False
         if isinstance(message, AIMessage):

@@ -93,7 +93,7 @@ class PromptBuilder:
             return await self._portable(messages)
         room = None
         if fit.estimated_window and (tokens := overhead()) >= fit.estimated_window:
-            if tokens >= (fit.configured_window or tokens + 1):
+            if fit.configured_window and tokens >= fit.configured_window:
                 raise WindowTooSmall(tokens, fit.configured_window)
             if not self._retries:
                 # Only the server can say whether the window that it once had is still too small.

@@ -95,7 +95,7 @@ class Cut:
     def cost(self, entry: Entry) -> int:
         """Return the tokens of a message under this cut, if it is not dropped."""
         is_trimmed = self.trims(entry.index, entry.role)
-        if entry.longest <= self.longest >= STAND_IN_TOKENS:
+        if entry.longest <= self.longest and self.longest >= STAND_IN_TOKENS:
             return entry.costs[is_trimmed]
         return self.add_up(entry, is_trimmed)
 

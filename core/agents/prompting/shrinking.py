@@ -38,8 +38,8 @@ class Shrinker:
         self, sent: Sent, stated: int | None = None, counted: int | None = None
     ) -> None:
         """Shorten the prompt. The server may have `stated` its window and `counted` the prompt."""
-        text = sent.text_tokens
-        if sent.media and (sent.tokens <= stated > text * 2 if stated else sent.tokens > text * 2):
+        limit = stated or sent.tokens
+        if sent.media and sent.tokens <= limit and sent.text_tokens * 2 < limit:
             # The text does not explain it, so the files cost far more than their estimate.
             self._make_room_for_files(sent, stated, counted)
             return

@@ -82,9 +82,8 @@ class Summarizer:
     def recall(self, keys: Keys) -> Summary:
         """Return the latest stored summary. `keys` are those of the prompt's messages."""
         for noted in notes_under(self._ctx, notes.SUMMARY):
-            if (stored := noted.get(self._reader)) and (
-                end := keys.find(stored["end"])
-            ) is not None:
+            stored = noted.get(self._reader)
+            if stored and (end := keys.find(stored["end"])) is not None:
                 return Summary(stored["text"], end)
         return NO_SUMMARY
 

@@ -117,12 +117,9 @@ class Turn:
         for body in await session.chats.history(session.id, LOCAL_USER, limit=1):
             last = Message.from_wire(codec.loads(body))
             call = next((call for call in last.tool_calls if call.is_waiting), None)
-            question = call and question_in(call)
-            if (
-                call
-                and question
-                and (value := Form(question[1]).read_text(message.text)) is not UNSET
-            ):
+            if call is None or (question := question_in(call)) is None:
+                return None
+            if (value := Form(question[1]).read_text(message.text)) is not UNSET:
                 for chunk in retell(last):
                     self._encoder.encode(chunk)  # The client has these updates already.
                 return ToolReply(call.tool_call_id, value)

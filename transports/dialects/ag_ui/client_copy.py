@@ -33,7 +33,8 @@ class ClientCopy:
         self._by_part: dict[int, set[str]] = {}
         self._last_place: tuple[int, ...] = ()
         self._open: dict[str, Entry] = {}
-        self._subagents: dict[str, None] = {}
+        self._subagents: list[str] = []
+        """The run ids of the sub-agents that are open, oldest first."""
         self._ended_subagents: set[str] = set()
 
     def has(self, message_id: str) -> bool:
@@ -77,7 +78,7 @@ class ClientCopy:
 
     def end_subagents(self, error: str | None) -> Iterator[JsonObject]:
         """Yield the events that end all sub-agents: with this error, or else as suspended."""
-        for run_id in reversed(list(self._subagents)):
+        for run_id in self._subagents[::-1]:
             yield from self._end_subagent(run_id, error, "suspended")
 
     def replace(self, roles: Mapping[str, str], messages: Sequence[bytes]) -> list[Payload]:
@@ -188,7 +189,7 @@ class ClientCopy:
         call_id = wire["toolCallId"]
         if call_id in self._subagents:
             error = wire["content"] if "metadata" in wire else None
-            later = list(self._subagents)[list(self._subagents).index(call_id) + 1 :]
+            later = self._subagents[self._subagents.index(call_id) + 1 :]
             inner = f"{wire['id'].removesuffix('r')}."
             for run_id in (*(key for key in reversed(later) if key.startswith(inner)), call_id):
                 yield from self._end_subagent(run_id, error, "success")
@@ -199,14 +200,14 @@ class ClientCopy:
     def _start_subagent(self, subagent: Subagent) -> Iterator[JsonObject]:
         run_id = subagent.fields["subagentRunId"]
         if run_id not in self._subagents and run_id not in self._ended_subagents:
-            self._subagents[run_id] = None
+            self._subagents.append(run_id)
             yield event("SUBAGENT_STARTED", **subagent.fields)
 
     def _end_subagent(self, run_id: str, error: str | None, outcome: str) -> Iterator[JsonObject]:
         for message_id, entry in list(self._open.items()):
             if entry.wire.get("subagentRunId") == run_id:
                 yield from self.end_text(message_id)
-        del self._subagents[run_id]
+        self._subagents.remove(run_id)
         self._ended_subagents.add(run_id)
         if error is None:
             yield event("SUBAGENT_FINISHED", subagentRunId=run_id, outcome={"type": outcome})

@@ -58,9 +58,11 @@ def is_kept_as_sent(wire: JsonObject) -> bool:
     """
     if wire["role"] == "assistant":
         return bool(wire.get("content")) and not (wire.get("toolCalls") or "subagentRunId" in wire)
+    if wire["role"] != "user":
+        return False
     content: Json = wire.get("content")
-    if wire["role"] != "user" or isinstance(content, str):
-        return wire["role"] == "user"
+    if isinstance(content, str):
+        return True
     sources = [part["source"] for part in content if part["type"] != "text"]
     return not any(s["type"] == "data" or s["value"].startswith("data:") for s in sources)
 
