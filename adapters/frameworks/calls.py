@@ -149,7 +149,7 @@ class Calls:
         """Let the client answer a call's approval with an output."""
         self._ctx.allow_value(self.pending[key])
 
-    def hold_the_rest(self) -> None:
+    def hold_other_calls(self) -> None:
         """Before a pause, show an error on each call that does not wait for the client.
 
         While one is open, the client would not send its answers. A result replaces the error.

@@ -6,7 +6,7 @@ from collections.abc import Container
 from ...core.protocol.chunks import FinishReason
 
 
-def objection(
+def reason_to_refuse(
     name: str, text: str, reason: FinishReason, *, is_last: bool, allowed: Container[str] | None
 ) -> str | None:
     """Return why a call with this raw input must not run, or `None` if it may.

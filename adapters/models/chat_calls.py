@@ -67,7 +67,7 @@ class CallSorter:
         self._origin = origin
         self._by_index: dict[Json, _Call] = {}
         self._by_id: dict[tuple[Json, str], _Call] = {}
-        self._grown: dict[_Call, int] = {}
+        self._unwritten: dict[_Call, int] = {}
         """For each call with input that is not written yet, the first such piece."""
 
     def add(self, fragment: JsonObject) -> bool:
@@ -96,7 +96,7 @@ class CallSorter:
             call.has_placeholder = True
         elif text:
             if call.is_shown:
-                self._grown.setdefault(call, len(call.pieces))
+                self._unwritten.setdefault(call, len(call.pieces))
                 is_output = True
             call.pieces.append(text)
         if not call.is_shown:
@@ -114,9 +114,9 @@ class CallSorter:
 
     def write_input(self) -> None:
         """Write the input that `add` has taken since the last time, as one delta for each call."""
-        for call, start in self._grown.items():
+        for call, start in self._unwritten.items():
             self._output.tool_input(call, codec.join_text(call.pieces[start:]))
-        self._grown.clear()
+        self._unwritten.clear()
 
     def sign_last(self, delta: JsonObject) -> None:
         """Take a signature that came beside the calls and not in one."""

@@ -79,7 +79,7 @@ class AnswerReader(EventReader):
     def _flush(self) -> None:
         if self._text:
             text, self._text = codec.join_text(self._text), []
-            self._has_news = True
+            self._found_output = True
             self._tags.write(text)
         if self._calls.calls:
             self._calls.write_input()
@@ -155,9 +155,9 @@ class AnswerReader(EventReader):
         if self._text:
             self._flush()
         if not _REASONING.isdisjoint(delta) and self._reasoning.add(delta):
-            self._note_thought()
+            self._note_reasoning()
         if content := delta.get("content"):
-            self._say(content)
+            self._write_text(content)
         if fragments := delta.get("tool_calls"):
             self._add_calls(fragments)
         if not _RARE.isdisjoint(delta):
@@ -168,14 +168,14 @@ class AnswerReader(EventReader):
             self._begin_answer()
             self._tags.end()
         for fragment in fragments:
-            self._has_news |= self._calls.add(fragment)
+            self._found_output |= self._calls.add(fragment)
 
     def _rare_fields(self, delta: JsonObject) -> None:
         # Some servers send a refusal as content too, and a call in both of the fields for it.
         if refusal := delta.get("refusal"):
             self._is_refusal = True
             if not delta.get("content"):
-                self._say(refusal)
+                self._write_text(refusal)
         if (legacy := delta.get("function_call")) and not delta.get("tool_calls"):
             self._add_calls([{"function": legacy}])
         if "extra_content" in delta:
@@ -185,27 +185,27 @@ class AnswerReader(EventReader):
         for image in delta.get("images") or ():
             url: str = image["image_url"]["url"]
             kind = url[5:].partition(";")[0] if url.startswith("data:image/") else "image/*"
-            self.has_output = self._has_news = True
+            self.has_output = self._found_output = True
             self._output.content(File(url, kind))
 
-    def _say(self, content: Json) -> None:
+    def _write_text(self, content: Json) -> None:
         """Take text, or the typed blocks of Mistral and Databricks."""
         if isinstance(content, str):
             self._begin_answer()
-            self._has_news |= bool(content)
+            self._found_output |= bool(content)
             self._tags.write(content)
             return
         for block in [content] if content.__class__ is dict else content:
             kind = "text" if isinstance(block, str) else block.get("type", "text")
             if kind in ("thinking", "reasoning") and (thought := text_in(block)):
-                self._note_thought()
+                self._note_reasoning()
                 self._output.reasoning(thought)
             elif kind in ("text", "output_text", "refusal"):
                 self._is_refusal |= kind == "refusal"
-                self._say(text_in(block))
+                self._write_text(text_in(block))
 
-    def _note_thought(self) -> None:
-        self._has_news = True
+    def _note_reasoning(self) -> None:
+        self._found_output = True
         if not self.has_output:
             self.has_output = True
             # A server that sets reasoning apart has taken out the tags, so any others are text.
@@ -215,7 +215,7 @@ class AnswerReader(EventReader):
         if self._sources.differs(listed := [*cited]):
             self._flush()
             if self._sources.add(listed):
-                self.has_output = self._has_news = True
+                self.has_output = self._found_output = True
 
     def _begin_answer(self) -> None:
         self.has_output = True

@@ -155,12 +155,12 @@ class _KeptConnectionClosed(aiohttp.ClientConnectionError):
 class _Response(aiohttp.ClientResponse):
     """Tells a kept connection's failure from a new one's."""
 
-    _HAVE_SERVED: ClassVar = weakref.WeakSet[object]()
+    _USED_PROTOCOLS: ClassVar = weakref.WeakSet[object]()
 
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         protocol = connection.protocol
-        if protocol not in self._HAVE_SERVED:
-            self._HAVE_SERVED.add(protocol)
+        if protocol not in self._USED_PROTOCOLS:
+            self._USED_PROTOCOLS.add(protocol)
             return await super().start(connection)
         try:
             return await super().start(connection)

@@ -12,7 +12,7 @@ from ...core.protocol.usage import Usage
 from .failures import Rejection
 from .held_bytes import EVENT_LIMIT
 
-_SIGNS_OF_LIFE = (b"", b"ping", b"keep-alive", b"keepalive", b"heartbeat")
+_KEEP_ALIVES = (b"", b"ping", b"keep-alive", b"keepalive", b"heartbeat")
 
 
 class EventReader(abc.ABC):
@@ -24,7 +24,7 @@ class EventReader(abc.ABC):
         self.has_output = False
         self.is_done = False
         """Whether the server has said that no more events will come."""
-        self._has_news = False
+        self._found_output = False
         """Whether the current `feed` has found output, and not just keep-alives or empty events."""
         self._unparsed = bytearray()
         self._is_error = False
@@ -57,14 +57,14 @@ class EventReader(abc.ABC):
 
         Raises `Rejection` for an error in them, and `ModelError` if they are malformed.
         """
-        self._has_news = False
+        self._found_output = False
         try:
             self._read(lines)
         except (AttributeError, TypeError, KeyError) as error:
             raise ModelError(
                 f"The model server sent an event that is not in the {self.API} format."
             ) from error
-        return self._has_news
+        return self._found_output
 
     def end_of_body(self) -> None:
         """Take a last event that no blank line followed, or a body that is one JSON document."""
@@ -123,7 +123,7 @@ class EventReader(abc.ABC):
         self._unparsed.clear()
         if data and self._is_error:
             raise Rejection(200, data)
-        if data not in _SIGNS_OF_LIFE:
+        if data not in _KEEP_ALIVES:
             try:
                 event = codec.loads(data)
             except JSONError:

@@ -131,7 +131,7 @@ class Rejection(Exception):
         text = f"{server} {what}. {self._advice(model, key_advice)}"
         # A server that refuses a key may quote parts of it.
         if status != 401 and not BAD_KEY.search(complaint):
-            said = await _censor(complaint, itertools.chain([secrets], _private_text(messages)))
+            said = await _redact(complaint, itertools.chain([secrets], _private_text(messages)))
             text += f" It said: {said}" if said else ""
         if kind == "too-long" and is_overflow(complaint):
             window, tokens = stated_window(complaint), stated_tokens(complaint)
@@ -227,7 +227,7 @@ def _private_text(messages: Iterable[Message]) -> Iterator[str]:
                 yield from ("\n", text, "\n", text.replace("\\n", " "))
 
 
-async def _censor(complaint: str, private: Iterable[str]) -> str:
+async def _redact(complaint: str, private: Iterable[str]) -> str:
     text = _ESCAPE_OR_INPUT.sub("…", complaint)[:_LONGEST_QUOTE]
     public, window = set(_WORD.findall(text)), ""
     for piece in (part for whole in private for part in slices(whole, size=_SEARCHED_AT_ONCE)):

@@ -26,5 +26,5 @@ def instructions_for(request: ModelRequest) -> str | None:
     if request.output_schema is None:
         return request.instructions
     schema = codec.dumps(request.output_schema).decode()
-    wish = f"Give your final answer as JSON alone, fitting this JSON Schema:\n{schema}"
-    return f"{request.instructions}\n\n{wish}" if request.instructions else wish
+    rule = f"Give your final answer as JSON alone, fitting this JSON Schema:\n{schema}"
+    return f"{request.instructions}\n\n{rule}" if request.instructions else rule

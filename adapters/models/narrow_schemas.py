@@ -11,7 +11,7 @@ _KEPT = (
     *("type", "description", "required", "default", "minimum", "maximum"),
     *("minItems", "maxItems", "minLength", "maxLength"),
 )
-_UNSAID = ("title", "anyOf", "properties", "items", "additionalProperties", "$defs")
+_NOT_NOTED = ("title", "anyOf", "properties", "items", "additionalProperties", "$defs")
 _ANY = [{"type": kind} for kind in ("string", "number", "boolean", "object")]
 
 
@@ -37,7 +37,7 @@ def _narrow(node: JsonObject, defs: JsonObject) -> JsonObject:
     if isinstance(node.get("additionalProperties"), dict):
         values = _narrow(node["additionalProperties"], defs)
         kept = with_note(kept, f"It maps any key to a value of type {values.get('type', 'any')}.")
-    return with_keywords_noted(kept, {k: v for k, v in node.items() if k not in _UNSAID})
+    return with_keywords_noted(kept, {k: v for k, v in node.items() if k not in _NOT_NOTED})
 
 
 def _union(node: JsonObject, defs: JsonObject) -> JsonObject:

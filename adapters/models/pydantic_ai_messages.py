@@ -24,7 +24,7 @@ with needs_extra("pydantic-ai"):
 
 __all__ = ["PartWriter", "to_model_messages"]
 
-_Said = ai.TextPart | ai.ThinkingPart | ai.ToolCallPart
+_ResponsePart = ai.TextPart | ai.ThinkingPart | ai.ToolCallPart
 _KEPT = {"id": str, "signature": str, "provider_name": str, "provider_details": dict}
 
 
@@ -43,7 +43,7 @@ async def to_model_messages(messages: Iterable[Message]) -> list[ai.ModelMessage
             content = items[0] if len(items) == 1 and isinstance(items[0], str) else items
             converted.append(ai.ModelRequest([ai.UserPromptPart(content)]))
         else:
-            parts = _without_cut_reasoning(list(_said(message)))
+            parts = _without_cut_reasoning(list(_response_parts(message)))
             provider = next((part.provider_name for part in parts if part.provider_name), None)
             converted.append(ai.ModelResponse(parts, provider_name=provider))
             if calls := message.tool_calls:
@@ -60,7 +60,7 @@ class PartWriter:
     def __init__(self, output: ModelOutput) -> None:
         self.has_output = False
         self._output = output
-        self._parts: dict[int, _Said] = {}
+        self._parts: dict[int, _ResponsePart] = {}
         self._open: int | None = None
         self._has_input: set[int] = set()
 
@@ -91,7 +91,7 @@ class PartWriter:
             self._input(index, part.args)
         elif isinstance(part, ai.TextPart | ai.ThinkingPart):
             self._parts[index] = part
-            self._say(index, part.content, _metadata(part))
+            self._write_text(index, part.content, _metadata(part))
         elif isinstance(part, ai.FilePart):
             self.has_output = True
             self._output.content(File(part.content.data_uri, part.content.media_type))
@@ -108,7 +108,7 @@ class PartWriter:
                 # Without its text, which would be copied again for each delta.
                 part = self._parts[index] = replace(delta, content_delta="").apply(part)
                 metadata = _metadata(part)
-            self._say(index, delta.content_delta or "", metadata)
+            self._write_text(index, delta.content_delta or "", metadata)
 
     def _end(self, index: int, part: ai.ModelResponsePart) -> None:
         if isinstance(part, ai.ToolCallPart) and index in self._parts:
@@ -128,7 +128,7 @@ class PartWriter:
             self._has_input.add(index)
             self._output.tool_input(index, text)
 
-    def _say(self, index: int, text: str, metadata: ProviderMetadata | None) -> None:
+    def _write_text(self, index: int, text: str, metadata: ProviderMetadata | None) -> None:
         if text or metadata:
             if index != self._open:
                 self._output.end_part()
@@ -159,7 +159,7 @@ def _restored(metadata: ProviderMetadata | None, *, signed: bool = False) -> Jso
     }
 
 
-def _said(message: Message) -> Iterator[_Said]:
+def _response_parts(message: Message) -> Iterator[_ResponsePart]:
     for part in message.parts:
         if isinstance(part, TextPart):
             yield ai.TextPart(part.text, **_restored(part.provider_metadata))
@@ -171,13 +171,13 @@ def _said(message: Message) -> Iterator[_Said]:
             yield ai.ToolCallPart(part.tool_name, part.input, part.tool_call_id, **fields)
 
 
-def _without_cut_reasoning(parts: list[_Said]) -> list[_Said]:
+def _without_cut_reasoning(parts: list[_ResponsePart]) -> list[_ResponsePart]:
     """Leave out the reasoning whose answer was stopped, which Anthropic and OpenAI refuse.
 
     OpenAI wants the id of the item after it, and an item has that only once it is whole.
     """
-    whole: list[_Said] = []
-    following: _Said | None = None
+    whole: list[_ResponsePart] = []
+    following: _ResponsePart | None = None
     for part in reversed(parts):
         if not isinstance(part, ai.ThinkingPart):
             following = part

@@ -72,8 +72,8 @@ class ResponseReader(EventReader):
         self._open: _Item | None = None
         """The item whose text or reasoning part is open."""
         self._sources = SourceWriter(output, self._held)
-        self._tags = ThinkTags(self._say, output.reasoning)
-        self._unsaid: ProviderMetadata | None = None
+        self._tags = ThinkTags(self._write_text, output.reasoning)
+        self._pending_metadata: ProviderMetadata | None = None
         """The metadata of the open message, until it has text that is not reasoning in tags."""
         self._is_refusal = False
         self._ending: ModelResponse | None = None
@@ -129,7 +129,7 @@ class ResponseReader(EventReader):
         # A call whose name is still to come is written when it ends.
         if not text or is_repeat or (kind == _ARGUMENTS and not item.is_call):
             return
-        item.shown, self.has_output, self._has_news = kind, True, True
+        item.shown, self.has_output, self._found_output = kind, True, True
         if item.is_call:
             self._output.tool_input(item, text)
             return
@@ -143,12 +143,12 @@ class ResponseReader(EventReader):
             self._output.reasoning(text, metadata)
         else:
             self._is_refusal |= kind == _REFUSAL
-            self._unsaid = metadata or self._unsaid
+            self._pending_metadata = metadata or self._pending_metadata
             self._tags.write(text)
 
-    def _say(self, text: str) -> None:
-        self._output.text(text, self._unsaid)
-        self._unsaid = None
+    def _write_text(self, text: str) -> None:
+        self._output.text(text, self._pending_metadata)
+        self._pending_metadata = None
 
     def _switch_to(self, item: _Item | None) -> None:
         if self._open is not item:
@@ -172,7 +172,7 @@ class ResponseReader(EventReader):
         self._held.add(kept.to_metadata())
         self._items.append(item := _Item(len(self._items), wire["type"], kept))
         self._by_id |= dict.fromkeys(_ids_of(wire), item)
-        self._has_news = True
+        self._found_output = True
         self._show_call(item, wire)
         return item
 
@@ -210,7 +210,7 @@ class ResponseReader(EventReader):
             self._output.reasoning("", metadata)
         elif self._open is item:
             self._tags.end()
-            if not self._unsaid:
+            if not self._pending_metadata:
                 self._output.text("", metadata)
         if self._open is item:
             self._switch_to(None)

@@ -6,7 +6,7 @@ from ...core.protocol.content import UNKNOWN_TYPE, SourceDocument, SourceUrl
 from ...core.protocol.messages import new_id
 from .held_bytes import HeldBytes
 
-_HOLDERS = (
+_NESTING_FIELDS = (
     *("url_citation", "file_citation", "search_results", "results", "web_search"),
     *("citations", "citation", "sources", "groundingChunks", "web"),
 )
@@ -54,7 +54,7 @@ class SourceWriter:
             if self._is_new(name):
                 self._output.content(SourceDocument(new_id(), UNKNOWN_TYPE, name, name))
         else:
-            return [cited.get(key) for key in _HOLDERS]
+            return [cited.get(key) for key in _NESTING_FIELDS]
         return []
 
     def _is_new(self, key: str) -> bool:

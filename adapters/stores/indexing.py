@@ -26,7 +26,7 @@ _DELAY = 1
 """For how many seconds writes are gathered. An index takes a batch far faster than its rows."""
 _ROWS_AT_ONCE = 256
 _WEIGHT_AT_ONCE = MIB // 4
-_TERMS_A_COMMIT = 128 * 1024
+_TERMS_PER_COMMIT = 128 * 1024
 _OF_MESSAGE = "FROM {p}messages m WHERE m.chat_id = u.chat_id AND m.position = u.position"
 
 
@@ -87,7 +87,7 @@ class Indexer:
         decoded = [(*row, body and await load_json(body)) for *row, body in contents]
         for passage in _passages(decoded):
             rows.append(passage)
-            if (unsaved := unsaved + len(passage.terms)) > _TERMS_A_COMMIT:
+            if (unsaved := unsaved + len(passage.terms)) > _TERMS_PER_COMMIT:
                 held = await self._store.write(lambda db, rows=rows: _add(db, batch, rows))
                 if len(held) < len(contents):
                     return False

@@ -25,7 +25,7 @@ VECTOR = "array_to_tsvector(string_to_array(btrim(terms), ' '))"
 _NEWEST: Key = (2**62, "")
 _OLDEST: Key = (-(2**62), "")
 _FIRST_WALK = 256
-_MATCHES_FOR_A_STEP = 64
+_MATCHES_PER_STEP = 64
 """How many matches an index may name, for each chat of the last walk."""
 _WORTH_WALKING = 10
 """A walk goes on with no look at an index if it would end within this many times its length."""
@@ -74,7 +74,7 @@ def find(
         start = end
         if len(found) * _WORTH_WALKING < limit:
             for source, rest in _sources(db, user_id, terms, labels):
-                budget = steps * _MATCHES_FOR_A_STEP
+                budget = steps * _MATCHES_PER_STEP
                 if (keys := _look_up(db, user_id, source, rest, budget)) is not None:
                     newest = sorted((key for key in keys if key < start), reverse=True)
                     return [*found, *(chat_id for _, chat_id in newest)][:limit]

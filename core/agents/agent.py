@@ -16,7 +16,7 @@ from ..protocol.codec import Json
 from ..protocol.errors import UsageError
 from ..protocol.messages import Message
 from .front_end_plans import adapt_plan, with_sampling
-from .front_end_tools import beside, declared_tools, without_reserved
+from .front_end_tools import declared_tools, merge_tools, without_reserved
 from .functions import as_tool
 from .loop import Loop
 from .model import Model, ModelSettings
@@ -29,7 +29,7 @@ from .steps import ModelCaller, StepPlan, StopCondition
 from .structured import OutputType
 from .subagents import delegate
 from .tools import Tool, Toolset, by_name
-from .unverified_calls import mark_namesakes
+from .unverified_calls import mark_name_clashes
 
 Output = TypeVar("Output")
 PrepareStep = Callable[[Context, StepPlan], MaybeAwaitable[object]]
@@ -144,7 +144,7 @@ class Agent(Stage[Output]):
         _, memo = ctx.history
         loop = Loop(
             ctx=ctx,
-            prompt=await mark_namesakes(messages, own, memo),
+            prompt=await mark_name_clashes(messages, own, memo),
             plan=functools.partial(self._plan, ctx, own, brought, added),
             output=self._output,
             max_steps=self._max_steps,
@@ -177,7 +177,7 @@ class Agent(Stage[Output]):
             steps=tuple(steps),
             model=self._model,
             instructions="\n\n".join(filter(None, [instructions, *added_instructions])) or None,
-            tools=beside(ctx, own, brought),
+            tools=merge_tools(ctx, own, brought),
             messages=list(prompt),
             settings=self._settings
             if self._output
@@ -198,7 +198,7 @@ async def _prepare(hook: PrepareStep, ctx: Context, plan: StepPlan, brought: lis
         raise UsageError("prepare_step changes the plan that it is given. It returns nothing.")
     # A tool that prepare_step has added is the agent's own too.
     kept = [tool for tool in brought if tool in plan.tools]
-    plan.tools = beside(ctx, [as_tool(tool) for tool in plan.tools if tool not in kept], kept)
+    plan.tools = merge_tools(ctx, [as_tool(tool) for tool in plan.tools if tool not in kept], kept)
     if plan.messages is given and not given.is_changed:
         plan.messages = prompt
         return

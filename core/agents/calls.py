@@ -25,13 +25,15 @@ from .inputs import ReadyCall, Tools, check_object, explain_failure, find_tool
 from .stage_context import StageContext
 from .tool_files import bytes_as_files, save_large_files
 
-_CALLS_A_TURN = 8
+_CALLS_STARTED_AT_ONCE = 8
 
 
 async def run_calls(ctx: StageContext, calls: Sequence[ReadyCall]) -> None:
     """Run calls side by side, until each has a result or is on hold for the user."""
     if calls:
-        gate = anyio.Semaphore(_CALLS_A_TURN) if len(calls) > _CALLS_A_TURN else None
+        gate = (
+            anyio.Semaphore(_CALLS_STARTED_AT_ONCE) if len(calls) > _CALLS_STARTED_AT_ONCE else None
+        )
         async with anyio.create_task_group() as tasks:
             for call in calls:
                 tasks.start_soon(_run, ctx, call, gate)

@@ -14,7 +14,7 @@ def declared_tools(ctx: Context) -> list[Tool]:
     return [_client_tool(tool) for tool in ctx.front_end.tools]
 
 
-def beside(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[Tool]:
+def merge_tools(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[Tool]:
     """Return the agent's tools, and then the front end's whose names are free."""
     clients = {tool.name for tool in own if tool.execute is None}
     return [*own, *with_free_names(ctx, brought, [tool.name for tool in own], clients)]
@@ -34,7 +34,7 @@ def with_free_names(
             taken.add(tool.name)
             free.append(tool)
         elif tool.execute or tool.name not in clients:
-            _tell_left_out(ctx, tool.name)
+            _add_left_out_notice(ctx, tool.name)
     return free
 
 
@@ -42,11 +42,11 @@ def without_reserved(ctx: Context, brought: Sequence[Tool], own: Sequence[Toolse
     """Leave out the front end's tools that would stand in for those of a toolset that is down."""
     reserved = {tool.name for tool in brought if any(item.reserves(tool.name) for item in own)}
     for name in sorted(reserved):
-        _tell_left_out(ctx, name)
+        _add_left_out_notice(ctx, name)
     return [tool for tool in brought if tool.name not in reserved]
 
 
-def _tell_left_out(ctx: Context, name: str) -> None:
+def _add_left_out_notice(ctx: Context, name: str) -> None:
     text = f"The front end's tool {name} was left out, because its name is taken."
     ctx.add_notice("tool-left-out", text)
 

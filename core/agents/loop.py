@@ -48,7 +48,7 @@ class Loop:
     _allowance: int = attrs.field(default=0, init=False)
     """The step after which the limits count."""
     _cut_text: str = attrs.field(default="", init=False)
-    _misfits: int = attrs.field(default=0, init=False)
+    _invalid_outputs: int = attrs.field(default=0, init=False)
     _is_done: bool = attrs.field(default=False, init=False)
 
     async def run(self) -> bool:
@@ -64,7 +64,7 @@ class Loop:
             start = len(ctx.source.draft.reducer)
             with ctx.finishing_step():
                 await self._step()
-            if not self._take(cursor.step, self._parts_from(start)[cursor.step]):
+            if not self._add_step(cursor.step, self._parts_from(start)[cursor.step]):
                 return False
         ctx.cut_short = CUT_SHORT_BY.get(self._answers.get(str(cursor.step), ""))
         return True
@@ -83,7 +83,7 @@ class Loop:
             return True
         steps = self._parts_from(0)
         for number in range(1, last):
-            self._take(number, steps[number])
+            self._add_step(number, steps[number])
         if calls := [call for call in _calls_in(steps[last]) if needs_resuming(ctx, call)]:
             with ctx.finishing_step():
                 # The calls were made under that step's plan, which may have had tools of its own.
@@ -92,7 +92,7 @@ class Loop:
                 cursor.step += 1
                 await resume_calls(ctx, calls, by_name(plan.tools))
             steps = self._parts_from(0)
-        return self._take(last, steps[last])
+        return self._add_step(last, steps[last])
 
     async def _meets_stop_condition(self) -> bool:
         for condition in self.stop_when if self._steps else ():
@@ -122,7 +122,7 @@ class Loop:
         await run_calls(ctx, ready)
         ctx.write(FINISH_STEP)
 
-    def _take(self, number: int, parts: list[Part]) -> bool:
+    def _add_step(self, number: int, parts: list[Part]) -> bool:
         """Add a step to the prompt. Return `False` if one of its calls is still waiting."""
         calls = _calls_in(parts)
         if any(is_waiting(self.ctx, call) for call in calls):
@@ -144,11 +144,11 @@ class Loop:
 
     def _asks_again(self, number: int) -> bool:
         """If the answer does not fit the output type and tries are left, tell the model why."""
-        if self.output is None or self._misfits == _OUTPUT_RETRIES:
+        if self.output is None or self._invalid_outputs == _OUTPUT_RETRIES:
             return False
         if complaint := self.output.complaint(self.text):
             if number > self._allowance:
-                self._misfits += 1
+                self._invalid_outputs += 1
             self.prompt.append(Message.user(complaint))
         return complaint is not None
 

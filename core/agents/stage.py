@@ -67,7 +67,7 @@ class Stage(abc.ABC, Generic[Output]):
                 return recorded
             try:
                 with ctx.stages_at_work:
-                    result = await self._perform_while_heard(own, prompt)
+                    result = await self._perform_in_scope(own, prompt)
             finally:
                 ctx.source.checkpoints.leave_stage(ctx.source.cursor, own.key)
         if result is not None:
@@ -130,14 +130,14 @@ class Stage(abc.ABC, Generic[Output]):
             return AgentResult(text, self.load(text, output), Usage.from_wire(usage))
         return None
 
-    async def _perform_while_heard(
+    async def _perform_in_scope(
         self, ctx: StageContext, prompt: str | None
     ) -> AgentResult[Output] | None:
         """asyncio.gather leaves its other tasks running when one fails. They must not work on."""
         draft = ctx.source.draft
         try:
             with anyio.CancelScope() as ctx.source.scope:
-                perform = self._perform_once if self.is_durable else self._perform_whole
+                perform = self._perform_once if self.is_durable else self._perform_uninterrupted
                 return await perform(ctx, prompt)
         except ModelError as error:
             # An app's own subclass could not be raised again as it was.
@@ -157,7 +157,7 @@ class Stage(abc.ABC, Generic[Output]):
         await ctx.raise_if_stopped(self.name)
         raise Orphaned(f"{self.name} was cancelled.")
 
-    async def _perform_whole(
+    async def _perform_uninterrupted(
         self, ctx: StageContext, prompt: str | None
     ) -> AgentResult[Output] | None:
         """Perform a stage that cannot be resumed, so that no other run takes it up midway."""
@@ -204,7 +204,7 @@ def _has_waiting_call(ctx: StageContext) -> bool:
 async def _conversation(ctx: StageContext, prompt: str | None, only_reads: bool) -> list[Message]:
     message, (chat, memo) = ctx.message, ctx.history
     # Agents that are still at work beside this one stay out of its sight.
-    said = steps_of(message.parts, message.notes, lambda source: _has_spoken(source, message))
+    said = steps_of(message.parts, message.notes, lambda source: _has_finished(source, message))
     messages = await memo.convert(as_prompt, chat, lambda earlier: as_prompt([earlier]))
     if not only_reads:
         messages = await Memo().convert(copy_of, messages, lambda earlier: [copy_of(earlier)])
@@ -218,7 +218,7 @@ async def _conversation(ctx: StageContext, prompt: str | None, only_reads: bool)
     return messages if prompt is None else [*messages, Message.user(prompt)]
 
 
-def _has_spoken(source: str, message: Message) -> bool:
+def _has_finished(source: str, message: Message) -> bool:
     stage = notes.stage_of(message.notes, source)
     return stage is None or notes.result(stage) in message.notes
 

@@ -15,7 +15,7 @@ from .tools import Tool
 UNVERIFIED = "client--"
 
 
-async def mark_namesakes(
+async def mark_name_clashes(
     messages: Sequence[Message], own: Sequence[Tool], memo: Memo
 ) -> list[Message]:
     """Mark the calls that a front end answered under the name of a tool that the server runs.
@@ -26,10 +26,12 @@ async def mark_namesakes(
 
     def name_of(call: ToolPart) -> str:
         is_front_ends = call.dynamic and not call.provider_executed and call.approval is None
-        is_namesake = is_front_ends and call.tool_name in names
-        return UNVERIFIED + call.tool_name if is_namesake else call.tool_name
+        has_clash = is_front_ends and call.tool_name in names
+        return UNVERIFIED + call.tool_name if has_clash else call.tool_name
 
-    return await memo.convert((mark_namesakes, names), messages, lambda m: [_renamed(m, name_of)])
+    return await memo.convert(
+        (mark_name_clashes, names), messages, lambda m: [_renamed(m, name_of)]
+    )
 
 
 async def unmark(

@@ -58,7 +58,7 @@ def ask(calls: Calls, interrupts: Sequence[Raised]) -> list[Question]:
     """Put each interrupt to the client. With none, the graph is at a static breakpoint."""
     if not interrupts:
         waiting = [{"name": name, "args": args} for name, args in calls.unstarted().values()]
-        key = _ask_apart(calls, {"value": {"toolCalls": waiting}})
+        key = _ask_as_own_call(calls, {"value": {"toolCalls": waiting}})
         return [Question(id="", kind="breakpoint", keys=[key])]
     return [_ask(calls, raised) for raised in interrupts]
 
@@ -110,7 +110,7 @@ def wanted_a_value(error: BaseException) -> bool:
 
 def ask_for_value(calls: Calls, question: Question, approved: ToolPart) -> Question:
     """Put an interrupt to the client again, as a client tool that takes any value."""
-    key = _ask_apart(calls, {"value": approved.input["value"], "responseSchema": {}})
+    key = _ask_as_own_call(calls, {"value": approved.input["value"], "responseSchema": {}})
     return Question(id=question["id"], kind="value", keys=[key])
 
 
@@ -132,7 +132,7 @@ def _ask(calls: Calls, raised: Raised) -> Question:
             kind = "boolean" if schema and schema.get("type") == "boolean" else "value"
             if schema is not None and kind == "value":
                 shown["responseSchema"] = schema
-            key = _ask_apart(calls, shown)
+            key = _ask_as_own_call(calls, shown)
             if schema is None:
                 calls.allow_value(key)
             return Question(id=interrupt.id, kind=kind, keys=[key])
@@ -157,7 +157,7 @@ def _approve_actions(calls: Calls, raised: Raised) -> list[str]:
     return keys
 
 
-def _ask_apart(calls: Calls, shown: dict[str, Json]) -> str:
+def _ask_as_own_call(calls: Calls, shown: dict[str, Json]) -> str:
     calls.add(key := new_id(), _TOOL_NAME, shown, dynamic=True)
     calls.ask(key, shown, approval="responseSchema" not in shown)
     return key

@@ -10,7 +10,7 @@ from ....core.protocol import codec
 from ....core.protocol.chunks import FinishReason
 from ....core.protocol.errors import ModelError
 from ...models.finish_reasons import finish_reason
-from ..checks import objection
+from ..checks import reason_to_refuse
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _REPETITION = re.compile(r"^(.+?)\1+$")
@@ -18,7 +18,9 @@ _REPETITION = re.compile(r"^(.+?)\1+$")
 
 def reason_of(message: AIMessage) -> FinishReason:
     """Return why a response ended."""
-    return finish_reason(_said(message.response_metadata), has_calls=bool(message.tool_calls))
+    return finish_reason(
+        _stated_reason(message.response_metadata), has_calls=bool(message.tool_calls)
+    )
 
 
 def check_response(message: AIMessage, pieces: Sequence[ToolCallChunk], tool_choice: Any) -> None:
@@ -39,11 +41,11 @@ def check_response(message: AIMessage, pieces: Sequence[ToolCallChunk], tool_cho
         if text is None:
             text = codec.dumps(call["args"]).decode()
         is_last = call is message.tool_calls[-1]
-        if cause := objection(call["name"], text, reason, is_last=is_last, allowed=allowed):
+        if cause := reason_to_refuse(call["name"], text, reason, is_last=is_last, allowed=allowed):
             raise ModelError(f"The model's call of {call['name']} was not run ({reason}). {cause}")
 
 
-def _said(facts: Mapping[str, Any]) -> str:
+def _stated_reason(facts: Mapping[str, Any]) -> str:
     details: Mapping[str, Any] = facts.get("incomplete_details") or {}
     said = details.get("reason") or next(filter(None, map(facts.get, _REASON_KEYS)), "")
     # LangChain concatenates a reason that a server sends in several chunks.

@@ -104,7 +104,7 @@ class GraphStage(Stage[str]):
         self._options = options
         self._resume = resume
         self._context_window = context_window
-        self._lasting = {
+        self._persistent = {
             key
             for key in (graph.stream_channels_list if graph.checkpointer else ())
             if key != "messages"
@@ -157,8 +157,8 @@ class GraphStage(Stage[str]):
                 start = replacing_messages(self._graph, history)
         else:
             shown = ShownMessages(ctx, no_entries(history))
-            if self._lasting and (earlier := _last_state(ctx)):
-                saver.start_from(ctx.chat_id, self._lasting_in(saver.unpack(earlier)))
+            if self._persistent and (earlier := _last_state(ctx)):
+                saver.start_from(ctx.chat_id, self._persistent_in(saver.unpack(earlier)))
             start = {"messages": history, **await options_for(ctx, self._state)}
 
         def progress() -> JsonObject:
@@ -251,20 +251,22 @@ class GraphStage(Stage[str]):
         if listener.asked and not ctx.cut_short and (is_empty or not ctx.has_written()):
             ctx.cut_short = "empty-answer"
         record: JsonObject = {"aside": shown.aside()}
-        if self._lasting and (state := saver.pack(self._lasting_in(values))) != _last_state(ctx):
+        if self._persistent and (state := saver.pack(self._persistent_in(values))) != _last_state(
+            ctx
+        ):
             record["state"] = state
         ctx.remember(record)
         return AgentResult(shown.answer, shown.answer, usage + meter.total)
 
-    def _lasting_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in values.items() if key in self._lasting}
+    def _persistent_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key in self._persistent}
 
 
 def _pause(
     ctx: StageContext, stream: GraphStream, progress: JsonObject, questions: list[Question]
 ) -> None:
     """End the run with these questions open, and remember what it goes on from."""
-    stream.calls.hold_the_rest()
+    stream.calls.hold_other_calls()
     stream.close()
     ctx.set_finish_reason("tool-calls")
     ctx.remember({"pause": progress | {"questions": questions} | stream.calls.record()})

@@ -93,7 +93,7 @@ class GraphStream:
     ) -> None:
         """Take a model's chunk, or a whole message from a node."""
         if isinstance(message, ToolMessage) and (
-            key := self._asked(namespace, message.tool_call_id)
+            key := self._inner_key_of(namespace, message.tool_call_id)
         ):
             await self._on_result(key, await self._as_shown(message, metadata))
         elif is_inside_tool(metadata) or self._listener.is_structured(metadata):
@@ -123,7 +123,7 @@ class GraphStream:
 
     def on_tool(self, namespace: Namespace, event: Mapping[str, Any]) -> None:
         """Take a tool's start or progress. Its result comes as a message, after any middleware."""
-        key = self._asked(namespace, event["tool_call_id"]) or event["tool_call_id"]
+        key = self._inner_key_of(namespace, event["tool_call_id"]) or event["tool_call_id"]
         if event["event"] == "tool-started":
             if key in self.closed_early:
                 self.closed_early.remove(key)
@@ -166,7 +166,7 @@ class GraphStream:
         await self._mask.apply(message)
         return await self._redaction.apply(message, metadata)
 
-    def _asked(self, namespace: Namespace, call_id: str) -> str | None:
+    def _inner_key_of(self, namespace: Namespace, call_id: str) -> str | None:
         key = inner_key(namespace, call_id)
         return key if namespace and key in self.calls.pending else None
 

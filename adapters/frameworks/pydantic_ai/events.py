@@ -24,7 +24,7 @@ from ....core.protocol.errors import JSONError
 from ...models.pydantic_ai_cuts import check_whole, finish_reason_of, require_finish_reason
 from ...models.pydantic_ai_messages import PartWriter
 from ..calls import Calls
-from ..checks import objection
+from ..checks import reason_to_refuse
 from .files import read_result, serializable
 from .privacy import OutputPrivacy
 
@@ -39,7 +39,7 @@ class RunWriter(AbstractCapability[Any]):
         self.has_tool_output = False
         """Whether an output tool has given the run's output."""
         self._output_tools: set[str] = set()
-        self._objections: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}
         self._accepted_outputs: list[ai.ToolReturnPart] = []
         self._new_writer()
 
@@ -103,14 +103,14 @@ class RunWriter(AbstractCapability[Any]):
         self._parts.finish(response)
         calls, reason = response.tool_calls, finish_reason_of(response)
         allowed = _allowed(request_context, self._output_tools)
-        self._objections = {}
+        self._refusals = {}
         for call in calls:
             key, name = call.tool_call_id, call.tool_name
             if schema := self._calls.schemas.get(name):
                 _decode_input(call, schema)
             text, is_last = call.args_as_json_str(), call is calls[-1]
-            if cause := objection(name, text, reason, is_last=is_last, allowed=allowed):
-                self._objections[key] = cause
+            if cause := reason_to_refuse(name, text, reason, is_last=is_last, allowed=allowed):
+                self._refusals[key] = cause
             # One of the agent's capabilities may have put in a call that was never streamed.
             if key not in self._calls.pending and not self._is_hidden(call):
                 self._calls.add(key, name, call.args_as_dict())
@@ -141,7 +141,7 @@ class RunWriter(AbstractCapability[Any]):
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ai.ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
-        if cause := self._objections.get(call.tool_call_id):
+        if cause := self._refusals.get(call.tool_call_id):
             raise ModelRetry(cause)
         return args
 
@@ -181,7 +181,7 @@ class RunWriter(AbstractCapability[Any]):
         if (call := output_context.tool_call) is None:
             self._privacy.validated = output
             return output
-        if cause := self._objections.get(call.tool_call_id):
+        if cause := self._refusals.get(call.tool_call_id):
             raise ModelRetry(cause)
         if self._is_hidden(call):
             self._calls.add(call.tool_call_id, call.tool_name, self._privacy.as_input(output))

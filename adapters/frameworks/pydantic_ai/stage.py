@@ -206,7 +206,7 @@ def _ask(calls: Calls, requests: DeferredToolRequests) -> None:
         for part in parts:
             calls.add(part.tool_call_id, part.tool_name, part.args_as_dict())
             calls.ask(part.tool_call_id, part.args_as_dict(), approval=approval)
-    calls.hold_the_rest()
+    calls.hold_other_calls()
 
 
 def _read_answers(calls: Calls, requests: DeferredToolRequests) -> DeferredToolResults:

@@ -107,7 +107,7 @@ class PromptBuilder:
             await self._check_shorter(*self._too_long)
         elif not self._retries:
             # A retry may prove needless, so its notices wait until it has passed.
-            self._give_notices()
+            self._add_notices()
         return prompt
 
     async def retry(
@@ -128,7 +128,7 @@ class PromptBuilder:
         if self._retries:
             fit = self._retries.confirmed(fit, await self._measure())
             self._built.plan = attrs.evolve(self._built.plan, fit=fit)
-            self._give_notices()
+            self._add_notices()
         self._retries = self._too_long = None
         if fit.estimated_window or fit.left_out:
             fit = attrs.evolve(fit, overhead=overhead, served_by=served_by)
@@ -198,10 +198,10 @@ class PromptBuilder:
         rendered = {i: await renderer.render(i, messages[i]) async for i in in_turns(changed)}
         if cut.start > cut.turn:
             first = rendered.get(cut.start, [labelled[cut.start]])
-            rendered[cut.start] = [_said("no-steps", _NO_STEPS), *first]
+            rendered[cut.start] = [_user_message("no-steps", _NO_STEPS), *first]
         said = (index for index in kept if messages[index].role != "system")
         if plan.summary.text and (index := next(said, None)) is not None:
-            summary = _said("summary", _SUMMARY.format(plan.summary.text))
+            summary = _user_message("summary", _SUMMARY.format(plan.summary.text))
             rendered[index] = [summary, *rendered.get(index, [labelled[index]])]
         for index in sorted(rendered, reverse=True):
             at = bisect.bisect_left(kept, index)
@@ -217,7 +217,7 @@ class PromptBuilder:
             notices += [_DROPPED, _NOT_SUMMARIZED] if self._has_summarizer else [_DROPPED]
         return notices
 
-    def _give_notices(self) -> None:
+    def _add_notices(self) -> None:
         for code, text in self._built.notices:
             self._ctx.add_notice(code, text)
 
@@ -247,6 +247,6 @@ class PromptBuilder:
         raise error
 
 
-def _said(name: str, text: str) -> Message:
+def _user_message(name: str, text: str) -> Message:
     """Return a user's message that is equal in each prompt, unlike one with a new id."""
     return Message(name, "user", [TextPart(text)])

@@ -33,9 +33,9 @@ class Retries:
         self._suspects = Suspects()
         self._tries = 0
         self._has_repeated = False
-        self._takes_others = False
+        self._server_is_up = False
         """Whether the server took a greeting between two rejections of the same prompt."""
-        self._may_be_chance = False
+        self._may_be_coincidence = False
         """Whether the latest try could pass only because an outage has ended."""
 
     @property
@@ -62,7 +62,7 @@ class Retries:
 
     def confirmed(self, fit: Fit, passed: Sent) -> Fit:
         """Return what to remember, now that a request under `fit` has passed."""
-        if self._may_be_chance and not self._known.is_in_doubt:
+        if self._may_be_coincidence and not self._known.is_in_doubt:
             return attrs.evolve(self._known, is_in_doubt=True)
         return self._shrinker.confirmed(fit, passed)
 
@@ -75,15 +75,15 @@ class Retries:
             if not (sent.files or is_long):
                 return False
             self._has_repeated = True
-            self._takes_others = probes is not None and await probes.passes_greeting()
+            self._server_is_up = probes is not None and await probes.passes_greeting()
             return True
-        if probes and not self._takes_others:
+        if probes and not self._server_is_up:
             return False
         if await self._suspects.advance(error, sent, probes and probes.passes_with):
             # A file of an earlier turn has passed before, which speaks against its being the cause.
-            self._may_be_chance = not (probes or self._suspects.keys <= sent.current)
+            self._may_be_coincidence = not (probes or self._suspects.keys <= sent.current)
             return True
-        self._may_be_chance = not probes
+        self._may_be_coincidence = not probes
         rejected = self._shrinker.fit
         self._shrinker.keep_share(sent, _LAST_RESORT_SHARE)
         return is_long and self._shrinker.fit != rejected

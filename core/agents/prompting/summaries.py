@@ -73,7 +73,7 @@ class Summarizer:
         self, ctx: StageContext, options: Summarize, model: Model, name: str, retries: int
     ) -> None:
         self._ctx = ctx
-        self._reader = name
+        self._model_name = name
         self._writer = options.model or model
         self._instructions = options.instructions
         self._retries = retries
@@ -82,7 +82,7 @@ class Summarizer:
     def recall(self, keys: Keys) -> Summary:
         """Return the latest stored summary. `keys` are those of the prompt's messages."""
         for noted in notes_under(self._ctx, notes.SUMMARY):
-            stored = noted.get(self._reader)
+            stored = noted.get(self._model_name)
             if stored and (end := keys.find(stored["end"])) is not None:
                 return Summary(stored["text"], end)
         return NO_SUMMARY
@@ -106,7 +106,7 @@ class Summarizer:
             self._has_failed = True
             report("summarizing failed", error)
             return earlier
-        stored = {self._reader: {"text": text, "end": keys.at(end)}}
+        stored = {self._model_name: {"text": text, "end": keys.at(end)}}
         draft.note(notes.SUMMARY, draft.notes.get(notes.SUMMARY, {}) | stored)
         await draft.commit()
         return Summary(text, end)

@@ -121,7 +121,7 @@ class Agent:
             await session.ensure_chat()
         await self._chats.rename(chat_id, asked.title, LOCAL_USER)
         if session:
-            await session.tell_title()
+            await session.send_title()
         return {"title": (await self._chats.describe(chat_id, LOCAL_USER))["title"]}
 
     async def set_mode(self, asked: schema.SetSessionModeRequest) -> JsonObject:

@@ -65,7 +65,7 @@ class UpdateEncoder:
         self._session_id = session_id
         self._call_owners = call_owners
         self._show_notices = show_notices
-        self._noticed: set[str] = set()
+        self._notices_sent: set[str] = set()
         self._begin("")
 
     @property
@@ -103,9 +103,9 @@ class UpdateEncoder:
 
     def notice(self, text: str, severity: str = "warning") -> Sequence[bytes]:
         """Return the lines that tell the user something about the answer, unless they were told."""
-        if not text or text in self._noticed:
+        if not text or text in self._notices_sent:
             return ()
-        self._noticed.add(text)
+        self._notices_sent.add(text)
         if not self._show_notices:
             return self.say(f"> {text}")
         return [self._line({"sessionUpdate": "notice", "severity": severity, "title": text})]

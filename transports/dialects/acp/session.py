@@ -71,8 +71,8 @@ class Session(SessionState):
             turn.cancel()
             await turn.ended.wait()
             raise
-        await self.tell_title()
-        self.tasks.start_soon(self._tell_generated_title)
+        await self.send_title()
+        self.tasks.start_soon(self._send_generated_title)
         if isinstance(outcome := outcomes[0] if outcomes else "cancelled", Exception):
             raise outcome
         return outcome
@@ -96,13 +96,13 @@ class Session(SessionState):
                     lines += encoder.notice(encoder.ending.error_text)
                 await self.write(lines).wait()
                 last = encoder if encoder.calls.waiting else last
-        await self.tell_title()
+        await self.send_title()
         turn, caught_up, loaded = Turn(self, last), anyio.Event(), anyio.Event()
         self._start(turn, lambda: turn.follow(shown, caught_up, loaded))
         await caught_up.wait()
         return loaded.set
 
-    async def tell_title(self) -> None:
+    async def send_title(self) -> None:
         """Send the chat's title if it has changed."""
         with suppress(Refusal):
             title = (await self.chats.describe(self.id, LOCAL_USER))["title"]
@@ -111,10 +111,10 @@ class Session(SessionState):
                 update = {"sessionUpdate": "session_info_update", "title": title}
                 self.write([notification(self.id, update)])
 
-    async def _tell_generated_title(self) -> None:
+    async def _send_generated_title(self) -> None:
         await self.chats.until_titled(self.id)
         if not self._closing.is_set():
-            await self.tell_title()
+            await self.send_title()
 
     def _new_encoder(self, show_notices: bool) -> UpdateEncoder:
         return UpdateEncoder(self.id, self._call_owners, show_notices=show_notices)

@@ -115,7 +115,9 @@ class ClientCopy:
         ]
         kept = [item for item in self._roles.items() if item[0] in roles]
         wanted = [item for item in roles.items() if item[0] in self._roles]
-        return is_held == sorted(is_held, reverse=True) and _said(kept) == _said(wanted)
+        return is_held == sorted(is_held, reverse=True) and _ordered_roles(kept) == _ordered_roles(
+            wanted
+        )
 
     def _is_own_result(self, wire: JsonObject) -> bool:
         return wire.get("toolCallId") in self.own_results
@@ -215,7 +217,7 @@ class ClientCopy:
             yield event("SUBAGENT_ERROR", subagentRunId=run_id, message=error)
 
 
-def _said(roles: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+def _ordered_roles(roles: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """Leave out results and activities, whose places in the client are not known."""
     return [(key, role) for key, role in roles if role not in ("tool", "activity")]
 

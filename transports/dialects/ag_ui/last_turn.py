@@ -26,7 +26,7 @@ class HeldAnswer:
     def __init__(self, answer: Message, request: "RunInput", indexes: range) -> None:
         self.answer = answer
         self._request = request
-        self._said: list[JsonObject] = []
+        self._assistant_wires: list[JsonObject] = []
         self._arguments: dict[str, str] = {}
         self._results: dict[str, int] = {}
         for index in indexes:
@@ -35,7 +35,7 @@ class HeldAnswer:
                 if wire["role"] == "tool":
                     self._results[wire.get("toolCallId", "")] = index
                     continue
-                self._said.append(wire)
+                self._assistant_wires.append(wire)
                 for call in wire.get("toolCalls") or ():
                     self._arguments[call["id"]] = call["function"]["arguments"]
 
@@ -50,12 +50,12 @@ class HeldAnswer:
 
         A client may also send no copy at all.
         """
-        if not self._said and not self._results:
+        if not self._assistant_wires and not self._results:
             return True
         stored = to_ag_ui(self.answer)
         said = [wire for wire in stored if wire["role"] == "assistant"]
         settled = {wire["toolCallId"] for wire in stored if wire["role"] == "tool"}
-        is_same_text = list(map(_text_of, said)) == list(map(_text_of, self._said))
+        is_same_text = list(map(_text_of, said)) == list(map(_text_of, self._assistant_wires))
         return is_same_text and self._results.keys() == settled | self.own_results()
 
     def results(self) -> Iterator[ToolReply]:

@@ -101,7 +101,7 @@ class RequestInterpreter(Interpreter):
             first_new -= 1
         if first_new < len(messages):
             return await with_links(await self._add(chat, first_new, attachments), attachments)
-        if command := self._go_on(chat):
+        if command := self._command_for_answer(chat):
             return await self._continued(command, attachments)
         if messages and messages[-1]["role"] == "user" and not request.resume:
             return await self._send_again(chat, attachments)
@@ -149,7 +149,7 @@ class RequestInterpreter(Interpreter):
             start = end
         return HeldAnswer(stored.decode(), self._request, range(start, end))
 
-    def _go_on(self, chat: Chat) -> Answer | Continue | None:
+    def _command_for_answer(self, chat: Chat) -> Answer | Continue | None:
         """Return the command for the chat's last answer, if the request has one."""
         last = next((m for m in reversed(chat.messages) if not m.is_post), None)
         request, end = self._request, len(self._messages)

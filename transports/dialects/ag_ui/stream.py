@@ -71,10 +71,10 @@ class RunStream:
     async def send(self) -> None:
         """Send until the ending is out, or the client has left."""
         async with background() as tasks:
-            tasks.start_soon(self._see_through)
+            tasks.start_soon(self._follow_to_end)
             await self._exchange.out.send()
 
-    async def _see_through(self) -> None:
+    async def _follow_to_end(self) -> None:
         exchange, encoder = self._exchange, self.encoder
         try:
             await self.writer.done.wait()

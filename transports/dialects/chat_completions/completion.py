@@ -67,14 +67,14 @@ class Completion:
 
     def write(self, chunk: Chunk) -> None:
         if not isinstance(chunk, Delta):
-            self._notice(chunk)
+            self._observe(chunk)
         if self._transcript:
             self._transcript.write(chunk)
 
     def write_transient(self, data: Data) -> None:
         pass
 
-    def _notice(self, chunk: Chunk) -> None:
+    def _observe(self, chunk: Chunk) -> None:
         if isinstance(chunk, Start):
             self._has_started = True
             self._on_start()

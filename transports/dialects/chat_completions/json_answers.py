@@ -34,14 +34,14 @@ def read_json_answer(text: str, schema: JsonObject) -> str:
         raise RunFailed(
             "The agent's answer is not the JSON that response_format asks for."
         ) from None
-    except (_TooHard, RecursionError):
+    except (_OutOfChecks, RecursionError):
         raise RunFailed("The schema in response_format takes too long to check.") from None
     if not fits:
         raise RunFailed("The agent's answer does not fit the schema in response_format.")
     return bare
 
 
-class _TooHard(Exception):
+class _OutOfChecks(Exception):
     """The check has used up its steps."""
 
 
@@ -91,7 +91,7 @@ class _Checker:
     def _spend(self, checks: int) -> None:
         self._checks_left -= checks
         if self._checks_left < 0:
-            raise _TooHard
+            raise _OutOfChecks
 
 
 def _listed(schema: JsonObject, keyword: str) -> list[Json]:
