@@ -38,7 +38,7 @@ class Calls:
 
     def __init__(self, ctx: StageContext, record: Mapping[str, Json]) -> None:
         self.pending: dict[str, str] = dict(record.get("pending", {}))
-        """The id of each in the message."""
+        """Maps the framework's id of each open call to its id in the message."""
         self.has_new_files: bool = record.get("has_new_files", False)
         """Whether a result has held a file since the framework was last given a prompt."""
         self.schemas: dict[str, JsonObject] = {}

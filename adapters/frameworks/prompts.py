@@ -54,7 +54,8 @@ class HostedPrompt:
             ctx, model, context_window=context_window, takes_file=takes_inline_media
         )
         known = self._builder.known
-        # One that fills the window would keep the framework from ever showing a smaller one.
+        # A stored overhead that fills the window is ignored. With it no prompt could be built, so
+        # the framework would never run and report that its overhead has shrunk.
         self.overhead = known.overhead if known.overhead < (known.estimated_window or 0) else 0
         """The tokens of the instructions and tools, as the latest model call had them."""
         self.is_window_set = context_window is not None

@@ -2,7 +2,7 @@
 
 OpenAI gives each call an index, and its id and name once. Others leave out the index or the id,
 put every call at index 0, or repeat the name or make up a new id with each fragment. So no single
-field tells calls apart. Some also send `{}` before the real input, or say a whole call again.
+field tells calls apart. Some also send `{}` before the real input, or repeat a whole call.
 """
 
 import re

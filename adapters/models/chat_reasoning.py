@@ -71,7 +71,7 @@ class ReasoningWriter:
             return ""
         fields, pieces = self.blocks[-1]
         text: str = block.get(field) or ""
-        # LiteLLM says the whole block again beside its signature.
+        # LiteLLM repeats the block's whole text in the piece that has its signature.
         if block.get("signature") and not fields.get("signature") and text == "".join(pieces):
             text = ""
         fields |= {key: value for key, value in block.items() if value or value == 0}

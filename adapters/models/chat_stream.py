@@ -52,7 +52,7 @@ class AnswerReader(EventReader):
         self._counts: JsonObject = {}
         self._model: str | None = None
         self._text: list[str] = []
-        """Text that came in one read. No viewer could get it piece by piece, so it is one delta."""
+        """The text of one network read. It has arrived together, so it is written as one delta."""
 
     @property
     def is_whole(self) -> bool:
@@ -111,7 +111,7 @@ class AnswerReader(EventReader):
             self._cite(event.get("search_results"), event.get("web_search"), event.get("citations"))
 
     def _text_among_others(self, text: str, delta: JsonObject) -> None:
-        """Many servers send the role, or each of their fields as null, with every token."""
+        """Take text from a delta with more fields. Many servers send nulls with every token."""
         for field, value in delta.items():
             if value and field in _BESIDE_TEXT:
                 return self._delta(delta)

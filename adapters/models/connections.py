@@ -149,11 +149,11 @@ class Connections:
 
 
 class _KeptConnectionClosed(aiohttp.ClientConnectionError):
-    """A connection that has served a call closed before the next answer, as it may at any time."""
+    """A reused connection closed before the response began. A server may close an idle one."""
 
 
 class _Response(aiohttp.ClientResponse):
-    """Tells a kept connection's failure from a new one's."""
+    """Raises `_KeptConnectionClosed` if a reused connection fails before the response starts."""
 
     _USED_PROTOCOLS: ClassVar = weakref.WeakSet[object]()
 

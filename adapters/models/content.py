@@ -109,7 +109,7 @@ def takes_inline_media(media_type: str, is_link: bool) -> bool:
 
 
 def _read(file: File) -> Item:
-    """A model that wraps another may pass on any file, so one of another kind becomes a note."""
+    """Return a file as an item. An unsupported one, as from a wrapping model, becomes a note."""
     if is_link(file):
         return Link(file)
     header, mark, _ = file.url[:_LONGEST_HEADER].partition(_BASE64_MARK)

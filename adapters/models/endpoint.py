@@ -25,7 +25,7 @@ _AZURE_DEPLOYMENTS = "/openai/deployments/"
 
 
 class Endpoint:
-    """The arguments are those of `HTTPModel`. Nothing is opened before the first `post`."""
+    """One server, with the arguments of `HTTPModel`. Nothing is opened before the first `post`."""
 
     def __init__(
         self,

@@ -103,7 +103,7 @@ class Rejection(Exception):
         if self.status == 400 and _TOO_MANY_BYTES.search(self.complaint):
             return "too-long"
         kind = failure_kind(self.status, self.complaint)
-        # These come with a status that would say otherwise.
+        # Some servers report these faults of the request with a 404 or a 5xx.
         is_about_request = BAD_ORDER.search(self.complaint) or _NO_IMAGES.search(self.complaint)
         return "other" if is_about_request and kind in ("unavailable", "not-found") else kind
 

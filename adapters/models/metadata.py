@@ -11,7 +11,7 @@ PYDANTIC_AI = "pydanticAi"
 
 
 def kept(metadata: ProviderMetadata | None, adapter: str) -> JsonObject:
-    """Return what an adapter kept with a part. A new chat's history is a client's, so check it."""
+    """Return what an adapter kept with a part. A client may have written it, so check it."""
     return (metadata or {}).get(adapter) or {}
 
 

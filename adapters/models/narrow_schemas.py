@@ -41,7 +41,11 @@ def _narrow(node: JsonObject, defs: JsonObject) -> JsonObject:
 
 
 def _union(node: JsonObject, defs: JsonObject) -> JsonObject:
-    """Every value needs a type, null is none, and Vertex AI allows nothing beside `anyOf`."""
+    """Return the narrow form of a schema that has no `type`.
+
+    Gemini needs a type for each value and has none for null. Vertex AI allows no keyword beside
+    `anyOf`.
+    """
     listed: list[JsonObject] = node.get("anyOf", [])
     options = [option for option in listed if option.get("type") != "null"]
     first, *others = options or _ANY

@@ -76,7 +76,7 @@ class PromptRules:
     """Whether a tool's name must start with a letter or `_`, as Gemini's must."""
     narrow_schemas: bool = False
     signatures: bool = True
-    """Whether what providers kept with earlier parts goes back. A new key can make it void."""
+    """Whether the signatures of earlier parts are sent back. A new API key can invalidate them."""
 
     @classmethod
     def for_model(cls, name: str) -> Self:
@@ -85,7 +85,7 @@ class PromptRules:
 
     @property
     def strict(self) -> Literal[False] | None:
-        """pydantic-ai's `strict` for a schema. Unless it is off, keywords are added to that."""
+        """pydantic-ai's `strict`. Unless it is off, pydantic-ai adds keywords to a schema."""
         return False if self.narrow_schemas else None
 
     def corrected(self, complaint: str) -> Self:
@@ -134,7 +134,7 @@ class PromptRules:
         if not (self.calls or has_tools):
             messages = memo.collect(_calls_as_text, messages, _calls_as_text)
         elif self.ids or self.stand_in_names:
-            # Numbered ids go on from those before them, so they cannot be remembered one by one.
+            # A numbered id depends on the calls before it, so the chat's memo cannot keep it.
             numbers, remembers = itertools.count(), Memo() if self.ids == "named" else memo
             messages = remembers.collect(self, messages, lambda m: [self._renamed(m, numbers)])
         return alternating(messages) if self.alternating_roles else messages

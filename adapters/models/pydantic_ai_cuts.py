@@ -28,14 +28,14 @@ def candidates(model: Model) -> Iterator[Model]:
 
 
 def require_finish_reason(model: Model) -> None:
-    """Have a Chat Completions stream with no finish reason fail, unless its profile has a say."""
+    """Have a Chat Completions stream with no finish reason fail, unless its profile sets that."""
     for candidate in candidates(model):
         profile = cast(JsonObject, candidate.profile)
         profile.setdefault("openai_chat_streaming_requires_finish_reason", True)
 
 
 def check_whole(response: ModelResponse) -> None:
-    """Raise `ModelError` for a response that is not whole. One from a server gives some reason."""
+    """Raise `ModelError` for a response that is cut, or is a server's and has no finish reason."""
     said = (response.provider_details or {}).get("finish_reason")
     reason = None if said and str(said).lower() in NOT_FINISHED else response.finish_reason or said
     if response.state != "complete" or reason == "error" or (response.provider_url and not reason):

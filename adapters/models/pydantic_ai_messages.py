@@ -105,7 +105,7 @@ class PartWriter:
         elif isinstance(delta, ai.TextPartDelta | ai.ThinkingPartDelta):
             metadata = None
             if delta.provider_details or getattr(delta, "signature_delta", None):
-                # Without its text, which would be copied again for each delta.
+                # The delta is applied without its text, or each one would copy all the text so far.
                 part = self._parts[index] = replace(delta, content_delta="").apply(part)
                 metadata = _metadata(part)
             self._write_text(index, delta.content_delta or "", metadata)

@@ -49,6 +49,6 @@ def billed_usage(wire: JsonObject) -> Usage:
 
 
 def _number(value: Json) -> int:
-    """Return a count, or zero for anything else. An odd count must not cost the answer."""
+    """Return a count, or zero for anything else. A malformed count must not fail the call."""
     digits = str(value).partition(".")[0]
     return int(digits) if digits.isdecimal() and len(digits) < 13 else 0

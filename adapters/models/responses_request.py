@@ -172,7 +172,7 @@ def _item(item: Item, form: Form) -> str | TextFile | JsonObject:
 
 
 def _pdf_name(name: str | None) -> str:
-    """OpenAI goes by the name's ending, whatever the bytes are."""
+    """Return a name that ends in `.pdf`, since OpenAI takes the file's type from that."""
     name = name or "file"
     return name if name.endswith(".pdf") else f"{name}.pdf"
 

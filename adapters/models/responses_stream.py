@@ -47,7 +47,7 @@ class _Item:
     index: int
     type: str
     kept: KeptItem
-    """What its part keeps, as far as the item's start has said."""
+    """The metadata for its part, as far as the event that began the item gave it."""
     shown: str | None = None
     is_call: bool = False
     is_finished: bool = False
@@ -262,5 +262,5 @@ def _with_fields(kept: KeptItem, wire: JsonObject) -> KeptItem:
 
 
 def _ids_of(wire: JsonObject) -> list[str]:
-    """llama.cpp gives a call no id of its own, and names it by `call_id` in its deltas."""
+    """Return the ids that deltas may name an item by. llama.cpp uses a call's `call_id`."""
     return [wire[key] for key in ("id", "call_id") if wire.get(key)]

@@ -51,7 +51,7 @@ def is_from_sdk(error: BaseException) -> bool:
 def rejection_in(error: BaseException) -> Rejection | None:
     """Return what the provider said, given the error of a model call. Any other has `None`."""
     while isinstance(error, BaseExceptionGroup):
-        # A chain of fallbacks has failed, and its last model speaks for it.
+        # A chain of fallback models has failed. The last one's error is reported.
         error = _last_in(error)
     names = [kind.__name__ for kind in type(error).__mro__]
     words = [_WORDS_OF_CLASS[name] for name in names if name in _WORDS_OF_CLASS]

@@ -29,7 +29,7 @@ class SourceWriter:
     def add(self, cited: Json) -> bool:
         """Take a source or a list of them, and return whether any was new.
 
-        What is not a source is passed over, so that it cannot cost the answer.
+        What is not a source is passed over, so that it cannot fail the call.
         """
         self._last, count = cited, len(self._seen)
         pending = [cited]

@@ -58,7 +58,7 @@ class ThinkTags:
 
 
 def without_thoughts(text: str) -> str:
-    """Return what `ThinkTags` says of a whole answer."""
+    """Return a whole answer's text without the reasoning that it opens with."""
     said: list[str] = []
     tags = ThinkTags(said.append, lambda _thought: None)
     tags.write(text)

@@ -23,9 +23,9 @@ _NO_ANSWER = "[Interrupted]"
 def alternating(messages: Iterable[Message]) -> list[Message]:
     """Join neighbours of one role, and put an answer between a tool's result and a user's turn.
 
-    A failed turn leaves the first shape, and a stop or an ignored approval the second. A chat
-    that opens with the assistant, as after a posted greeting, gets a user's turn before that.
-    System messages become one, at the start.
+    A failed turn leaves two user's messages in a row, and a stop or an ignored approval leaves a
+    result with no answer. A chat that opens with the assistant, as after a posted greeting, gets a
+    user's turn before that. System messages become one, at the start.
     """
     turns: list[list[Message]] = []
     for message in sorted(messages, key=lambda message: message.role != "system"):

@@ -55,7 +55,7 @@ class Indexer:
         """Held for a large message, so that a rush of searches holds one such text in memory."""
 
     def wake(self) -> None:
-        """Learn that something was written."""
+        """Schedule indexing, after a write."""
         self._is_due.set()
 
     async def serve(self) -> None:
@@ -79,7 +79,7 @@ class Indexer:
                     pass
 
     async def _index(self, batch: Sequence[_Due]) -> bool:
-        """Return False if another transaction had some of the rows, so that they may be due yet."""
+        """Index a batch. Return False if some rows were locked or changed, and may still be due."""
         if not (contents := await self._store.read(lambda db: _contents(db, batch))):
             return True
         rows: list[_Passage] = []
@@ -106,7 +106,7 @@ def index_all(db: Session) -> None:
         decoded = [(*row, body and codec.loads(body)) for *row, body in _contents(db, batch)]
         for passage in _passages(decoded):
             rows.append(passage)
-            if passage.number:  # PostgreSQL ends a transaction that pauses for a whole long text.
+            if passage.number:  # Write as we go, or PostgreSQL ends the transaction as idle.
                 _add(db, batch, rows)
                 rows = []
         _add_last(db, batch, rows)

@@ -20,7 +20,7 @@ Key = tuple[int, str]
 """A chat's place in a list: its time and its id."""
 
 VECTOR = "array_to_tsvector(string_to_array(btrim(terms), ' '))"
-"""What PostgreSQL indexes of a passage. Its own parser is left out."""
+"""The expression that PostgreSQL indexes for a passage. It bypasses PostgreSQL's text parser."""
 
 _NEWEST: Key = (2**62, "")
 _OLDEST: Key = (-(2**62), "")

@@ -233,7 +233,8 @@ def _traits_of(instructions: object) -> list[str]:
 def _defining_line() -> str:
     """Return the code that is making an agent, such as `title = Agent(model)`.
 
-    It tells apart agents that differ in nothing else. Its number would change at every deploy.
+    It tells apart agents that differ in nothing else. The line's number is not used, since a deploy
+    may change that.
     """
     frame = sys._getframe(2)  # pyright: ignore[reportPrivateUsage]
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()

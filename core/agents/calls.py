@@ -52,7 +52,7 @@ def needs_resuming(ctx: StageContext, call: ToolPart) -> bool:
 
 
 async def resume_calls(ctx: StageContext, calls: Iterable[ToolPart], tools: Tools) -> None:
-    """Take up calls that were decided, answered or cut off, with the input that was stored."""
+    """Run or end the calls that were decided, answered or cut off, with their stored input."""
     ready: list[ReadyCall] = []
     for call in calls:
         call_id = call.tool_call_id
@@ -76,7 +76,7 @@ async def resume_calls(ctx: StageContext, calls: Iterable[ToolPart], tools: Tool
             ctx.source.draft.drop_note(notes.started(call_id))
             continue
         if call.is_settled:
-            # It was closed for the client's sake, at a pause or a stop.
+            # A pause or a stop closed the call in the client's view. Show it as running again.
             ctx.write(ToolOutputAvailable(call_id, None, True, provider_executed=True))
     await run_calls(ctx, ready)
 
@@ -85,7 +85,8 @@ async def _run(ctx: StageContext, call: ReadyCall, gate: anyio.Semaphore | None)
     # A sub-agent can be handed over between its own steps.
     with nullcontext() if call.tool.is_agent else ctx.uninterrupted():
         await ctx.start_call(call.id)
-        # One commit frees all the calls. If they all began now, other streams would have to wait.
+        # All the calls wake from one shared commit. The gate starts a few in each turn of the
+        # event loop, so that other streams are not held up.
         if gate:
             async with gate:
                 await anyio.lowlevel.checkpoint()
@@ -123,7 +124,8 @@ async def _result(ctx: StageContext, call: ReadyCall) -> tuple[ToolOutput, Json]
 
 
 def _encode(call_id: str, output: Json, seen: Json) -> tuple[ToolOutput, Json]:
-    # An approved call gets its mark only now, in time to keep onToolCall quiet in a replay.
+    # An approved call has had no `provider_executed` so far. With it, a client that replays the
+    # message does not run the tool in onToolCall.
     chunk = ToolOutputAvailable(call_id, output, provider_executed=True).frozen()
     return chunk, seen if seen is UNSET else codec.plain(seen)
 

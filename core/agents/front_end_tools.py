@@ -39,7 +39,7 @@ def with_free_names(
 
 
 def without_reserved(ctx: Context, brought: Sequence[Tool], own: Sequence[Toolset]) -> list[Tool]:
-    """Leave out the front end's tools that would stand in for those of a toolset that is down."""
+    """Leave out the front end's tools whose names a toolset reserves, even while it is down."""
     reserved = {tool.name for tool in brought if any(item.reserves(tool.name) for item in own)}
     for name in sorted(reserved):
         _add_left_out_notice(ctx, name)

@@ -129,7 +129,7 @@ async def _execute(
         (result,) = await anyio.to_thread.run_sync(
             _in_thread, ctx, call, abandon_on_cancel=True, limiter=ctx.run.threads
         )
-    # The result tells the kind of function, which a sync decorator would hide.
+    # A sync decorator may hide an async function, so the type of the result decides.
     if inspect.isawaitable(result):
         return await result
     if not inspect.isasyncgen(result):
@@ -143,7 +143,7 @@ async def _execute(
 
 
 def _in_thread(ctx: Context, call: Function) -> tuple[Json]:
-    """Return the result in a tuple, because trio refuses a coroutine from a thread."""
+    """Call a sync function. Its result is in a tuple, since trio refuses a returned coroutine."""
     if not inspect.isgenerator(result := call()):
         return (result,)
     last = None

@@ -94,7 +94,7 @@ def explain_failure(error: BaseException, name: str) -> str:
 
 
 def _check_choice(name: str, tool_choice: str | None) -> None:
-    """Some servers ignore `tool_choice`."""
+    """Raise `ToolError` for a call that `tool_choice` forbids, since some servers ignore that."""
     if tool_choice == "none":
         raise ToolError("No tool may be called in this step.")
     if tool_choice not in (None, "auto", "required", name):

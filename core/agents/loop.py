@@ -41,12 +41,12 @@ class Loop:
     caller: ModelCaller
     usage: Usage = attrs.field(factory=Usage, init=False)
     text: str = attrs.field(default="", init=False)
-    """What the last step said, after the text that it goes on from."""
+    """The last step's text. If it continues a step that was cut off, that text comes first."""
     _steps: list[Message] = attrs.field(factory=list[Message], init=False)
     _answers: dict[str, str] = attrs.field(factory=dict[str, str], init=False)
     """By its number, the finish reason of each whole step that called no tool, or `empty`."""
     _allowance: int = attrs.field(default=0, init=False)
-    """The step after which the limits count."""
+    """The last step before Continue. `max_steps` and the output's retries count from there."""
     _cut_text: str = attrs.field(default="", init=False)
     _invalid_outputs: int = attrs.field(default=0, init=False)
     _is_done: bool = attrs.field(default=False, init=False)
@@ -76,7 +76,7 @@ class Loop:
         record: JsonObject = noted.get(notes.loop(ctx.key)) or {"usage": ctx.recall()}
         self.usage = Usage.from_wire(record["usage"])
         self._answers = dict(record.get("answers", {}))
-        # An empty answer left no part to count it by.
+        # The cursor counts steps by their parts, and so misses a step that was empty.
         last = cursor.step = max([cursor.step, *map(int, self._answers)])
         self._allowance = noted.get(notes.allowance(ctx.key), 0)
         if not last:

@@ -56,7 +56,7 @@ class Signature:
         from pydantic import ValidationError
 
         try:
-            # From JSON, because a strict model takes a date or a tuple only in that way.
+            # A strict model takes a date or a tuple only when it validates JSON text.
             values = self._built[0].model_validate_json(codec.dumps(arguments))
         except ValidationError as error:
             raise ToolError(f"Invalid input: {explain_invalid(error)}") from None
@@ -81,7 +81,7 @@ class Signature:
         return drops
 
     def _hint(self, parameter: inspect.Parameter) -> Any:
-        # One at a time, since the return type may exist for the type checker alone.
+        # Hints are resolved one by one, since the return type may exist for the type checker alone.
         holder = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
         names = {"Context": Context, **self._original.__globals__, **self._scope}
         return get_type_hints(holder, names, include_extras=True)[parameter.name]

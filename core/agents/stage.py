@@ -118,7 +118,7 @@ class Stage(abc.ABC, Generic[Output]):
         return StageContext(ctx.run, caller.child_with_key(key), ctx.tool_call_id)
 
     def _recorded(self, ctx: StageContext) -> AgentResult[Output] | None:
-        """End as this call did before, so that the handler takes the same way again."""
+        """Return or raise what an earlier pass recorded, so the handler takes the same path."""
         noted = ctx.source.draft.notes
         if failure := noted.get(notes.failure(ctx.key)):
             if "fault" in failure:
@@ -133,7 +133,10 @@ class Stage(abc.ABC, Generic[Output]):
     async def _perform_in_scope(
         self, ctx: StageContext, prompt: str | None
     ) -> AgentResult[Output] | None:
-        """asyncio.gather leaves its other tasks running when one fails. They must not work on."""
+        """Perform the stage in a scope that its source can cancel, and record a model's failure.
+
+        `asyncio.gather` leaves its other tasks running when one fails, and those must stop too.
+        """
         draft = ctx.source.draft
         try:
             with anyio.CancelScope() as ctx.source.scope:
@@ -203,7 +206,7 @@ def _has_waiting_call(ctx: StageContext) -> bool:
 
 async def _conversation(ctx: StageContext, prompt: str | None, only_reads: bool) -> list[Message]:
     message, (chat, memo) = ctx.message, ctx.history
-    # Agents that are still at work beside this one stay out of its sight.
+    # The prompt leaves out the stages that are still running beside this one.
     said = steps_of(message.parts, message.notes, lambda source: _has_finished(source, message))
     messages = await memo.convert(as_prompt, chat, lambda earlier: as_prompt([earlier]))
     if not only_reads:

@@ -103,7 +103,7 @@ class ModelCaller:
                 if writer.has_output:
                     await builder.confirm()
                     raise
-                # A failure that may pass by itself is waited out before any file is suspected.
+                # A temporary failure uses up its retries before the prompt is changed.
                 if not await backoff.wait(error):
                     if not isinstance(error, PromptRejected):
                         raise

@@ -132,7 +132,7 @@ class _Child(Recorder):
         self._ctx.write_transient(data)
 
     async def commit(self) -> None:
-        # Calls that start together share one copying, which takes as long as the message is.
+        # `_store` goes through the whole message, so calls that start together share one.
         self._needs_storing = True
         await anyio.lowlevel.checkpoint()
         if self._needs_storing:

@@ -20,7 +20,7 @@ async def mark_name_clashes(
 ) -> list[Message]:
     """Mark the calls that a front end answered under the name of a tool that the server runs.
 
-    The name was free then: another agent was at work, or the tool was added later.
+    The name was free at that time: another agent was at work, or the tool was added later.
     """
     names = frozenset(tool.name for tool in own if tool.execute)
 

@@ -33,7 +33,7 @@ _MOST_REFERENCES = 16
 
 
 class Form:
-    """A form has flat fields of a few plain types. Any other value is typed as JSON.
+    """A question as flat fields of a few plain types. The user types any other value as JSON.
 
     The schema may be an MCP server's, so nothing is assumed of its shape.
     """

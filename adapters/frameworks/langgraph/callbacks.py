@@ -117,7 +117,7 @@ class RunListener(BaseCallbackHandler):
         self._raised[facts.get("tool_call_id")] = error
 
     def on_custom_event(self, name: str, data: Any, **_: Any) -> None:
-        # By way of the graph's stream, which keeps it in order with the text.
+        # The event goes through the graph's stream, which keeps it in order with the text.
         get_stream_writer()({"type": f"data-{name}", "data": data})
 
 

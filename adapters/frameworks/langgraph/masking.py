@@ -14,7 +14,10 @@ from .callbacks import texts_of
 
 
 class ErrorMask:
-    """`errors` grows as model calls fail. `for_log` makes an SDK's error fit for the log."""
+    """Masks the errors of one run's model calls.
+
+    `errors` grows as those fail. `for_log` returns an SDK's error in a form that may be logged.
+    """
 
     def __init__(
         self,

@@ -62,7 +62,7 @@ class ToolResults(BaseCallbackHandler):
 
 
 def output_of(message: ToolMessage) -> Json:
-    """LangChain turns a tool's dict or list into JSON text. Clients get the value back."""
+    """Return a tool's output. A dict or list, which LangChain made JSON text of, is decoded."""
     content: Json = message.content
     if isinstance(content, str) and content.startswith(("{", "[")):
         with suppress(JSONError):

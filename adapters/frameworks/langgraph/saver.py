@@ -118,7 +118,7 @@ class RunSaver(BaseCheckpointSaver[str]):
         self.put_writes(config, writes, task_id, task_path)
 
     def get_next_version(self, current: str | None, channel: None) -> str:
-        # Text, because LangGraph compares these with the versions in older dumps.
+        # Versions are text, because LangGraph compares them with those in older dumps.
         return f"{int((current or '0').partition('.')[0]) + 1:032}"
 
     def dump(self) -> str:

@@ -49,7 +49,9 @@ class ShownMessages:
         self._sources = dict(before["sources"])
         self._texts = dict(before["texts"])
         self._placed = set(before["placed"])
+        """The sources whose messages the graph has put in `messages`."""
         self._unplaced: dict[str, str] = {}
+        """The source of each shown text that is not in `messages` yet, by that text."""
         self._order: list[str] = []
 
     def entries(self) -> Entries:
@@ -145,7 +147,7 @@ class ShownMessages:
         return [text for text in news if text.strip()]
 
     def _removed(self, order: list[str]) -> set[str]:
-        """Return the sources of what was taken off the end. A trim takes from elsewhere."""
+        """Return the sources of the messages removed from the end. Other removals are trims."""
         present, before, self._order = set(order), self._order, order
         last = max((n for n, key in enumerate(before) if key in present), default=len(before))
         return {self._sources[key] for key in before[last + 1 :] if key in self._sources}

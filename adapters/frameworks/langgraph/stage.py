@@ -138,7 +138,7 @@ class GraphStage(Stage[str]):
         built = await prompt.build(with_own_steps=is_retry or not saved)
         if instructions := ctx.front_end.instructions:
             built = [Message("front-end", "system", [TextPart(instructions)]), *built]
-        # The new messages must not pass for those that they replace.
+        # A retry's messages get new ids, so that they differ from those that they replace.
         history = to_langchain(built, f":{new_id()[:8]}" if is_retry else "")
         approved = None if self._resume else bare_approval(calls, saved.get("questions", ()))
         if saved:
@@ -197,7 +197,7 @@ class GraphStage(Stage[str]):
                 # The graph goes back to its pause, so only the interrupted node runs again.
                 question = ask_for_value(calls, saved["questions"][0], approved)
                 return _pause(ctx, stream, saved | {"usage": usage + meter.total}, [question])
-            # A state that cannot be stored leaves Continue to start from the chat.
+            # If the state cannot be stored, Continue starts the graph again from the chat.
             has_snapshot = False
             with suppress(UsageError):
                 if (saved or saver.count > given) and can_resume:
@@ -273,7 +273,7 @@ def _pause(
 
 
 def _has_breakpoints(graph: Any, options: JsonObject) -> bool:
-    """Resuming passes a static breakpoint, even one that the user was never asked about."""
+    """Return whether a graph has static breakpoints, which a resume would pass unasked."""
     graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))]
     return bool(options.get("interrupt_before") or options.get("interrupt_after")) or any(
         each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs

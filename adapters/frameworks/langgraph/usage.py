@@ -18,7 +18,7 @@ from ..threads import LoopCaller
 
 
 class UsageListener(BaseCallbackHandler):
-    """Its callbacks come from any thread, and a node's thread may go on after the run has ended."""
+    """Meters one run's model calls. Callbacks come from any thread, even after the run's end."""
 
     run_inline = True
     raise_error = True

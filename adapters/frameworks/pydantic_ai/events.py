@@ -30,7 +30,7 @@ from .privacy import OutputPrivacy
 
 
 class RunWriter(AbstractCapability[Any]):
-    """The capability that one run is given. It keeps the rule for tools, and marks the steps."""
+    """The capability that one run is given. It commits tool calls, and marks the steps."""
 
     def __init__(self, ctx: StageContext, calls: Calls, privacy: OutputPrivacy) -> None:
         self._ctx = ctx

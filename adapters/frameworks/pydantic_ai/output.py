@@ -30,7 +30,7 @@ def dump_output(output: object) -> Json:
     try:
         return {"value": _dump(output)}
     except Exception:
-        # This matters only if a later stage pauses, and most never do.
+        # The record is loaded only if a later stage pauses, so the error is left to `load_output`.
         return {"class": type(output).__name__}
 
 

@@ -119,7 +119,8 @@ class PydanticStage(Stage[Output]):
         app_total = options.get("usage") or RunUsage()
         meter = UsageMeter(ctx, app_total, usage, prompt, writer.count_output)
         options["usage"] = meter.counter
-        # Only an agent with output validators refuses this. It has to list the type itself.
+        # An agent with output validators refuses a run's own `output_type`, so it can pause only if
+        # it lists `DeferredToolRequests` itself.
         if can_pause := not has_output_validators(self._agent):
             options["output_type"] = [declared, DeferredToolRequests]
         options["capabilities"] = [
@@ -217,7 +218,7 @@ def _read_answers(calls: Calls, requests: DeferredToolRequests) -> DeferredToolR
         approvals[part.tool_call_id] = ToolDenied(result_text(call)) if is_denied(call) else True
     for part in requests.calls:
         call = calls.answer(part.tool_call_id)
-        # As text, since pydantic-ai reads some JSON objects back as files to fetch.
+        # The result goes as text, since pydantic-ai reads some JSON objects back as files to fetch.
         text, failed = result_text(call), call.state != "output-available"
         results[part.tool_call_id] = ToolFailed(text) if failed else text
     return requests.build_results(approvals=approvals, calls=results, metadata=requests.metadata)

@@ -65,7 +65,7 @@ class UsageMeter(AbstractCapability[Any]):
         self._call: MeteredCall | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
-        # Here it is the last to see a request, and the first to see what came of it.
+        # The innermost capability is the last to see a request, and the first to see its result.
         return CapabilityOrdering(position="innermost")
 
     async def prepare_model_request(

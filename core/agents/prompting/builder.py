@@ -96,7 +96,7 @@ class PromptBuilder:
             if fit.configured_window and tokens >= fit.configured_window:
                 raise WindowTooSmall(tokens, fit.configured_window)
             if not self._retries:
-                # Only the server can say whether the window that it once had is still too small.
+                # The learned window may be out of date, so drop it and let the server decide.
                 fit = self.known = attrs.evolve(fit, estimated_window=fit.configured_window)
         if fit.estimated_window:
             room = room_in(fit.estimated_window, overhead(), max_output_tokens)

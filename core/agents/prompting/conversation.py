@@ -34,7 +34,7 @@ def steps_of(
         elif isinstance(part, Said):
             source, step = notes.origin_of(noted, index)
             if wanted is None or wanted(source):
-                # A source that marks no steps of its own goes by the message's.
+                # For a source that numbers no steps, the message's step boundaries are used.
                 steps.setdefault((source, step or -boundaries), []).append(part)
     return list(steps.values())
 
@@ -52,9 +52,9 @@ def as_prompt(messages: Iterable[Message]) -> list[Message]:
 
 
 def as_steps(message: Message | Reducer, steps: Iterable[list[Part]]) -> Iterator[Message]:
-    """Return one message for each step of an answer. Reasoning that led to nothing is left out.
+    """Return one message for each step of an answer. A step with only reasoning is left out.
 
-    The files that a step's tools returned move from their results to its notes, its only ones.
+    The files that a step's tools returned move from their results to the new message's notes.
     """
     for step in steps:
         if any(isinstance(part, ToolPart) or _is_text(part) for part in step):

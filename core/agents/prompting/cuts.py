@@ -37,7 +37,7 @@ class Entry:
     texts: Sequence[int]
     results: Sequence[int]
     documents: Sequence[int] = ()
-    """Text files."""
+    """The tokens of each text file."""
     media: Sequence[int] = ()
     longest: int = attrs.field(init=False)
     """Its longest text or file."""
@@ -116,7 +116,10 @@ NO_CUT = Cut(turn=0)
 
 @attrs.frozen
 class Keys:
-    """A name for each message of a prompt that it also has in later turns. Steps share an id."""
+    """Names each message of a prompt by a key that stays the same in later turns.
+
+    The steps of an answer share its id, so a key is the id and the step's number.
+    """
 
     _ids: list[str]
 

@@ -86,7 +86,7 @@ class Attachment:
 
     @property
     def tokens(self) -> int:
-        """An estimate."""
+        """An estimate of the file's tokens."""
         if self.text is not None:
             return count_tokens(self.text)
         return media_tokens(self.media_type, self.size)
@@ -159,7 +159,7 @@ async def _read_ends(files: Files, file: File) -> list[bytes]:
             room = half - len(head)
             head += block[:room]
             tail += block[room:]
-            # A multiple of four keeps UTF-16 and UTF-32 in step.
+            # Dropping a multiple of four bytes keeps UTF-16 and UTF-32 code units aligned.
             if (excess := (len(tail) - half) // 4 * 4) > 0:
                 del tail[:excess]
                 has_gap = True
@@ -172,7 +172,7 @@ async def _encode(text: str) -> AsyncIterator[bytes]:
 
 
 async def _data_url(media_type: str, blocks: AsyncIterable[bytes]) -> str:
-    """Encode in slices, and let other tasks run between them."""
+    """Return a base64 data URL. It is encoded in slices, and other tasks run between them."""
     pieces, rest = [f"data:{media_type};base64,"], b""
     async for block in blocks:
         for piece in slices(block, size=1 << 18):

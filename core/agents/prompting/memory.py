@@ -1,4 +1,7 @@
-"""What a chat has learned about one model. It is an answer's note, so it follows versions."""
+"""What a chat has learned about one model's limits.
+
+It is stored in an answer's notes, so each version of the chat has its own.
+"""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,9 +44,9 @@ class Fit:
     If the next one is rejected too, the change that makes it pass is kept.
     """
     overhead: int = 0
-    """The tokens of a framework's instructions and tools, which show only once it runs."""
+    """The tokens of a framework's instructions and tools, which are known only once it has run."""
     served_by: Sequence[str] = attrs.field(default=(), converter=tuple[str, ...])
-    """The models behind a graph, which show only once it runs."""
+    """The names of the models that a graph calls, which are known only once it has run."""
 
     @classmethod
     def recall(cls, ctx: StageContext, model: str, configured_window: int | None) -> "Fit":
@@ -57,7 +60,7 @@ class Fit:
         return attrs.evolve(fresh, left_out=refused, served_by=found.served_by)
 
     def store(self, ctx: StageContext, model: str) -> None:
-        """Note this beside the answer."""
+        """Store this in the answer's notes."""
         ctx.source.draft.note(notes.fit(model), codec.plain(attrs.asdict(self)))
 
     def without(self, keys: Mapping[str, Cause]) -> Self:

@@ -36,7 +36,7 @@ def files_in(message: Message) -> dict[str, File]:
 
 
 def measure(index: int, message: Message, speakers: Speakers) -> Entry:
-    """Return the tokens of a message, with a note's worth for each of its files."""
+    """Return the tokens of a message, counting each file as the note that may replace it."""
     fixed = FRAME_TOKENS + STAND_IN_TOKENS * len(files_in(message))
     if speakers.is_labelled(message):
         fixed += count_tokens(speakers.label(message))
@@ -130,7 +130,8 @@ class Renderer:
         return rendered
 
     def _name(self, file: File, message: Message) -> str:
-        """Name a file for a notice, which would outlast the erasure of another member's data."""
+        """Return the phrase for a file in a notice."""
+        # A notice stays when another member's data is erased, so it must not name their file.
         is_own = message.author in (None, self._user_id)
         return name_of(file) if is_own else "another member's file"
 

@@ -99,7 +99,7 @@ class _Rewriter:
         """Return the whole schema."""
         node = self._reference("#", 0)
         if self._names:
-            # A target that stays may have been copied before that was known.
+            # The first pass may have inlined a target that it later chose to keep in `$defs`.
             self._targets, self._room = {}, _ALL_COPIES
             node = self._reference("#", 0)
         defs = {name: (self._targets.get(ref) or ({}, 0))[0] for ref, name in self._names.items()}
@@ -179,7 +179,7 @@ class _Rewriter:
         return node
 
     def _array(self, schema: JsonObject, node: JsonObject, depth: int) -> JsonObject:
-        """OpenAI and Gemini need `items`, so a tuple's becomes the union of its positions."""
+        """Add `items`, which OpenAI and Gemini need. A tuple gets the union of its positions."""
         first, rest = as_list(schema.get("prefixItems")), schema.get("items")
         if rest.__class__ is list:
             first, rest = rest, schema.get("additionalItems")

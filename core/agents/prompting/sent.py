@@ -1,4 +1,4 @@
-"""What a request held, which is all that there is to go by when a server rejects it."""
+"""The measurements of a request, from which the next try is chosen if a server rejects it."""
 
 from collections.abc import Sequence
 

@@ -53,7 +53,7 @@ def count_overhead(instructions: str | None, schemas: Iterable[Json]) -> int:
 
 
 def media_tokens(media_type: str, size: int) -> int:
-    """Return an estimate. For a PDF or audio it is low, since a server refuses what is more."""
+    """Return a file's estimate. It errs low for a PDF or audio, which a rejection corrects."""
     return _IMAGE_TOKENS + (0 if media_type.startswith("image/") else size // _BYTES_PER_TOKEN)
 
 

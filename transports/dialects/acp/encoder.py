@@ -54,7 +54,7 @@ def user_message(session_id: str, message: Message) -> list[bytes]:
 class UpdateEncoder:
     """Encodes one answer, over all the runs that its pauses divide it into.
 
-    A run's ending is no update. It is kept, with the calls that wait, for whoever has to answer
+    A run's ending is not sent. It is kept, with the calls that wait, for the `Turn` that answers
     the prompt. `call_owners` is the session's, for `ToolCalls`. A client that does not
     `show_notices` gets them as text.
     """

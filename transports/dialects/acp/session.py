@@ -89,7 +89,7 @@ class Session(SessionState):
             if message.role == "user":
                 await self.write(user_message(self.id, message)).wait()
             elif message.role == "assistant":
-                # A notice is a passing event to a client, so those of the past are shown as text.
+                # A client shows a notice only briefly, so those of old answers are sent as text.
                 encoder = self._new_encoder(show_notices=False)
                 lines = [line for chunk in retell(message) for line in encoder.encode(chunk)]
                 if isinstance(encoder.ending, Error):

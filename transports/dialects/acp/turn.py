@@ -65,7 +65,8 @@ class Turn:
             await self._session.ensure_chat()
             for turn in earlier:
                 if turn._cancelled.is_set():
-                    await turn.ended.wait()  # Or its stop could reach this turn's run.
+                    # The earlier turn's stop could otherwise reach this turn's run.
+                    await turn.ended.wait()
             if reply := await self._as_reply(message):
                 await self._reply(reply)
             else:

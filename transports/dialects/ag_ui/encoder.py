@@ -55,7 +55,7 @@ class AGUIEncoder:
         self.ending: JsonObject | None = None
         self.on_cut: Callable[[], None] = lambda: None
         self.tells_past_outcome = True
-        """Whether an answer that had failed or was stopped before this stream ends it so too."""
+        """Whether the ending reports a failure or a stop that happened before this stream began."""
         self._finished = event("RUN_FINISHED", threadId=thread_id, runId=run_id)
         self._copy = copy
         self._usage_before: Usage | None = None
@@ -100,7 +100,8 @@ class AGUIEncoder:
         try:
             events += self._cut() if isinstance(chunk, ResetStep) else self._events_for(chunk)
         except ChunkError as error:
-            # The run may go on from a newer message than `base`. A replay mends only that.
+            # With a `base`, the run may have gone on from a newer message, and a replay mends that.
+            # Without one, a replay would fail in the same way.
             if not self._has_base:
                 self.fail(as_refusal(error))
             events += self._cut()

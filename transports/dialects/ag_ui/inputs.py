@@ -28,7 +28,7 @@ _UNLABELLED = {"image": "image/*", "audio": "audio/*", "video": "video/*"}
 
 
 class _Outline(TypedDict):
-    """The client resends the whole chat, so of most messages only this much is checked."""
+    """The fields that are checked of every message. The client resends the whole chat."""
 
     id: Id
     role: Literal["user", "assistant", "tool", "reasoning", "activity", "system", "developer"]

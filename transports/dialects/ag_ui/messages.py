@@ -148,7 +148,7 @@ class PartMapper:
 
 
 def _is_subagents_own(call: ToolPart) -> bool:
-    """A call that needs the client is left out, since the parent's message has a copy of it."""
+    """Return whether a call needed no client. The parent's message has a copy of any other."""
     return bool(call.provider_executed) and call.approval is None
 
 
@@ -159,7 +159,7 @@ def _arguments(call: ToolPart) -> str:
 
 
 def _result(call: ToolPart, child: Message | None) -> JsonObject:
-    """`TOOL_CALL_RESULT` has no `error`, so the metadata marks a call that gave no output."""
+    """Return a result's fields. `TOOL_CALL_RESULT` has no `error`, so metadata marks a failure."""
     if call.state == "output-denied":
         reason = call.approval and call.approval.reason
         text = f"The user denied this call: {reason}" if reason else "The user denied this call."

@@ -31,7 +31,7 @@ class SuggestionRequest:
 
     @classmethod
     async def read(cls, request: "RunInput") -> Self:
-        """Leave out calls and files. The page's word for those does not count."""
+        """Read the texts of a request. Its calls and files are not trusted, and are left out."""
         messages: list[Message] = []
         async for index, wire in in_turns(enumerate(request.messages)):
             if wire["role"] in ("user", "assistant") and not wire.get("subagentRunId"):

@@ -47,7 +47,7 @@ _PROTOCOL_KEYS = ("id", "messages", "trigger", "messageId", "previousMessageId")
 
 
 class _Message(TypedDict):
-    """The stock client resends the whole chat, and a dict is cheaper to check than a model."""
+    """A message's outline. The client resends the whole chat, and a dict is cheap to check."""
 
     id: Id
     role: Literal["system", "user", "assistant"]
@@ -82,11 +82,11 @@ def read_send(
     takes_agent: bool = False,
     is_trimmed: bool = False,
 ) -> SendRequest:
-    """Validate a send. A frame has a `body`. Otherwise the keys that are not the protocol's are it.
+    """Validate a send. Its body is a frame's `body`, or else the keys outside the protocol.
 
-    `whenBusy` may stand in either, since the stock WebSocket transport can set only the body. So
-    may `agent`, if the runtime `takes_agent`. Otherwise that key is the app's own. If the
-    request `is_trimmed`, it is too large unless all that lost a file can be passed over.
+    `whenBusy` may be at the top or in the body, since the stock WebSocket transport can set only
+    the body. So may `agent`, if the runtime `takes_agent`. Otherwise that key is the app's own. A
+    request that `is_trimmed` has lost its inline files, and is too large if one of them is needed.
     """
     messages: Json = value.get("messages")
     if messages.__class__ in (list, Resent) and len(messages) > limits.request_messages:

@@ -31,7 +31,7 @@ _NOT_OUTPUT = Start | StartStep | FinishStep | MessageMetadata | EndingChunk
 
 
 class Completion:
-    """The writer of a run, which it answers a request with.
+    """Runs the agent for one request, as the run's writer, and sends the response.
 
     The response waits for the run's end or, if it is streamed, for the first output or heartbeat.
     A model that fails at once therefore gets a status of its own. `on_start` is called when the
@@ -46,7 +46,7 @@ class Completion:
         self._on_start = on_start
         self._encoder = CompletionEncoder(request.agent)
         self._waiting = anyio.CancelScope()
-        """Around the wait for something to send."""
+        """The scope of the wait in `send`. It is cancelled once there is something to send."""
         self._has_started = False
         self._refusal: Refusal | None = None
         self._viewer = self._transcript = None
@@ -126,5 +126,5 @@ class Completion:
             self._refusal = refusal
 
     def _transcribe(self, show: Callable[[Delta], None]) -> Transcript:
-        """JSON is held back until the run has ended, when it is known which text is the answer."""
+        """Return a transcript. It holds JSON back, since only the end shows which text that is."""
         return Transcript(show, shows_text=self._request.json_schema is None)

@@ -19,7 +19,7 @@ from .json_answers import read_json_answer
 from .requests import CompletionRequest
 
 _REASONS = {"length": "length", "max-steps": "length", "content-filter": "content_filter"}
-"""By a finish reason or the code of a notice."""
+"""OpenAI's finish reason, by ours or by the code of a notice."""
 _FILES_LEFT_OUT = {"code": "file-left-out", "text": "An answer in JSON has no place for files."}
 
 
@@ -97,7 +97,7 @@ def _last_text(parts: Sequence[Part]) -> str:
 
 
 def _annotation(source: SourceUrl) -> JsonObject:
-    """A source belongs to the whole answer, so it marks no span of the text."""
+    """Return a source as a citation. It belongs to the whole answer, so its span is empty."""
     cited = {"url": source.url, "title": source.title or source.url}
     return {"type": "url_citation", "url_citation": cited | {"start_index": 0, "end_index": 0}}
 

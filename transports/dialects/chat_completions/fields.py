@@ -9,11 +9,11 @@ from ...requests import Incoming
 
 _Item = TypeVar("_Item")
 _List = Annotated[list[_Item], Field(fail_fast=True)]
-"""pydantic would otherwise check every item, and keep an error for each."""
+"""A list whose check ends at the first bad item. pydantic would keep an error for each."""
 
 
 class _Fields(Incoming):
-    """This API's keys are snake_case."""
+    """The base of this API's models, whose keys are snake_case."""
 
     model_config = ConfigDict(alias_generator=None, defer_build=False)
 
@@ -45,7 +45,7 @@ def _as_list(value: Json) -> Json:
 
 
 class ContentPart(_Fields):
-    """It has the field that its `type` names."""
+    """A part of a message's content. It has the field that its `type` names."""
 
     type: Literal["text", "refusal", "image_url", "input_audio", "file"]
     text: str | None = None
@@ -100,7 +100,7 @@ def _as_choice(value: Json) -> Json:
 
 
 class ToolChoice(_Fields):
-    """A bare `auto`, `none` or `required` is read as the `type`."""
+    """Which tools may be called. A bare `auto`, `none` or `required` is read as the `type`."""
 
     type: Literal["auto", "none", "required", "function", "allowed_tools"]
     function: _Named | None = None
@@ -127,7 +127,7 @@ _TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class CompletionFields(_Fields):
-    """Clients send `null` for what is unset. Each message is validated later, by itself."""
+    """A request. Clients send `null` for what is unset. Each message is validated later."""
 
     model: str
     messages: Annotated[list[Any], Field(min_length=1)]

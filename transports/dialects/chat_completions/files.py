@@ -96,7 +96,7 @@ def _image(url: str) -> File:
 
 
 def _inline(data: str, media_type: str, filename: str | None = None) -> File:
-    """Clients send either a data URL or bare base64."""
+    """Return a file from a data URL or from bare base64. Clients send either."""
     if not is_data_url(data):
         return File(f"data:{media_type};base64,{data}", media_type, filename)
     label = _LABEL.match(data)

@@ -38,7 +38,7 @@ _UNREADABLE = (
 
 @contextmanager
 def naming(field: str) -> Generator[None]:
-    """Put a field's name before that in a `BadRequest` from the block."""
+    """Put this field's path in front of the text of a `BadRequest` that the block raises."""
     try:
         yield
     except BadRequest as error:

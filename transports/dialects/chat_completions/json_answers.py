@@ -12,7 +12,7 @@ from ....core.protocol.json_shapes import as_dict, as_list
 from .errors import RunFailed
 
 _MOST_CHECKS = 200_000
-"""Alternatives that refer to each other could otherwise take exponential time."""
+"""Bounds the work, since alternatives that refer to each other can take exponential time."""
 _TYPES: dict[type[Json], tuple[str, ...]] = {
     dict: ("object",),
     list: ("array",),
@@ -46,7 +46,7 @@ class _OutOfChecks(Exception):
 
 
 class _Checker:
-    """A keyword whose value is malformed is passed over."""
+    """Checks values against one schema. A keyword whose value is malformed is passed over."""
 
     def __init__(self, root: JsonObject) -> None:
         self._root = root
