@@ -9,7 +9,7 @@ import anyio
 
 from ..chats.exports import export_call, export_chat
 from ..protocol.codec import JsonObject
-from ..protocol.errors import Unavailable
+from ..protocol.errors import Unavailable, UsageError
 from ..protocol.messages import new_id
 from ..protocol.text_builder import TextBuilder
 from . import inbox
@@ -46,20 +46,25 @@ class DataRights(Spending):
         for chat_id, usage in calls.items():
             yield await export_chat(chat_id, None, user_id) | {"files": [], "usage": usage}
 
-    async def erase_user(self, user_id: str) -> None:
+    async def erase_user(self, user_id: str, *, usage_to: str | None = None) -> None:
         """Stop a user's runs, and erase their name and all that they wrote.
 
-        Others' turns stay, and so do the token counts, under an id that no user has. If it raises
-        `Unavailable`, some chats are left: call it again.
+        Others' turns stay, and so do the token counts: under the id `usage_to`, such as a tenant's,
+        or else one that no user has. If it raises `Unavailable`, some chats are left: call it
+        again.
         """
         check_user_id("user_id", user_id)
+        usage_to = f"erased-{new_id()}" if usage_to is None else usage_to
+        check_user_id("usage_to", usage_to)
+        if usage_to == user_id:
+            raise UsageError("usage_to is another id than the one that is erased.")
         while True:
             await self._stop_runs_of(user_id)
             # The files go first, so that the store's last step clears its own files of both.
             await self._node.store.drop_files(user_id)
             await self._node.files.empty_trash()
             await self._node.ledger.unsaved(user_id).save(self._node.store)
-            await self._node.store.reassign_calls(user_id, f"erased-{new_id()}")
+            await self._node.store.reassign_calls(user_id, usage_to)
             erasure = await self._node.store.erase_user(user_id)
             self._announce_all(erasure.changed)
             if not erasure.busy:

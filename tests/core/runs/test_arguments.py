@@ -42,6 +42,8 @@ def imported(chats, **times):
         (lambda c: c.history("c", ANN, before="absent"), NotFound, "no message with this id"),
         (lambda c: c.list_chats(ANN, 0), BadRequest, "at least 1"),
         (lambda c: c.erase_user(""), UsageError, "not empty"),
+        (lambda c: c.erase_user("ann", usage_to=""), UsageError, "usage_to: .*not empty"),
+        (lambda c: c.erase_user("ann", usage_to="ann"), UsageError, "another id"),
         (lambda c: c.purge(older_than=timedelta(days=-1)), UsageError, "delete everything"),
         (lambda c: imported(c, created_at=THEN.replace(year=1960)), UsageError, "before 1970"),
         (

@@ -215,6 +215,17 @@ async def test_the_record_outlasts_its_chat_and_loses_an_erased_users_id(tmp_pat
         assert await recorded(server) == []
 
 
+async def test_an_erased_users_calls_can_stay_in_a_tenants_sum():
+    async with live(Agent(Costs(lambda request: "Hi"))) as server:
+        for name in ("carol", "dave"):
+            await say(server.as_user(name), name, "Hello")
+            await server.runtime.chats.erase_user(name, usage_to="tenant:acme")
+        assert [call.chat_id for call in await recorded(server, user="tenant:acme")] == [
+            "carol",
+            "dave",
+        ]
+
+
 async def test_an_export_has_the_users_calls_also_in_a_deleted_chat():
     async with live(Agent(Costs(lambda request: "Hi")), authorize=anyone) as server:
         bob = server.as_user("bob")
