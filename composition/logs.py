@@ -46,10 +46,10 @@ def log_to_stderr() -> None:
 
 
 def set_up_logging(level: str | None, log_format: str | None, own: Iterable[str] = ()) -> None:
-    """Apply `--log-level` and `--log-format`. With neither, the app's own set-up stands.
+    """Do what `--log-level` and `--log-format` do. With neither, the app's own set-up stands.
 
-    Only manywire and the app's `own` loggers go below warnings, because other libraries log URLs,
-    headers and bodies there. Call it again once the app is imported, so that the options win.
+    Only manywire and the loggers named in `own` go below warnings, because other libraries log
+    URLs, headers and bodies there. Call it after any other set-up of logging, so that it wins.
     """
     log_to_stderr()
     if log_format:

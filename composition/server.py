@@ -99,6 +99,8 @@ def _settings(limits: Limits) -> dict[str, Any]:
     return {
         "http": http_protocol(limits, unauthenticated) if has_httptools else "h11",
         "log_config": _log_config(),
+        # A request's address may be a file's secret link, or hold the words of a search.
+        "access_log": False,
         "backlog": BACKLOG,
         # Above the 60 s for which common proxies reuse a connection.
         "timeout_keep_alive": 75,

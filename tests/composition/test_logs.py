@@ -30,6 +30,33 @@ async def main():
 
 anyio.run(main)
 """
+EMBEDDED = """
+import asyncio, httpx
+from manywire.composition import Runtime
+from manywire.composition.logs import set_up_logging
+from manywire.composition.server import Server
+from manywire.core import User
+
+async def handler(ctx):
+    raise ValueError("bad")
+
+async def main():
+    runtime = Runtime(handler, store="memory")
+    server = Server(runtime.asgi(auth=lambda _: User("ann")), runtime, port=0{settings})
+    serving = asyncio.create_task(server.serve())
+    while not server.started:
+        await asyncio.sleep(0.01)
+    port = server.servers[0].sockets[0].getsockname()[1]
+    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{{port}}", trust_env=False) as client:
+        await client.get("/api/chat/files/secret-link")
+        await client.get("/api/chat?q=private-search")
+    await runtime.chats.run("hi", user=User("ann"))
+    server.should_exit = True
+    await serving
+
+{set_up}
+asyncio.run(main())
+"""
 WITH_STRUCTLOG = """
 import logging, structlog
 from support.operated_app import handler as inner
@@ -92,6 +119,18 @@ def test_a_server_leaves_uvicorns_lines_to_the_apps_logging():
         "logging.getLogger('uvicorn.error').warning('from uvicorn')"
     )
     assert log == "" and out.startswith("own: from uvicorn\n")
+
+
+@pytest.mark.parametrize("settings", ["", ", access_log=True"])
+def test_a_server_logs_no_file_link_or_search_unless_it_is_asked_to(settings):
+    out, log = embed(EMBEDDED.format(set_up="", settings=settings))
+    assert bool(re.search("secret-link|private-search", out + log)) == bool(settings)
+
+
+def test_an_embedding_app_can_have_the_commands_json_log():
+    out, log = embed(EMBEDDED.format(set_up="set_up_logging('info', 'json')", settings=""))
+    logged = [json.loads(line) for line in log.splitlines()]
+    assert out == "" and {"manywire", "uvicorn.error"} <= {entry["logger"] for entry in logged}
 
 
 async def test_every_line_is_json_and_debug_leaks_nothing():
