@@ -138,7 +138,8 @@ class PydanticStage(Stage[Output]):
         ]
 
         try:
-            result = await fitter.run(self._agent, options, resumed)
+            with meter.counting():
+                result = await fitter.run(self._agent, options, resumed)
         except Exception as error:
             if (cause := cut_short_by(first_cause(error))) is None:
                 raise
@@ -149,8 +150,6 @@ class PydanticStage(Stage[Output]):
                     raise ModelError(CUT_SHORT[cause], kind="refused") from None
                 raise
             result = cause
-        finally:
-            meter.settle()
 
         writer.end_step()
         if isinstance(result, str):

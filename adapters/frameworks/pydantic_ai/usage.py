@@ -1,10 +1,11 @@
 """Counts a run's model calls.
 
 The counts come from the run's `RunUsage`, which alone has those of rejected attempts, compactions
-and the agents that a tool passes it to.
+and the agents that a tool passes it to. An agent that keeps its own is counted beside it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from ...models.pydantic_ai_usage import read_usage
 from ..prompts import HostedPrompt
 from ..threads import LoopCaller
 from .fitting import overhead_of
-from .private import current_model_name
+from .private import current_model_name, usage_listener
 
 
 class _Counter(RunUsage):
@@ -29,7 +30,7 @@ class _Counter(RunUsage):
 
     # pydantic-ai takes whatever is in `__dict__` for a count.
     __slots__ = ("on_added",)
-    on_added: Callable[[], None]
+    on_added: Callable[[RunUsage | RequestUsage], None]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
@@ -37,7 +38,7 @@ class _Counter(RunUsage):
     def incr(self, incr_usage: RunUsage | RequestUsage) -> None:
         super().incr(incr_usage)
         if hasattr(self, "on_added"):
-            self.on_added()
+            self.on_added(incr_usage)
 
 
 class UsageMeter(AbstractCapability[Any]):
@@ -63,6 +64,21 @@ class UsageMeter(AbstractCapability[Any]):
         self._counted = copy(self.counter)
         self._on_loop = LoopCaller()
         self._call: MeteredCall | None = None
+        self._separate: dict[int, RunUsage] = {}
+        """The totals of the agents that were not passed `counter`, by identity."""
+        self._is_counting = False
+
+    @contextmanager
+    def counting(self) -> Generator[None]:
+        """Count every agent that runs within the block, and settle at its end."""
+        token = usage_listener.set(self._on_recorded)
+        self._is_counting = True
+        try:
+            yield
+        finally:
+            self._is_counting = False
+            usage_listener.reset(token)
+            self.settle()
 
     def get_ordering(self) -> CapabilityOrdering:
         # The innermost capability is the last to see a request, and the first to see its result.
@@ -112,8 +128,25 @@ class UsageMeter(AbstractCapability[Any]):
             self._add(used)
         self._count_other("")
 
-    def _on_added(self) -> None:
-        self._on_loop(partial(self._count_other, current_model_name()))
+    def _on_added(self, added: RunUsage | RequestUsage) -> None:
+        if id(added) in self._separate:
+            # A tool has added such an agent's total to the run's. Its calls are on record already.
+            self._counted.incr(added)
+            self._app_total.incr(added)
+        else:
+            self._on_loop(partial(self._count_other, current_model_name()))
+
+    def _on_recorded(self, total: RunUsage, added: RunUsage | RequestUsage) -> None:
+        # A task that a tool leaves behind keeps this listener, and may go on to work for others.
+        if self._is_counting and not hasattr(total, "on_added"):
+            self._separate[id(total)] = total
+            self._on_loop(partial(self._count_separate, read_usage(added), current_model_name()))
+
+    def _count_separate(self, used: Usage, model: str) -> None:
+        self._ctx.add_usage(used, model)
+        self.total += used
+        if self._is_counting:
+            self._ctx.remember({"usage": self.total})
 
     def _count_other(self, model: str) -> None:
         """Count what was added between the run's own calls, as by an agent that a tool runs."""

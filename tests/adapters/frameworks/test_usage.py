@@ -84,8 +84,52 @@ async def test_an_agent_that_a_tool_passes_the_usage_to_is_counted():
     assert counts(calls) == [BILLED] * 3 and calls[1].model == "m"
 
 
+@pytest.mark.parametrize("way", ["run", "stream", "thread", "added", "nested", "copy"])
+async def test_an_agent_that_is_not_passed_the_usage_is_counted_once(way):
+    def reply(messages, info):
+        return ModelResponse(
+            [TextPart("Ok")], usage=RequestUsage(input_tokens=30, output_tokens=20)
+        )
+
+    def build(client, tools):
+        model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
+        helper = pydantic_ai.Agent(FunctionModel(reply, model_name="small"))
+
+        async def delegate(ctx: pydantic_ai.RunContext) -> None:
+            match way:
+                case "run":
+                    await helper.run("Help")
+                case "stream":
+                    async with pydantic_ai.Agent(model).run_stream("Help") as run:
+                        await run.get_output()
+                case "thread":
+                    await anyio.to_thread.run_sync(lambda: asyncio.run(helper.run("Help")))
+                case "added":
+                    ctx.usage.incr((await helper.run("Help")).usage)
+                case "copy":
+                    await helper.run("Help", usage=copy.deepcopy(ctx.usage))
+                case "nested":
+                    middle = pydantic_ai.Agent(FunctionModel(reply, model_name="small"))
+
+                    @middle.instructions
+                    async def ask() -> str:
+                        return (await helper.run("Help")).output
+
+                    await middle.run("Help", usage=ctx.usage)
+
+        return from_pydantic_ai(pydantic_ai.Agent(model, tools=[delegate]))
+
+    inner = {"stream": [("m", 9)], "nested": [("small", 50)] * 2}.get(way, [("small", 50)])
+    replies = billed_call("delegate"), *[answers("Done.")] * (2 if way == "stream" else 1)
+    async with scene(build, *replies) as it, live(it.handler()) as server:
+        answer = await say(server, "c", "Go")
+        calls = await recorded(server)
+    assert [(c.model, c.total_tokens) for c in calls] == [("mock-1", 9), *inner, ("mock-1", 9)]
+    assert answer["metadata"]["usage"]["totalTokens"] == sum(c.total_tokens for c in calls)
+
+
 @pytest.mark.parametrize("in_thread", [False, True])
-async def test_each_call_of_such_an_agent_is_on_record_before_the_tool_ends(in_thread):
+async def test_each_call_of_an_agent_in_a_tool_is_on_record_before_the_tool_ends(in_thread):
     def build(client, tools):
         def reply(messages, info):
             part = TextPart("Helped.") if len(messages) > 1 else ToolCallPart("look")
