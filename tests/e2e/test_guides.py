@@ -48,7 +48,9 @@ def test_login(open_guide, open_client):
         assert bob.get(f"{API}/private/messages").status_code == 403
 
         assert {chat["id"] for chat in ann.get("/me/export").json()} == {shared, "private"}
-        assert ann.delete("/me").status_code == 204
+        with ann.stream("GET", f"{API}/{shared}/events") as room:
+            assert ann.delete("/me").status_code == 204
+            assert any('"forbidden"' in line for line in room.iter_lines())
         assert ann.get(API).status_code == 401
         left = [text_of(message) for message in bob.get(f"{API}/{shared}/messages").json()]
         assert left == ["", "", "Thanks", "The launch is in May."]
@@ -65,6 +67,17 @@ def test_quota(open_guide, open_client):
         assert bob.post(f"{API}/c/messages", json={"message": user("A post")}).is_success
         assert bob.delete("/users/ann").is_success
         assert send(bob, "c", "Are her tokens back?").status_code == 429
+
+
+def test_a_quota_ends_an_answer_that_goes_on_calling_the_model(open_guide, open_client):
+    guide = open_guide("quota")
+    app = guide.folder / "app.py"
+    looping = app.read_text().replace('"The launch is in May."', 'Call("search")')
+    app.write_text(f"from manywire.adapters.models import Call\n{looping}")
+    with guide.serve():
+        answer = send(open_client(guide, "anns-token"), "c", "When do we ship?").text
+    assert "Your team has used this month's tokens." in answer
+    assert 1 <= answer.count("tool-input-start") <= 2
 
 
 def test_files(open_guide, open_client):
