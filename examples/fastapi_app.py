@@ -49,7 +49,7 @@ async def analyst(ctx: Context) -> None:
 
 
 def auth(credentials: Credentials) -> User | None:
-    """Runs for each request and each frame, so a logout also reaches an open socket."""
+    """Runs for each request and each frame, so a logout also refuses an open socket's next one."""
     return sessions.get(credentials.cookies.get("session", ""))
 
 
