@@ -49,7 +49,7 @@ async def analyst(ctx: Context) -> None:
 
 
 def auth(credentials: Credentials) -> User | None:
-    """Runs for each request and each frame, so a logout also refuses an open socket's next one."""
+    """Runs for each request and frame, and again for joined rooms, so a logout ends those too."""
     return sessions.get(credentials.cookies.get("session", ""))
 
 

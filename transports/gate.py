@@ -14,10 +14,13 @@ from ..core.protocol.errors import Forbidden, Unauthenticated, UsageError
 from ..core.runs.orchestrator import Orchestrator
 
 if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
     from .quotas import Quotas
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _EXPECTED = "manywire-expected-user"
+_SCOPE_KEY = "manywire.gate"
 
 
 def _read_origins(origins: Collection[str]) -> frozenset[str]:
@@ -65,6 +68,20 @@ class Gate:
         from .quotas import Quotas  # It loads pydantic, which a sidecar's start does without.
 
         return Quotas(self.chats().limits)
+
+    def around(self, app: "ASGIApp") -> "ASGIApp":
+        """Return an app whose routes can find this gate with `Gate.of`."""
+
+        async def with_gate(scope: "Scope", receive: "Receive", send: "Send") -> None:
+            scope[_SCOPE_KEY] = self
+            await app(scope, receive, send)
+
+        return with_gate
+
+    @staticmethod
+    def of(scope: Mapping[str, Any]) -> "Gate":
+        """Return the gate that let an ASGI request in."""
+        return scope[_SCOPE_KEY]
 
     def check(self, headers: Mapping[str, str]) -> None:
         """Raise `Forbidden` for a foreign `Host` or `Origin`."""

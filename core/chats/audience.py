@@ -4,18 +4,24 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Protocol
 
 import anyio
+import anyio.lowlevel
 import attrs
 
 from ..engine.turn import User
 from ..engine.writer import StreamWriter
 from ..protocol.codec import JsonObject
 from ..protocol.content import Data
-from ..protocol.errors import Refusal
+from ..protocol.errors import Refusal, Unauthenticated
 from ..protocol.messages import new_id
 from .chat import ROOT, Span, StoredMessage
 from .presence import RemotePresence
 
 _PRESENCE_PAUSE = 0.1
+_CHECKS_A_TURN = 8
+"""How many members' checks begin in one turn of the event loop, since the hooks may be sync."""
+
+Identify = Callable[[], Awaitable[User]]
+"""Returns the user whom a connection's credentials stand for now, or raises a `Refusal`."""
 
 
 class Watcher(StreamWriter, Protocol):
@@ -45,6 +51,7 @@ class Member:
     user: User
     name: str
     limit: int | None = None
+    identify: Identify | None = None
     connection: str = attrs.field(factory=new_id)
     first: int | None = None
     """The position of the first message that it holds."""
@@ -52,6 +59,13 @@ class Member:
     """A hash of each message that it holds."""
     is_past_answer: bool = False
     """Whether its history holds only posts that came after the live answer began."""
+
+    async def current_user(self) -> User:
+        """Return its user as the app now describes them, or raise a `Refusal`."""
+        user = await self.identify() if self.identify else self.user
+        if user.id != self.user.id:
+            raise Unauthenticated("Another user is signed in now.")
+        return user
 
     def to_wire(self) -> JsonObject:
         """Return what the others are told of it."""
@@ -94,27 +108,30 @@ class Audience:
             self._on_leave(member.watcher)
 
     def dismiss(self, members: Sequence[Member], refusal: Refusal) -> None:
-        """Remove members, and tell them why."""
+        """Remove those of these members who are still here, and tell them why."""
         for member in members:
-            self.remove(member)
-            member.watcher.refuse(refusal)
+            if member.connection in self.members:
+                self.remove(member)
+                member.watcher.refuse(refusal)
 
     async def check_access(self, require: Callable[[User], Awaitable[None]]) -> None:
-        """Dismiss the members for whose user `require` raises a `Refusal`."""
+        """Dismiss the members whose credentials are refused, or whose user `require` refuses.
 
-        async def check(user: User, members: list[Member]) -> None:
+        Each connection is judged by itself, since one user's logins may differ in their rights.
+        """
+
+        async def check(member: Member) -> None:
             try:
-                await require(user)
+                await require(await member.current_user())
             except Refusal as refusal:
-                self.dismiss(members, refusal)
+                self.dismiss([member], refusal)
 
-        by_user: dict[User, list[Member]] = {}
-        for member in self.members.values():
-            by_user.setdefault(member.user, []).append(member)
-        if by_user:
+        if self.members:
             async with anyio.create_task_group() as tasks:
-                for user, members in by_user.items():
-                    tasks.start_soon(check, user, members)
+                for count, member in enumerate(list(self.members.values()), 1):
+                    tasks.start_soon(check, member)
+                    if count % _CHECKS_A_TURN == 0:
+                        await anyio.lowlevel.checkpoint()
 
     def broadcast(self, data: Data) -> None:
         """Show transient data to the members."""

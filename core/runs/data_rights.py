@@ -47,7 +47,7 @@ class DataRights(Spending):
             yield await export_chat(chat_id, None, user_id) | {"files": [], "usage": usage}
 
     async def erase_user(self, user_id: str, *, usage_to: str | None = None) -> None:
-        """Stop a user's runs, and erase their name and all that they wrote.
+        """End a user's joins and runs, and erase their name and all that they wrote.
 
         Others' turns stay, and so do the token counts: under the id `usage_to`, such as a tenant's,
         or else one that no user has. If it raises `Unavailable`, some chats are left: call it
@@ -58,6 +58,7 @@ class DataRights(Spending):
         check_user_id("usage_to", usage_to)
         if usage_to == user_id:
             raise UsageError("usage_to is another id than the one that is erased.")
+        self._supervisor.dismiss_erased(user_id)
         while True:
             await self._stop_runs_of(user_id)
             # The files go first, so that the store's last step clears its own files of both.

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import attrs
 
-from ..chats.audience import Member, Watcher, span_for
+from ..chats.audience import Identify, Member, Watcher, span_for
 from ..chats.chat import DISCARDED, Change, Chat, Span, TreeNode
 from ..chats.tree import not_shown, switch_path
 from ..engine.turn import User
@@ -48,13 +48,15 @@ class History(ChatService):
         name: str | None = None,
         *,
         limit: int | None = None,
+        identify: Identify | None = None,
     ) -> AsyncGenerator[None]:
         """Show a watcher the chat's history, who is present, and every run, during the block.
 
-        With `limit`, its history begins that many messages from the end.
+        With `limit`, its history begins that many messages from the end. `identify` is awaited each
+        time that access is checked again. It returns the user, or raises a `Refusal` that ends it.
         """
         _check_limit(limit)
-        member = Member(watcher, user, user.name or name or user.id, limit)
+        member = Member(watcher, user, user.name or name or user.id, limit, identify)
         with self._registry.hold(chat_id) as open_chat:
             watch = open_chat.watch
             try:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup, TaskStatus
 
 from ..chats.bus import Bus
@@ -17,7 +18,7 @@ from ..engine.limits import DEFAULT_LIMITS
 from ..engine.log import report
 from ..engine.resources import open_resources
 from ..engine.tasks import background
-from ..protocol.errors import Restarted, Unavailable, UsageError
+from ..protocol.errors import Forbidden, Restarted, Unavailable, UsageError
 from .flusher import Flusher
 from .node import ChatOptions, Node, shutting_down
 from .quotas import RunQuotas
@@ -33,6 +34,7 @@ _SWEEP_INTERVAL = 20
 _GIL_INTERVAL = 0.025
 _GIL_PAUSE = 0.001
 _SAVE_TIMEOUT = 18
+_ERASED_TOPIC = "erased"
 
 
 class Supervisor:
@@ -58,6 +60,7 @@ class Supervisor:
             (self._review_executions, 0),
             (self.worker.poll, _POLL_INTERVAL),
             (self._look_for_news, _NEWS_INTERVAL),
+            (self._check_members, _NEWS_INTERVAL),
             (self._refresh_presence, _PRESENCE_INTERVAL),
             (self.node.cache.check, CHECK_INTERVAL),
             (self.node.store.sweep, _SWEEP_INTERVAL),
@@ -68,6 +71,13 @@ class Supervisor:
             self.node.spawn(self._repeat, step, pause)
         if bus := self.node.bus:
             bus.subscribe(WORK_TOPIC, lambda chat_id: self.worker.offer(chat_id.decode()))
+            bus.subscribe(_ERASED_TOPIC, self._hear_erasure)
+
+    def dismiss_erased(self, user_id: str) -> None:
+        """End a user's joins on this node, and on those that the bus reaches."""
+        self._dismiss_erased_here(user_id)
+        if bus := self.node.bus:
+            bus.publish(_ERASED_TOPIC, f"{self.node.id} {user_id}".encode())
 
     async def store_works(self) -> bool:
         """Whether the store takes writes. Callers share a check, since anyone may ask for one."""
@@ -141,6 +151,22 @@ class Supervisor:
         if watches := {chat.id: chat.watch for chat in self.registry.chats if chat.has_members}:
             for chat_id, version in (await self.node.store.versions(watches)).items():
                 watches[chat_id].notice_version(version)
+
+    async def _check_members(self) -> None:
+        """Check access again in the rooms that are due, beginning one in each turn of the loop."""
+        for open_chat in self.registry.chats:
+            if open_chat.has_members and open_chat.watch.check_if_due():
+                await anyio.lowlevel.checkpoint()
+
+    def _hear_erasure(self, message: bytes) -> None:
+        sender, _, user_id = message.decode().partition(" ")
+        if sender != self.node.id:
+            self._dismiss_erased_here(user_id)
+
+    def _dismiss_erased_here(self, user_id: str) -> None:
+        for open_chat in self.registry.chats:
+            if open_chat.has_members:
+                open_chat.watch.dismiss_user(user_id, Forbidden("This user was erased."))
 
     async def _refresh_presence(self) -> None:
         for open_chat in self.registry.chats if self.node.bus else ():

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .open_chat import OpenChat
 
 _PAUSE_BETWEEN_LOOKS = 0.02
+_HEARTBEATS_BETWEEN_CHECKS = 4
 
 
 class Watch:
@@ -40,6 +41,9 @@ class Watch:
         self._subscription: Subscription | None = None
         self._following = ExitStack()
         self._is_nudged = self._is_looking = False
+        self._checked_at = 0.0
+        self._info = ChatInfo(open_chat.id, None)
+        """The chat as it was when the members' access was last checked."""
 
     async def join(self, member: Member, chat: Chat) -> None:
         """Show a new member the history, who is present, and the live run."""
@@ -50,6 +54,7 @@ class Watch:
         live = self._open_chat.live_run(chat)
         if not self.audience.members:
             self._version, self._last_run = chat.version, None if live else chat.run
+            self._checked_at, self._info = anyio.current_time(), chat.info
         self.audience.show(history := self._history(chat), [member])
         if live and member.limit and all(message.is_post for message in history[-member.limit :]):
             member.is_past_answer = True
@@ -76,6 +81,21 @@ class Watch:
     def dismiss_all(self, refusal: Refusal) -> None:
         """Send every member away."""
         self.audience.dismiss(list(self.audience.members.values()), refusal)
+
+    def dismiss_user(self, user_id: str, refusal: Refusal) -> None:
+        """Send one user's connections away."""
+        members = self.audience.members.values()
+        self.audience.dismiss([member for member in members if member.user.id == user_id], refusal)
+
+    def check_if_due(self) -> bool:
+        """Begin a check of the members' access if the last one is old, and return whether it did.
+
+        Presence, broadcasts and a long answer reach the members without a change of the chat.
+        """
+        interval = _HEARTBEATS_BETWEEN_CHECKS * self._node.limits.heartbeat
+        if is_due := anyio.current_time() - self._checked_at > interval:
+            self._node.spawn(lambda: self._check_access(self._info))
+        return is_due
 
     def on_leave(self, watcher: StreamWriter) -> None:
         """Stop showing the run to a member who has left."""
@@ -145,6 +165,7 @@ class Watch:
         return await self._node.cache.load(self._open_chat.id, span)
 
     async def _check_access(self, chat: ChatInfo) -> None:
+        self._checked_at, self._info = anyio.current_time(), chat
         await self.audience.check_access(lambda user: self._node.require(user, "read", chat))
 
     def _has_shown(self, run: RunRecord | None) -> bool:

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated
 
 from anyio.abc import TaskGroup
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
+from ...core.chats.audience import Identify
 from ...core.delivery.outbox import Outbox
 from ...core.engine.log import as_refusal
 from ...core.engine.tasks import Signal
 from ...core.engine.turn import User
 from ...core.protocol.codec import Json, JsonObject
-from ...core.protocol.errors import BadRequest, TooMany
+from ...core.protocol.errors import BadRequest, TooLarge, TooMany
 from ...core.runs.orchestrator import Orchestrator
 from ..quotas import Quotas, Upload
 from ..requests import Incoming, read_fields
@@ -24,6 +26,7 @@ from .writer import FrameWriter
 _CLOSING_TYPES = ("abort", "detach")
 _REQUEST_ID = re.compile(r'"requestId"\s*:\s*"([^"\\]{1,256})"')
 _MOST_HEADERS = 100
+_MOST_KEPT_CHARACTERS = 32_768
 
 
 def _few(headers: Json) -> Json:
@@ -116,10 +119,17 @@ class Dispatcher:
             raise BadRequest("requestId: a request with this id is still open")
         if self._running >= limits.socket_requests:
             raise TooMany(f"This connection is at {limits.describe('socket_requests')}.")
+        identify = self._keep(envelope.headers or {}) if envelope.type == "join" else None
         writer = self._writer_type(self._outbox, envelope.request_id)
         return FrameRequest(
-            self._chats, self._quotas, self._outbox, writer, user, account, frame, upload
+            self._chats, self._quotas, self._outbox, writer, user, account, frame, upload, identify
         )
+
+    def _keep(self, headers: Mapping[str, str]) -> Identify:
+        """Keep a join's headers for its later checks. They outlast the frame's share of memory."""
+        if sum(len(name) + len(value) for name, value in headers.items()) > _MOST_KEPT_CHARACTERS:
+            raise TooLarge(f"headers: those of a join are past {_MOST_KEPT_CHARACTERS} characters.")
+        return partial(self._identify, headers)
 
     async def _serve(self, request_id: str, request: FrameRequest, charges: ExitStack) -> None:
         try:

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 import attrs
 
+from ...core.chats.audience import Identify
 from ...core.delivery.outbox import Outbox
 from ...core.engine.turn import User
 from ...core.protocol.codec import JsonObject
@@ -34,6 +35,8 @@ class FrameRequest:
     account: Account
     _frame: JsonObject
     upload: Upload
+    _identify: Identify | None = None
+    """Asks `auth` again, for a join."""
     _submission: Submission | None = None
     _is_aborted: bool = False
 
@@ -86,7 +89,14 @@ class FrameRequest:
         writer.frames.is_join = True
         async with AsyncExitStack() as following:
             async with self._loading():
-                joining = self._chats.join(join.id, self._user, writer, join.name, limit=join.limit)
+                joining = self._chats.join(
+                    join.id,
+                    self._user,
+                    writer,
+                    join.name,
+                    limit=join.limit,
+                    identify=self._identify,
+                )
                 await following.enter_async_context(joining)
             await writer.done.wait()
 

@@ -10,6 +10,7 @@ from ....core.delivery.viewer import Viewer
 from ....core.protocol.errors import BadRequest
 from ...files import UploadRequest
 from ...frames.writer import FrameWriter
+from ...gate import Gate, asgi_credentials
 from ...operations import OPERATIONS, Operation
 from ...requests import ChatRequest, Incoming, JoinRequest, read_fields
 from ...sse.dialect import DialectRoute, HTTPDialect
@@ -67,7 +68,11 @@ async def _join(exchange: Exchange) -> None:
     """Stream the chat's history, its presence and all its runs."""
     join, writer = exchange.read_url(JoinRequest), exchange.out.as_frames()
     writer.frames.is_join = True
-    joining = exchange.chats.join(join.id, exchange.user, writer, join.name, limit=join.limit)
+    scope = exchange.request.scope
+    identify = partial(Gate.of(scope).identify, asgi_credentials(scope))
+    joining = exchange.chats.join(
+        join.id, exchange.user, writer, join.name, limit=join.limit, identify=identify
+    )
     async with AsyncExitStack() as following:
         async with exchange.loading():
             await following.enter_async_context(joining)
