@@ -5,8 +5,11 @@ import { isLast, type Reply, type Request } from "./frames.ts";
 /** A reader this far behind is served faster by a replay, which is a few chunks a part. */
 const MAX_UNREAD_FRAMES = 10_000;
 
-/** A server that is shutting down answers with these, for as long as its runs take to leave. */
-const CODES_OF_CLOSING = ["restarted", "unavailable"];
+/**
+ * A new link may fare better after these. A server that is shutting down answers with the first two
+ * for as long as its runs take to leave, and only a new socket carries a renewed cookie.
+ */
+const CODES_OF_RETIRING = ["restarted", "unavailable", "unauthenticated"];
 
 const WITH_CONTENT = ["send", "post", "upload"];
 
@@ -119,7 +122,7 @@ export class OpenLink {
     inbox.uploading = false;
     inbox.unread.push(reply);
     inbox.wake?.();
-    if (reply.type === "error" && CODES_OF_CLOSING.includes(reply.code)) this.isRetired = true;
+    if (reply.type === "error" && CODES_OF_RETIRING.includes(reply.code)) this.isRetired = true;
     if (isLast(reply)) this.#forget(reply.requestId);
     else if (inbox.unread.length >= MAX_UNREAD_FRAMES) {
       this.#detach(reply.requestId, new ManywireError("The reader fell behind.", "too-slow", 503));

@@ -158,12 +158,16 @@ export class Room<Message extends UIMessage, Chat extends AbstractChat<Message>>
       } catch (error) {
         signal.throwIfAborted();
         if (hasCode(error, "crowded")) continue;
+        // The server checks a join's credentials again, and they may have expired since. A new join
+        // has fresh ones, and its refusal is final.
+        const isLapsed = this.#view === view && hasCode(error, "unauthenticated", "internal");
+        const isOffline = isLapsed || hasStatus(error, 503);
         this.#view = undefined;
-        this.#set({ members: [], ...(hasStatus(error, 503) && { connection: "offline" }) });
+        this.#set({ members: [], ...(isOffline && { connection: "offline" }) });
         // The host may start its sidecar again.
         const isCrash = hasCode(error, "crashed");
         if (isCrash) this.#set({ connection: "refused", refusal: error, activity: "idle" });
-        await backoff.wait(isCrash ? disconnected() : error);
+        await backoff.wait(isCrash || isLapsed ? disconnected() : error);
       }
     }
   }
