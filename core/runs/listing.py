@@ -145,6 +145,16 @@ class Listing(ChatService):
         copied = read_metadata(metadata, self._node.limits)
         await self._announce(chat_id, await self._node.store.set_metadata(chat_id, copied))
 
+    async def members(self, chat_id: str) -> list[str]:
+        """Return the ids of the members that the app has given a chat, in the order of adding.
+
+        The owner is among them only if added too. Raises `NotFound` or `Deleted`.
+        """
+        check_chat_id(chat_id)
+        if (chat := await self._node.store.describe(chat_id)) is None:
+            raise await self._missing(chat_id)
+        return list(chat.info.members)
+
     async def add_member(self, chat_id: str, user_id: str) -> None:
         """Put a chat in a user's list. By default they may then do all but delete it."""
         await self._set_member(chat_id, user_id, True)

@@ -94,6 +94,16 @@ async def test_a_removed_member_is_sent_away_and_finds_nothing(ann, is_live):
     assert await ids(chats, BOB) == ["c"]
 
 
+async def test_members_are_listed_in_the_order_of_adding(ann):
+    chats = ann.runtime.chats
+    await ann.ask("c", "hello")
+    assert await chats.members("c") == []
+    for name in ("cy", "bob", "dee", "cy"):
+        await chats.add_member("c", name)
+    await chats.remove_member("c", "dee")
+    assert await chats.members("c") == ["cy", "bob"]
+
+
 async def test_each_refusal_names_its_cause(ann):
     chats = ann.runtime.chats
     await ann.ask("c", user("hello", id="m"))
@@ -108,6 +118,8 @@ async def test_each_refusal_names_its_cause(ann):
         (NotFound, "no such chat", lambda: chats.rename("new", "x", ANN)),
         (NotFound, "no such chat", lambda: chats.add_member("new", "bob")),
         (NotFound, "no such message", lambda: chats.rate("c", "other", ANN, "up")),
+        (NotFound, "no such chat", lambda: chats.members("new")),
+        (Deleted, "deleted", lambda: chats.members("gone")),
         (Deleted, "deleted", lambda: chats.set_metadata("gone", {})),
         (Deleted, "deleted", lambda: chats.create("gone", owner=ANN)),
         (BadRequest, "title", lambda: chats.rename("c", " \0\n", ANN)),
