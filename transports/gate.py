@@ -12,6 +12,7 @@ from ..core.chats.access import Authenticate, Credentials, identify
 from ..core.engine.turn import User
 from ..core.protocol.errors import Forbidden, Unauthenticated, UsageError
 from ..core.runs.orchestrator import Orchestrator
+from .retries import SpentRequests
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -68,6 +69,11 @@ class Gate:
         from .quotas import Quotas  # It loads pydantic, which a sidecar's start does without.
 
         return Quotas(self.chats().limits)
+
+    @functools.cached_property
+    def spent_requests(self) -> SpentRequests:
+        """The requests to this server whose retries are refused."""
+        return SpentRequests()
 
     def around(self, app: "ASGIApp") -> "ASGIApp":
         """Return an app whose routes can find this gate with `Gate.of`."""

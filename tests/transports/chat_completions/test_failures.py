@@ -1,8 +1,12 @@
 """Refusals, failures and callers who leave."""
 
+import itertools
+from contextlib import asynccontextmanager, suppress
+
 import anyio
 import openai
 import pytest
+from anyio.abc import SocketAttribute
 
 from manywire.adapters.models import Call, ScriptedModel
 from manywire.core import Agent, Limits, ModelError, tool
@@ -99,6 +103,66 @@ async def test_the_sdk_does_not_repeat_a_tool_after_a_failure(ask):
         with pytest.raises(openai.APIError, match="not available") as caught:
             await ask(client, "hi")
     assert (caught.value.code, charges) == ("unavailable", [1])
+
+
+@asynccontextmanager
+async def losing_first_answer(url):
+    """Give the URL of a proxy that drops a connection in place of passing the first answer on."""
+    answers = itertools.count()
+
+    async def pump(source, target, scope, may_lose):
+        with suppress(anyio.BrokenResourceError):
+            async for data in source:
+                if may_lose and next(answers) == 0:
+                    break
+                await target.send(data)
+        scope.cancel()
+
+    async def relay(caller):
+        server = await anyio.connect_tcp("127.0.0.1", int(url.rpartition(":")[2]))
+        async with caller, server, anyio.create_task_group() as pumps:
+            pumps.start_soon(pump, caller, server, pumps.cancel_scope, False)
+            pumps.start_soon(pump, server, caller, pumps.cancel_scope, True)
+
+    listener = await anyio.create_tcp_listener(local_host="127.0.0.1")
+    async with listener, anyio.create_task_group() as tasks:
+        tasks.start_soon(listener.serve, relay)
+        yield f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
+        tasks.cancel_scope.cancel()
+
+
+async def test_the_sdk_does_not_repeat_a_tool_after_a_lost_connection(ask):
+    charges = []
+
+    @tool
+    async def charge() -> None:
+        """Take the money."""
+        charges.append(1)
+
+    def step(request):
+        return "Paid." if request.messages[-1].tool_calls else Call("charge")
+
+    async with (
+        completions(Agent(ScriptedModel(step), tools=[charge])) as direct,
+        losing_first_answer(direct.plain.url) as url,
+        openai_client(url) as client,
+    ):
+        with pytest.raises(openai.ConflictError, match="has called a tool"):
+            await ask(client, "hi")
+        assert charges == [1]
+        assert (await ask(client, "hi")).choices[0].message.content == "Paid."
+        retry = {"x-stainless-retry-count": "1"}
+        assert (await ask(client, "ho", extra_headers=retry)).choices[0].message.content == "Paid."
+
+
+@pytest.mark.parametrize("reply", ["Hi", Call("locate")])
+async def test_the_sdk_may_retry_a_request_that_called_no_tool_of_the_server(ask, reply):
+    async with (
+        completions(Agent(ScriptedModel(lambda request: reply))) as direct,
+        losing_first_answer(direct.plain.url) as url,
+        openai_client(url) as client,
+    ):
+        assert (await ask(client, "hi", tools=[function_tool("locate")])).choices
 
 
 async def test_a_caller_who_leaves_stops_the_run(ask):

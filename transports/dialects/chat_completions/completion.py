@@ -20,11 +20,13 @@ from ....core.protocol.content import Data
 from ....core.protocol.errors import Refusal
 from ....core.protocol.messages import Message
 from ....core.protocol.replay import replay
+from ....core.protocol.tool_chunks import ToolInputAvailable
 from ...sse.exchange import Exchange
 from .encoder import CompletionEncoder
 from .endings import Ending, conclude
 from .errors import RunFailed
 from .requests import CompletionRequest
+from .retries import Attempt
 from .transcript import Transcript
 
 _NOT_OUTPUT = Start | StartStep | FinishStep | MessageMetadata | EndingChunk
@@ -44,6 +46,7 @@ class Completion:
         self._exchange = exchange
         self._request = request
         self._on_start = on_start
+        self._attempt = Attempt(exchange, request)
         self._encoder = CompletionEncoder(request.agent)
         self._waiting = anyio.CancelScope()
         """The scope of the wait in `send`. It is cancelled once there is something to send."""
@@ -56,6 +59,7 @@ class Completion:
 
     async def send(self) -> None:
         """Run the agent and send its answer, or raise a `Refusal` if nothing was sent."""
+        self._attempt.check()
         async with background() as tasks:
             tasks.start_soon(self._run)
             with self._waiting:
@@ -75,6 +79,8 @@ class Completion:
         pass
 
     def _observe(self, chunk: Chunk) -> None:
+        if isinstance(chunk, ToolInputAvailable):
+            self._attempt.see(chunk)
         if isinstance(chunk, Start):
             self._has_started = True
             self._on_start()
