@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
@@ -56,7 +55,7 @@ def build_app(
     if page:
         table += [_file_route(gate, f"/{path.name}", path) for path in _PAGE.glob("*")]
         table.append(_file_route(gate, "/", _PAGE / "index.html"))
-    app = Router(table, lifespan=lifespan, middleware=[Middleware(gate.around)])
+    app = Router(table, lifespan=lifespan)
     if not gate.origins:
         return app
     origins, exposed = sorted(gate.origins), ["retry-after", "x-should-retry"]

@@ -15,13 +15,10 @@ from ..core.runs.orchestrator import Orchestrator
 from .retries import SpentRequests
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp, Receive, Scope, Send
-
     from .quotas import Quotas
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _EXPECTED = "manywire-expected-user"
-_SCOPE_KEY = "manywire.gate"
 
 
 def _read_origins(origins: Collection[str]) -> frozenset[str]:
@@ -74,20 +71,6 @@ class Gate:
     def spent_requests(self) -> SpentRequests:
         """The requests to this server whose retries are refused."""
         return SpentRequests()
-
-    def around(self, app: "ASGIApp") -> "ASGIApp":
-        """Return an app whose routes can find this gate with `Gate.of`."""
-
-        async def with_gate(scope: "Scope", receive: "Receive", send: "Send") -> None:
-            scope[_SCOPE_KEY] = self
-            await app(scope, receive, send)
-
-        return with_gate
-
-    @staticmethod
-    def of(scope: Mapping[str, Any]) -> "Gate":
-        """Return the gate that let an ASGI request in."""
-        return scope[_SCOPE_KEY]
 
     def check(self, headers: Mapping[str, str]) -> None:
         """Raise `Forbidden` for a foreign `Host` or `Origin`."""

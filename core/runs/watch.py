@@ -43,7 +43,7 @@ class Watch:
         self._is_nudged = self._is_looking = False
         self._checked_at = 0.0
         self._info = ChatInfo(open_chat.id, None)
-        """The chat as it was when the members' access was last checked."""
+        """The chat as it was at the last join or check of access."""
 
     async def join(self, member: Member, chat: Chat) -> None:
         """Show a new member the history, who is present, and the live run."""
@@ -54,7 +54,8 @@ class Watch:
         live = self._open_chat.live_run(chat)
         if not self.audience.members:
             self._version, self._last_run = chat.version, None if live else chat.run
-            self._checked_at, self._info = anyio.current_time(), chat.info
+            self._checked_at = anyio.current_time()
+        self._info = chat.info
         self.audience.show(history := self._history(chat), [member])
         if live and member.limit and all(message.is_post for message in history[-member.limit :]):
             member.is_past_answer = True

@@ -19,6 +19,7 @@ class Exchange:
     """A request, its user and its response, within that user's limits."""
 
     def __init__(self, gate: Gate, user: User, request: Request, out: BufferedResponse) -> None:
+        self.gate = gate
         self.chats = gate.chats()
         self.user = user
         self.request = request

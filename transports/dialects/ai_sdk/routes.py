@@ -10,7 +10,7 @@ from ....core.delivery.viewer import Viewer
 from ....core.protocol.errors import BadRequest
 from ...files import UploadRequest
 from ...frames.writer import FrameWriter
-from ...gate import Gate, asgi_credentials
+from ...gate import asgi_credentials
 from ...operations import OPERATIONS, Operation
 from ...requests import ChatRequest, Incoming, JoinRequest, read_fields
 from ...sse.dialect import DialectRoute, HTTPDialect
@@ -68,8 +68,7 @@ async def _join(exchange: Exchange) -> None:
     """Stream the chat's history, its presence and all its runs."""
     join, writer = exchange.read_url(JoinRequest), exchange.out.as_frames()
     writer.frames.is_join = True
-    scope = exchange.request.scope
-    identify = partial(Gate.of(scope).identify, asgi_credentials(scope))
+    identify = partial(exchange.gate.identify, asgi_credentials(exchange.request.scope))
     joining = exchange.chats.join(
         join.id, exchange.user, writer, join.name, limit=join.limit, identify=identify
     )

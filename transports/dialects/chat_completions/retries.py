@@ -1,7 +1,6 @@
 """Keeps OpenAI's SDKs, which retry after a timeout or a lost connection, from repeating a tool."""
 
 from ....core.protocol.tool_chunks import ToolInputAvailable
-from ...gate import Gate
 from ...sse.exchange import Exchange
 from .errors import RunFailed
 from .requests import CompletionRequest
@@ -20,7 +19,7 @@ class Attempt:
     def __init__(self, exchange: Exchange, request: CompletionRequest) -> None:
         self._exchange = exchange
         self._request = request
-        self._spent = Gate.of(exchange.request.scope).spent_requests
+        self._spent = exchange.gate.spent_requests
 
     def check(self) -> None:
         """Raise a `Refusal` if this is a retry, and an earlier try called a tool of the server."""
