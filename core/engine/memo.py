@@ -5,15 +5,18 @@ keeps its last input and output, and converts only what follows the start that b
 Messages are compared with `==`, which ignores `author` and `notes`: see `shared.taken_from_app`.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import math
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
+
+import anyio.lowlevel
 
 from ..protocol.content import File
 from ..protocol.data_urls import is_data_url
 from ..protocol.long_text import SLICE
 from ..protocol.messages import Message, TextPart
-from ..protocol.sliced_json import Steps
-from .pacing import take_steps
+from .pacing import end_of_turn, in_turns
 
 T = TypeVar("T")
 Convert = Callable[[Message], Iterable[T]]
@@ -41,14 +44,14 @@ class Memo:
         """Forget the conversions that have not been used since the call before this one."""
         self._recent, self._older = {}, self._recent
 
-    async def convert(
+    def convert(
         self, key: Hashable, messages: Sequence[Message], convert: Convert[T]
-    ) -> list[T]:
+    ) -> Awaitable[list[T]]:
         """Return all that `convert` gives for each message. Other tasks run during a long job.
 
         `key` names the conversion, and has to hold all that it depends on besides the message.
         """
-        return await self.convert_at(key, messages, lambda _, message: convert(message))
+        return self.convert_at(key, messages, lambda _, message: convert(message))
 
     async def convert_at(
         self, key: Hashable, messages: Sequence[Message], convert: ConvertAt[T]
@@ -56,16 +59,26 @@ class Memo:
         """Like `convert`, for a function that is given the message's position too."""
         if len(messages) < _FEWEST_MESSAGES:
             return [each for index, it in enumerate(messages) for each in convert(index, it)]
-        results: list[T] = []
-        await take_steps(self._convert(key, messages, convert, results))
+        conversion = self._take(key, list, messages)
+        while not conversion.extend(messages, convert, until=end_of_turn()):
+            await anyio.lowlevel.checkpoint()
+        results: list[T] = conversion.made.copy()
+        if conversion.gaps:
+            async for index in in_turns(reversed(conversion.gaps)):
+                conversion.fill_gap(results, index, convert(index, messages[index]))
+        self._recent[key] = conversion
         return results
 
     def collect(self, key: Hashable, messages: Sequence[Message], pick: Convert[T]) -> list[T]:
         """Like `convert`, with no pause, for a function that only picks something out."""
         if len(messages) < _FEWEST_MESSAGES:
             return [each for message in messages for each in pick(message)]
-        results: list[T] = []
-        list(self._convert(key, messages, lambda _, message: pick(message), results))
+        conversion = self._take(key, list, messages)
+        conversion.extend(messages, lambda _, message: pick(message), until=math.inf)
+        results: list[T] = conversion.made.copy()
+        for index in reversed(conversion.gaps):
+            conversion.fill_gap(results, index, pick(messages[index]))
+        self._recent[key] = conversion
         return results
 
     async def encode(
@@ -79,25 +92,18 @@ class Memo:
         A message that is too large to keep has its position there instead. So has one for which
         `encode` returns `None`.
         """
-        conversion = self._take(key, bytearray)
-        await take_steps(conversion.update(messages, encode))
-        blocks: list[bytes | int] = []
-        await take_steps(conversion.copy_blocks(blocks))
+        conversion = self._take(key, bytearray, messages)
+        while not conversion.extend(messages, encode, until=end_of_turn()):
+            await anyio.lowlevel.checkpoint()
+        blocks = [block async for block in in_turns(conversion.blocks())]
         self._recent[key] = conversion
         return blocks
 
-    def _convert(
-        self, key: Hashable, messages: Sequence[Message], convert: ConvertAt[T], results: list[T]
-    ) -> Steps[None]:
-        conversion = self._take(key, list)
-        yield from conversion.update(messages, convert)
-        results += conversion.made
-        yield from conversion.fill_gaps(results, messages, convert)
-        self._recent[key] = conversion
-
-    def _take(self, key: Hashable, kind: type[Any]) -> "_Conversion":
+    def _take(self, key: Hashable, kind: type[Any], messages: Sequence[Message]) -> "_Conversion":
         """Take a conversion out while it is in use, so that no other task sees it half done."""
-        return self._recent.pop(key, None) or self._older.pop(key, None) or _Conversion(kind())
+        if conversion := self._recent.pop(key, None) or self._older.pop(key, None):
+            conversion.rewind(messages)
+        return conversion or _Conversion(kind())
 
 
 class _Conversion:
@@ -113,41 +119,8 @@ class _Conversion:
         self._starts = [0]
         """Where each message's results begin in `made`, and last its length."""
 
-    def update(
-        self, messages: Sequence[Message], convert: Callable[[int, Message], Iterable[Any] | None]
-    ) -> Steps[None]:
-        """Convert the messages that follow the start which these share with the last ones."""
-        for index in range(self._rewind(messages), len(messages)):
-            message = None if _is_bulky(messages[index]) else messages[index]
-            if message is None or (results := convert(index, message)) is None:
-                self.gaps.append(index)
-            else:
-                self.made += results
-            self._given.append(message)
-            self._starts.append(len(self.made))
-            yield
-
-    def fill_gaps(
-        self, results: list[T], messages: Sequence[Message], convert: ConvertAt[T]
-    ) -> Steps[None]:
-        """Add to a copy of `made` what is not kept."""
-        for index in reversed(self.gaps):
-            results[self._starts[index] : self._starts[index]] = convert(index, messages[index])
-            yield
-
-    def copy_blocks(self, blocks: list[bytes | int]) -> Steps[None]:
-        """Add the bytes in `made`, with the position of each gap at its place."""
-        start = 0
-        for index in (*self.gaps, None):
-            end = self._starts[-1 if index is None else index]
-            for at in range(start, end, _BLOCK):
-                blocks.append(bytes(memoryview(self.made)[at : min(at + _BLOCK, end)]))
-                yield
-            blocks += [] if index is None else [index]
-            start = end
-
-    def _rewind(self, messages: Sequence[Message]) -> int:
-        """Drop what follows the start that these share with the last ones. Return its length."""
+    def rewind(self, messages: Sequence[Message]) -> None:
+        """Drop what follows the start that these messages share with the last ones."""
         given = self._given
         wanted: Sequence[Message | None] = messages
         if self.gaps:
@@ -162,9 +135,45 @@ class _Conversion:
         given[known:] = wanted[known:]
         if given != wanted:
             known = 0
-        del given[known:], self.made[self._starts[known] :], self._starts[known + 1 :]
-        self.gaps = [index for index in self.gaps if index < known]
-        return known
+        del given[known:]
+        if len(self._starts) > known + 1:
+            del self.made[self._starts[known] :], self._starts[known + 1 :]
+            self.gaps = [index for index in self.gaps if index < known]
+
+    def extend(
+        self,
+        messages: Sequence[Message],
+        convert: Callable[[int, Message], Iterable[Any] | None],
+        *,
+        until: float,
+    ) -> bool:
+        """Convert the messages that are new. Return `False` if the time was up before that."""
+        for index in range(len(self._given), len(messages)):
+            if time.monotonic() > until:
+                return False
+            message = None if _is_bulky(messages[index]) else messages[index]
+            if message is None or (results := convert(index, message)) is None:
+                self.gaps.append(index)
+            else:
+                self.made += results
+            self._given.append(message)
+            self._starts.append(len(self.made))
+        return True
+
+    def fill_gap(self, results: list[T], index: int, missing: Iterable[T]) -> None:
+        """Add to a copy of `made` what is not kept of one message. Begin with the last gap."""
+        results[self._starts[index] : self._starts[index]] = missing
+
+    def blocks(self) -> Iterator[bytes | int]:
+        """Yield the bytes in `made`, with the position of each gap at its place."""
+        start = 0
+        for index in (*self.gaps, None):
+            end = self._starts[-1 if index is None else index]
+            for at in range(start, end, _BLOCK):
+                yield bytes(memoryview(self.made)[at : min(at + _BLOCK, end)])
+            if index is not None:
+                yield index
+            start = end
 
 
 def _is_bulky(message: Message) -> bool:

@@ -19,21 +19,26 @@ T = TypeVar("T")
 _LONGEST_TURN = 0.002
 
 
+def end_of_turn() -> float:
+    """Return when a turn that begins now is used up, by `time.monotonic`."""
+    return time.monotonic() + _LONGEST_TURN
+
+
 async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
     """Yield the items, and let other tasks run whenever the caller has used up a turn."""
-    pause_at = time.monotonic() + _LONGEST_TURN
+    pause_at = end_of_turn()
     for item in items:
         yield item
         if time.monotonic() > pause_at:
             await anyio.lowlevel.checkpoint()
-            pause_at = time.monotonic() + _LONGEST_TURN
+            pause_at = end_of_turn()
 
 
 async def take_steps(steps: Steps[T]) -> T:
     """Take all the steps, and return their result."""
     try:
         while True:
-            pause_at = time.monotonic() + _LONGEST_TURN
+            pause_at = end_of_turn()
             while time.monotonic() < pause_at:
                 next(steps)
             await anyio.lowlevel.checkpoint()
