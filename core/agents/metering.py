@@ -1,6 +1,6 @@
 """Makes a model call under the run's meter, with the estimates that a cut call needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from io import StringIO
 
 from ..engine.context import Context
@@ -13,7 +13,8 @@ from ..protocol.messages import Message, ReasoningPart, TextPart, ToolPart
 from ..protocol.usage import Purpose
 from .model import Model, ModelOutput, ModelRequest, ModelResponse
 from .prompting.conversation import result_text
-from .prompting.tokens import FRAME_TOKENS, count_tokens, media_tokens
+from .prompting.json_cache import json_cache
+from .prompting.tokens import FRAME_TOKENS, count_json, count_tokens, media_tokens
 
 _BASE64_PER_TOKEN = 5
 
@@ -61,30 +62,32 @@ async def call_model(
 
 async def _estimate_request(request: ModelRequest) -> int:
     messages, memo = unwrap(request.messages)
-    counts = await memo.convert(estimate_messages, messages, lambda m: [estimate_messages([m])])
+    counts = await memo.convert(estimate_messages, messages, lambda m: [_estimate_message(m)])
     schemas = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
-    fixed = codec.dumps([request.instructions, schemas, request.output_schema])
-    return sum(counts) + count_tokens(fixed.decode())
+    tokens = _estimate_schemas(codec.dumps([schemas, request.output_schema]))
+    return tokens + count_tokens(request.instructions or "") + sum(counts)
+
+
+@json_cache(entries=64, longest=1 << 16)
+def _estimate_schemas(encoded: bytes) -> int:
+    return count_tokens(encoded.decode())
 
 
 def estimate_messages(messages: Sequence[Message]) -> int:
     """Return a rough count of tokens."""
-    texts: list[str] = []
-    tokens = FRAME_TOKENS * len(messages)
-    for message in peek(messages):
-        for part in message.parts:
-            if isinstance(part, TextPart | ReasoningPart):
-                texts.append(part.text)
-            elif isinstance(part, ToolPart):
-                texts += _texts_of(part)
-            elif isinstance(part, File):
-                tokens += _estimate_file(part)
-    return tokens + sum(map(count_tokens, texts))
+    return sum(map(_estimate_message, peek(messages)))
 
 
-def _texts_of(call: ToolPart) -> Iterator[str]:
-    yield codec.dumps([call.tool_name, call.input]).decode()
-    yield result_text(call)
+def _estimate_message(message: Message) -> int:
+    tokens = FRAME_TOKENS
+    for part in message.parts:
+        if isinstance(part, ToolPart):
+            tokens += count_json([part.tool_name, part.input]) + count_tokens(result_text(part))
+        elif isinstance(part, TextPart | ReasoningPart):
+            tokens += count_tokens(part.text)
+        elif isinstance(part, File):
+            tokens += _estimate_file(part)
+    return tokens
 
 
 def _estimate_file(file: File) -> int:

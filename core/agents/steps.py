@@ -18,7 +18,7 @@ from .model import Model, ModelRequest, ModelResponse, ModelSettings, ToolSpec
 from .output import StepWriter
 from .probes import probe
 from .prompting.builder import PromptBuilder
-from .prompting.portable import portable_instructions, portable_tool
+from .prompting.portable import portable_instructions, portable_tools
 from .prompting.rejections import PromptRejected
 from .prompting.summaries import Summarize, Summarizer
 from .prompting.tokens import count_overhead
@@ -121,7 +121,7 @@ class ModelCaller:
             del request
 
     async def _request(self, builder: PromptBuilder, plan: StepPlan) -> ModelRequest:
-        tools = [portable_tool(tool.spec) for tool in plan.tools]
+        tools = portable_tools(plan.tools)
         overhead = functools.partial(_overhead, plan.instructions, tools, self.output_schema)
         return ModelRequest(
             instructions=portable_instructions(plan.instructions),

@@ -16,6 +16,8 @@ from ...protocol import codec
 from ...protocol.content import File
 from ...protocol.messages import Message, Part, ReasoningPart, TextPart, ToolPart, call_ids_in
 from ..model import ToolSpec
+from ..tools import Tool
+from .json_cache import json_cache
 from .schemas import portable_schema
 
 OPENING = Message("opening", "user", [TextPart("[The chat begins.]")])
@@ -90,10 +92,21 @@ class PortablePrompt:
         return call
 
 
-def portable_tool(tool: ToolSpec) -> ToolSpec:
-    """Return a tool as all providers take it. Some refuse a blank description, or none."""
-    description = codec.well_formed(tool.description) if tool.description.strip() else tool.name
-    return ToolSpec(tool.name, description, portable_schema(tool.parameters))
+def portable_tools(tools: Sequence[Tool]) -> list[ToolSpec]:
+    """Return tools as all providers take them. The schemas are the caller's to change."""
+    described = codec.dumps([(tool.name, *tool.describe()) for tool in tools])
+    return [ToolSpec(*fields) for fields in codec.loads(_portable_tools(described))]
+
+
+@json_cache(entries=64, longest=1 << 16)
+def _portable_tools(described: bytes) -> bytes:
+    # Some providers refuse a blank description, or none.
+    return codec.dumps(
+        [
+            (name, codec.well_formed(text) if text.strip() else name, portable_schema(schema))
+            for name, text, schema in codec.loads(described)
+        ]
+    )
 
 
 def portable_instructions(instructions: str | None) -> str | None:

@@ -5,13 +5,13 @@ is stated. Subschemas appear only under `properties`, `additionalProperties`, `i
 the root's `$defs`. Each `type` is one name, and the root is an object.
 """
 
-import functools
 from collections.abc import Iterable
 from urllib.parse import unquote
 
 from ...protocol import codec
 from ...protocol.codec import Json, JsonObject
 from ...protocol.json_shapes import as_dict, as_list
+from .json_cache import json_cache
 
 DEFS = "#/$defs/"
 TYPES: dict[type, str] = {
@@ -42,14 +42,11 @@ _NOTED = (
 _DEEPEST = 48
 _LARGEST_COPY = 1000
 _ALL_COPIES = 20_000
-_LARGEST_CACHED = 1 << 14
 
 
 def portable_schema(schema: Json) -> JsonObject:
     """Return the portable form of a tool's or an output's schema, however odd that is."""
-    encoded = codec.dumps(schema)
-    rewrite = _rewrite_cached if len(encoded) < _LARGEST_CACHED else _rewrite
-    return codec.loads(rewrite(encoded))
+    return codec.loads(_rewrite(codec.dumps(schema)))
 
 
 def intersection(first: JsonObject, second: JsonObject) -> JsonObject:
@@ -73,11 +70,9 @@ def with_keywords_noted(schema: JsonObject, keywords: JsonObject) -> JsonObject:
     return with_note(schema, f"Schema: {codec.dumps(keywords).decode()}") if keywords else schema
 
 
+@json_cache(entries=512, longest=1 << 14)
 def _rewrite(encoded: bytes) -> bytes:
     return codec.dumps(_Rewriter(codec.well_formed(codec.loads(encoded))).root())
-
-
-_rewrite_cached = functools.lru_cache(maxsize=512)(_rewrite)
 
 
 class _Rewriter:

@@ -267,7 +267,7 @@ async def test_reasoning_whose_answer_was_stopped_needs_no_correction(name):
 @pytest.fixture
 def sent_as_stored(monkeypatch):
     monkeypatch.setattr(PortablePrompt, "message", lambda _, message: message)
-    monkeypatch.setattr(steps, "portable_tool", lambda tool: tool)
+    monkeypatch.setattr(steps, "portable_tools", lambda tools: [tool.spec for tool in tools])
 
 
 async def test_generated_chats_break_each_kind_of_rule_if_sent_as_stored(sent_as_stored):
