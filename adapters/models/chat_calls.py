@@ -130,6 +130,7 @@ class CallSorter:
                 raise ModelError("The model server sent a tool call with no name.")
             if call.name and not call.is_shown:
                 self._show(call)
+                self.write_input()
             if call.has_placeholder and not call.pieces:
                 self._output.tool_input(call, "{}")
             if call.is_shown and call.signatures:
@@ -148,8 +149,10 @@ class CallSorter:
 
     def _show(self, call: _Call) -> None:
         call.is_shown = True
+        self.write_input()
         self._output.tool_call(call, call.name, call.id)
-        self._output.tool_input(call, "".join(call.pieces))
+        if call.pieces:
+            self._unwritten[call] = 0
 
     def _sign(self, call: _Call, fields: JsonObject) -> None:
         call.signatures |= {key: fields[key] for key in SIGNATURES if fields.get(key)}

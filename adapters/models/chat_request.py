@@ -33,7 +33,7 @@ _FOREIGN_CALL = {"google": {"thought_signature": "skip_thought_signature_validat
 """What Gemini accepts in place of a signature, for a call that it did not make."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, cache_hash=True)
 class Quirks:
     """The points on which servers disagree. The defaults suit most."""
 

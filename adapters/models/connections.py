@@ -1,5 +1,6 @@
 """Carries one model call over aiohttp, which is slow to import: load this late."""
 
+import functools
 import os
 import ssl
 import sys
@@ -13,6 +14,7 @@ import aiohttp
 import anyio
 import anyio.lowlevel
 from aiohttp.connector import Connection
+from aiohttp.payload import BytesPayload
 from yarl import URL
 
 from ...core.engine.pacing import in_turns
@@ -108,10 +110,10 @@ class Connections:
         def post(session: aiohttp.ClientSession) -> Awaitable[aiohttp.ClientResponse]:
             return session.post(
                 url,
-                data=block if len(block) == size else in_turns(_blocks(body())),
+                data=BytesPayload(block) if len(block) == size else in_turns(_blocks(body())),
                 headers={**headers, "content-length": str(size)},
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(connect=connect_timeout),
+                timeout=_timeout_for(connect_timeout),
             )
 
         try:
@@ -168,6 +170,11 @@ class _Response(aiohttp.ClientResponse):
             raise _KeptConnectionClosed from error
 
 
+@functools.lru_cache
+def _timeout_for(connecting: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=connecting)
+
+
 def _tls_context() -> ssl.SSLContext:
     """Return a context that trusts SSL_CERT_FILE if it is set, or else the system's store."""
     # On Linux, truststore reads OpenSSL's file again for each connection, which blocks for 15 ms.
@@ -203,7 +210,8 @@ async def _check(response: aiohttp.ClientResponse, server: str) -> None:
 
 def _blocks(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Join pieces into blocks."""
-    held, size = list[bytes](), 0
+    held: list[bytes] = []
+    size = 0
     for piece in pieces:
         if held and size + len(piece) > _BLOCK:
             yield b"".join(held)

@@ -55,6 +55,9 @@ class Endpoint:
         self._headers |= {name.lower(): value for name, value in headers.items()}
         self._secrets = " ".join([key, url.query, *headers.values()])
         self._key_advice = f"Check {key_name}." if key else f"No key was given: set {key_name}."
+        routes = CHAT_ROUTE, RESPONSES_ROUTE
+        self._urls = {route: self._url(route).geturl() for route in routes}
+        self._servers = {route: f"The model server at {self.address(route)}" for route in routes}
         self._connect_timeout = connect_timeout
         self._read_timeout = read_timeout
 
@@ -82,11 +85,11 @@ class Endpoint:
             raise ModelError(advice, kind="auth")
         connections = await resources.get((__name__, self._base), self._connect)
         await connections.call(
-            self._url(route).geturl(),
+            self._urls[route],
             body,
             self._headers,
             reader,
-            server=self._server(route),
+            server=self._servers[route],
             connect_timeout=self._connect_timeout,
             read_timeout=self._read_timeout,
         )
@@ -97,7 +100,7 @@ class Endpoint:
         """Return the error to raise for a request that the server has rejected."""
         return await rejection.explain(
             request.messages,
-            server=self._server(route),
+            server=self._servers[route],
             model=model,
             key_advice=self._key_advice,
             secrets=f"{self._secrets} {request.instructions or ''}",
@@ -110,9 +113,6 @@ class Endpoint:
             root = base.path.partition(_AZURE_DEPLOYMENTS)[0]
             base = base._replace(path=f"{root}/openai/v1", query="")
         return base._replace(path=base.path + route)
-
-    def _server(self, route: str) -> str:
-        return f"The model server at {self.address(route)}"
 
     @asynccontextmanager
     async def _connect(self) -> AsyncGenerator["Connections"]:

@@ -22,7 +22,10 @@ def billed_usage(wire: JsonObject) -> Usage:
     counts = {k: n for each in levels[::-1] for k, v in each.items() if v and (n := _number(v))}
 
     def count(*names: str) -> int:
-        return next(filter(None, map(counts.get, names)), 0)
+        for name in names:
+            if name in counts:
+                return counts[name]
+        return 0
 
     read, total = count("prompt_tokens", "input_tokens"), count("total_tokens")
     written, reasoning = count("completion_tokens", "output_tokens"), count("reasoning_tokens")

@@ -58,7 +58,8 @@ def _read(value: Json, schemas: list[JsonObject], defs: JsonObject, depth: int) 
 def _options(schemas: list[JsonObject], defs: JsonObject) -> list[JsonObject]:
     """Return the alternatives that unions and references stand for."""
     options: list[JsonObject] = []
-    pending, seen = schemas.copy(), set[str]()
+    seen: set[str] = set()
+    pending = schemas.copy()
     for schema in pending:
         if "type" in schema or not ("anyOf" in schema or "$ref" in schema):
             options.append(schema)

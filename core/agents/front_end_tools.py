@@ -16,6 +16,8 @@ def declared_tools(ctx: Context) -> list[Tool]:
 
 def merge_tools(ctx: Context, own: Sequence[Tool], brought: Sequence[Tool]) -> list[Tool]:
     """Return the agent's tools, and then the front end's whose names are free."""
+    if not brought:
+        return list(own)
     clients = {tool.name for tool in own if tool.execute is None}
     return [*own, *with_free_names(ctx, brought, [tool.name for tool in own], clients)]
 

@@ -8,7 +8,7 @@ import anyio
 from ..engine.log import report
 from ..engine.tasks import first_cause, resolve
 from ..protocol import codec
-from ..protocol.chunks import FinishReason
+from ..protocol.chunks import FinishReason, checked_snapshot
 from ..protocol.codec import Json, JsonObject
 from ..protocol.errors import ChunkError, JSONError, ToolError
 from ..protocol.messages import new_id
@@ -45,10 +45,10 @@ async def accept_calls(
     for call in calls:
         shown: Json = call.input_text
         try:
-            shown = _parse(call, tools.get(call.name), reason, is_last=call is calls[-1])
+            shown, copy = _parse(call, tools.get(call.name), reason, is_last=call is calls[-1])
             tool = find_tool(call.name, tools)
             _check_choice(call.name, tool_choice)
-            arguments = tool.validate(codec.plain(shown))
+            arguments = tool.validate(copy)
             if call.metadata == INVALID_INPUT:
                 raise ToolError("Invalid input: it does not fit the tool's schema")
             if callable(asks := tool.needs_approval):
@@ -103,16 +103,17 @@ def _check_choice(name: str, tool_choice: str | None) -> None:
 
 def _parse(
     call: StreamedCall, tool: Tool | None, reason: FinishReason, *, is_last: bool
-) -> JsonObject:
+) -> tuple[JsonObject, JsonObject]:
+    """Return a call's input, and a copy that its tool may change."""
     text, is_whole = call.input_text, reason in _WHOLE
     try:
         value = codec.loads_exactly(text) if text.strip() or not is_whole else JsonObject()
         if tool:
             value = read_arguments(value, tool.spec.parameters)
-        ToolInputAvailable(call.id, call.name, value).frozen()
+        _, copy = checked_snapshot({"input": value})
     except (JSONError, ChunkError) as error:
         raise ToolError(f"Invalid input: {error}" if is_whole else _CUT_OFF) from None
     # Some servers send {} in place of an input that they cut.
     if is_last and not is_whole and not value:
         raise ToolError(_CUT_OFF)
-    return check_object(value)
+    return check_object(value), copy["input"]

@@ -154,9 +154,8 @@ class Loop:
 
     def _parts_from(self, start: int) -> defaultdict[int, list[Part]]:
         """Return this agent's text, reasoning and calls from a position on, by step."""
-        source, steps = self.ctx.source, defaultdict[int, list[Part]](list)
-        draft = source.draft
-        positions = source.cursor.positions
+        steps: defaultdict[int, list[Part]] = defaultdict(list)
+        draft, positions = self.ctx.source.draft, self.ctx.source.cursor.positions
         for index in positions[bisect.bisect_left(positions, start) :]:
             if isinstance(part := draft.reducer.part(index), Said):
                 steps[notes.origin_of(draft.notes, index)[1]].append(part)

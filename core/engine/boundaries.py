@@ -1,7 +1,7 @@
 """Ends a run at a step boundary, for steering and for a hand-over."""
 
-from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 import anyio
@@ -19,15 +19,9 @@ class Section:
         """Ends the run. It is set once that is requested."""
         self._at_work = Latch()
 
-    @contextmanager
-    def hold(self) -> Generator[None]:
+    def hold(self) -> AbstractContextManager[None]:
         """Keep the ending waiting. Boundaries within the block, or its tasks, do not count."""
-        token = _entered.set((*_entered.get(), self._at_work))
-        try:
-            with self._at_work:
-                yield
-        finally:
-            _entered.reset(token)
+        return _Hold(self._at_work)
 
     def end_if_idle(self) -> None:
         """At a boundary where nothing can wait, end the run if no such work is under way."""
@@ -40,6 +34,19 @@ class Section:
             await self._at_work.until_empty()
             self.end_if_idle()
             await anyio.sleep_forever()
+
+
+class _Hold:
+    def __init__(self, at_work: Latch) -> None:
+        self._at_work = at_work
+
+    def __enter__(self) -> None:
+        self._token = _entered.set((*_entered.get(), self._at_work))
+        self._at_work.enter()
+
+    def __exit__(self, *_: object) -> None:
+        self._at_work.leave()
+        _entered.reset(self._token)
 
 
 class Boundaries:

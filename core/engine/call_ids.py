@@ -20,7 +20,7 @@ from ..protocol.tool_chunks import (
 from .checkpoints import Checkpoints, Cursor
 from .draft import Draft
 
-ToolChunk = CallChunk | ToolApprovalRequest | ToolOutputDenied
+ToolChunk = CallChunk | ToolApprovalRequest | ToolApprovalResponse | ToolOutputDenied
 
 
 class CallIds:
@@ -50,14 +50,12 @@ class CallIds:
         elif call_id is not None:
             self._draft.write(ToolInputDelta(call_id, delta.delta).frozen())
 
-    def write(
-        self, chunk: ToolChunk | ToolApprovalResponse, add_part: Callable[[Chunk], None]
-    ) -> None:
+    def write(self, chunk: ToolChunk, add_part: Callable[[Chunk], None]) -> None:
         """Write any other tool chunk. One that begins a call goes through `add_part`."""
         draft = self._draft
         if isinstance(chunk, ToolApprovalResponse):
             if approval_id := self._approvals.get(chunk.approval_id, chunk.approval_id):
-                draft.write(_changed(chunk, approval_id=approval_id))
+                draft.write(_changed(chunk, {"approval_id": approval_id}))
             return
         is_new = isinstance(chunk, ToolInput) and self._begin(chunk)
         if (call_id := self._call_id(chunk.tool_call_id)) is None:
@@ -79,7 +77,7 @@ class CallIds:
         if call and isinstance(chunk, CallChunk):
             # ai 5 loses a call whose chunks disagree on this.
             changes["dynamic"] = call.dynamic or None
-        (add_part if is_new else draft.write)(_changed(chunk, **changes))
+        (add_part if is_new else draft.write)(_changed(chunk, changes))
 
     def _call_id(self, local_id: str) -> str | None:
         if local_id in self._calls or self._parent is None:
@@ -102,7 +100,8 @@ class CallIds:
         return True
 
 
-def _changed(chunk: Chunk, **fields: object) -> Chunk:
-    if all(getattr(chunk, name) == value for name, value in fields.items()):
-        return chunk
-    return evolve(chunk, **fields).frozen()
+def _changed(chunk: Chunk, fields: JsonObject) -> Chunk:
+    for name, value in fields.items():
+        if getattr(chunk, name) != value:
+            return evolve(chunk, **fields).frozen()
+    return chunk

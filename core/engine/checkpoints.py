@@ -60,7 +60,7 @@ class Checkpoints:
     """What the earlier passes left in `base`, and how much of it this pass has met again."""
 
     def __init__(self, base: Message, draft: Draft) -> None:
-        self.once_locks = defaultdict[str, anyio.Lock](anyio.Lock)
+        self.once_locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._draft = draft
         self._parts_before = len(base.parts)
         self._cursors: dict[str, Cursor] = {}
@@ -70,8 +70,8 @@ class Checkpoints:
         self._calls = {
             key: EarlierCall(key, base.notes) for key in notes.subjects(base.notes, notes.task)
         }
-        self._equals = defaultdict[Hashable, list[EarlierCall]](list)
-        self._unmatched = defaultdict[str, dict[str, EarlierCall]](dict)
+        self._equals: dict[Hashable, list[EarlierCall]] = defaultdict(list)
+        self._unmatched: dict[str, dict[str, EarlierCall]] = defaultdict(dict)
         self._guessed: set[str] = set()
         for call in self._calls.values():
             self._equals[call.scope, call.name, call.purpose, call.prompt].append(call)

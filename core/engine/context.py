@@ -1,8 +1,8 @@
 """What a handler is given."""
 
+import functools
 import inspect
 import threading
-from collections import Counter
 from collections.abc import (
     AsyncIterable,
     Awaitable,
@@ -72,8 +72,11 @@ class RunState:
     boundaries: Boundaries = attrs.field(factory=Boundaries)
     thread: int = attrs.field(factory=threading.get_ident)
     loop: anyio.lowlevel.EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
-    threads: anyio.CapacityLimiter = attrs.field(factory=lambda: anyio.CapacityLimiter(_THREADS))
-    """For sync tools. On the shared limiter, one run's calls would hold up the whole app."""
+
+    @functools.cached_property
+    def threads(self) -> anyio.CapacityLimiter:
+        """For sync tools. On the shared limiter, one run's calls would hold up the whole app."""
+        return anyio.CapacityLimiter(_THREADS)
 
 
 class Context:
@@ -89,7 +92,7 @@ class Context:
         self.tool_call_id = tool_call_id
         """In a tool, the id of its call."""
         self.stages_at_work = Latch()
-        self._asked = Counter[int]()
+        self._asked: dict[int, int] = {}
         self._workers = 0
 
     @property
@@ -257,7 +260,8 @@ class Context:
             raise UsageError("ask() is for tools. In a handler, use an agent with a client tool.")
         await self.raise_if_stopped("ask()")
         asked = Question(question, schema)
-        self._asked[number := checksum(question)] += 1
+        number = checksum(question)
+        self._asked[number] = self._asked.get(number, 0) + 1
         name = f"{number}#{self._asked[number]}"
         if (call := find_question(self.source, name)) and call.is_settled:
             return asked.read_answer(call)

@@ -74,6 +74,8 @@ class Draft:
         self.facts: JsonObject = dict(base.notes.get(notes.FACTS, {}))
         """Metadata that goes out just before the ending."""
         self._earlier: JsonObject = base.metadata or {}
+        self.usage = Usage.from_wire(self.facts.get("usage", self._earlier.get("usage")))
+        """The tokens of all the message's model calls so far."""
         self._out = out
         self._limits = limits
         self._room: float = limits.answer_size
@@ -164,17 +166,11 @@ class Draft:
         if notice not in earlier and len(earlier) < _MOST_NOTICES and not self.halted:
             self.add_metadata({"notices": [*earlier, notice]})
 
-    @property
-    def usage(self) -> Usage:
-        """The tokens of all the message's model calls so far."""
-        return Usage.from_wire(self.facts.get("usage", self._earlier.get("usage")))
-
     def add_usage(self, usage: Usage, model: str | None = None) -> None:
         """Add to the message's usage."""
         self.listener.on_usage(usage)
-        self.add_facts(
-            {"usage": (self.usage + usage).to_wire()} | ({"model": model} if model else {})
-        )
+        self.usage += usage
+        self.add_facts({"usage": self.usage.to_wire()} | ({"model": model} if model else {}))
 
     def add_facts(self, facts: JsonObject) -> None:
         """Set some of the ending's metadata, and record it in case the process dies first."""

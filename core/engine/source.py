@@ -4,8 +4,6 @@ Each source picks its ids as if it were alone. They are mapped here to ids that 
 chat, and its `start` and ending are absorbed, so any number of whole streams make one message.
 """
 
-from collections import Counter
-
 import anyio
 from attrs import evolve
 
@@ -32,7 +30,6 @@ from ..protocol.chunks import (
 from ..protocol.content import Content, Data
 from ..protocol.errors import ChunkError
 from ..protocol.reducer import OpenPart
-from ..protocol.tool_chunks import ToolApprovalResponse
 from .call_ids import CallIds, ToolChunk
 from .checkpoints import Checkpoints, content_of
 from .draft import Draft
@@ -60,7 +57,7 @@ class Source:
         self._echoes: dict[OpenPart, Echo] = {}
         self._calls = CallIds(draft, checkpoints, self.cursor, parent._calls if parent else None)
         self._children: list[Source] = []
-        self._labels = Counter[str]()
+        self._labels: dict[str, int] = {}
 
     @property
     def muted(self) -> bool:
@@ -69,8 +66,8 @@ class Source:
 
     def child(self, label: str) -> "Source":
         """Make a source under this one."""
-        self._labels[label] += 1
-        return self.child_with_key(f"{self.key}/{label}#{self._labels[label]}")
+        number = self._labels[label] = self._labels.get(label, 0) + 1
+        return self.child_with_key(f"{self.key}/{label}#{number}")
 
     def child_with_key(self, key: str) -> "Source":
         """Make a source under this one, for a key that `Checkpoints` chose."""
@@ -137,6 +134,8 @@ class Source:
     def _route(self, chunk: Chunk) -> None:
         draft = self.draft
         match chunk:
+            case _ if isinstance(chunk, ToolChunk):
+                self._calls.write(chunk, self._add_part)
             case TextStart():
                 self._begin((TextDelta, chunk.id), chunk)
             case ReasoningStart():
@@ -145,8 +144,6 @@ class Source:
                 self._end((TextDelta, chunk.id), chunk)
             case ReasoningEnd():
                 self._end((ReasoningDelta, chunk.id), chunk)
-            case _ if isinstance(chunk, ToolChunk | ToolApprovalResponse):
-                self._calls.write(chunk, self._add_part)
             case Data(transient=True):
                 draft.write_transient(chunk)
             case Content():

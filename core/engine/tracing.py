@@ -6,7 +6,8 @@ Each span's length is a metric too.
 import sys
 import time
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from types import ModuleType
 from typing import Any
 
 from .log import report
@@ -14,20 +15,25 @@ from .metrics import record_span
 from .tasks import first_cause
 
 Attributes = dict[str, Any]
+Describe = Callable[[Attributes], None]
+
+_UNTRACED: AbstractContextManager[Describe] = nullcontext(lambda _: None)
 
 
-@contextmanager
-def span(
-    operation: str, subject: str, attributes: Attributes
-) -> Generator[Callable[[Attributes], None]]:
+def span(operation: str, subject: str, attributes: Attributes) -> AbstractContextManager[Describe]:
     """Trace a block, and yield a function that adds attributes. `error.type` marks a failure.
 
     A tracer that fails is logged, and the block runs all the same.
     """
     # An app that has set up OpenTelemetry has imported this. The others are spared the import.
-    if (trace := sys.modules.get("opentelemetry.trace")) is None:
-        yield lambda _: None
-        return
+    trace = sys.modules.get("opentelemetry.trace")
+    return _UNTRACED if trace is None else _traced(trace, operation, subject, attributes)
+
+
+@contextmanager
+def _traced(
+    trace: ModuleType, operation: str, subject: str, attributes: Attributes
+) -> Generator[Describe]:
     stack, began = ExitStack(), time.perf_counter()
     described: Attributes = {}
     current: Any = None

@@ -39,8 +39,7 @@ class Chunk(Record):
         if self._json is not None:
             return self
         try:
-            encoded, wire = codec.snapshot(self.to_wire())
-            _check_payload(encoded, wire)
+            encoded, wire = checked_snapshot(self.to_wire())
             frozen = self.from_wire(wire)
         except (ChunkError, JSONError) as error:
             raise ChunkError(f"{type(self).__name__}: {error}") from error
@@ -48,15 +47,17 @@ class Chunk(Record):
         return frozen
 
 
-def _check_payload(encoded: bytes, wire: JsonObject) -> None:
+def checked_snapshot(wire: JsonObject) -> tuple[bytes, JsonObject]:
+    """Do as `codec.snapshot`, and raise `ChunkError` for JSON that a client would reject."""
+    encoded, copy = codec.snapshot(wire)
     may_be_deep = encoded.count(b"{") + encoded.count(b"[") > _DEEPEST
-    if not (may_be_deep or b'"__proto__"' in encoded or b'"prototype"' in encoded):
-        return
-    for depth, level in enumerate(codec.levels(wire)):
-        if depth == _DEEPEST:
-            raise ChunkError(f"it is nested more than {_DEEPEST} deep")
-        if any(map(_touches_prototype, level)):
-            raise ChunkError("the client rejects the keys __proto__ and constructor.prototype")
+    if may_be_deep or b'"__proto__"' in encoded or b'"prototype"' in encoded:
+        for depth, level in enumerate(codec.levels(copy)):
+            if depth == _DEEPEST:
+                raise ChunkError(f"it is nested more than {_DEEPEST} deep")
+            if any(map(_touches_prototype, level)):
+                raise ChunkError("the client rejects the keys __proto__ and constructor.prototype")
+    return encoded, copy
 
 
 def _touches_prototype(item: Json) -> bool:

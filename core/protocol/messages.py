@@ -1,7 +1,7 @@
 """UI messages and their parts."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 import attrs
@@ -145,6 +145,10 @@ _PARTS: dict[str, type[Part]] = {
 _PREFIXES: dict[str, type[Part]] = {"tool-": ToolPart, "data-": Data}
 
 
+def _as_tuple(parts: Iterable[Part]) -> tuple[Part, ...]:
+    return tuple(parts)
+
+
 @attrs.frozen
 class Message:
     """One turn of a chat. An assistant's message spans all the steps of its turn.
@@ -156,7 +160,7 @@ class Message:
 
     id: str
     role: Role
-    parts: tuple[Part, ...] = attrs.field(default=(), converter=tuple[Part, ...])
+    parts: tuple[Part, ...] = attrs.field(default=(), converter=_as_tuple)
     metadata: Json = None
     author: str | None = attrs.field(default=None, eq=False, kw_only=True)
     notes: Mapping[str, Json] = attrs.field(factory=JsonObject, eq=False, repr=False, kw_only=True)
