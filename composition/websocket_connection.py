@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from uvicorn.protocols.utils import ClientDisconnected
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame
+from websockets.frames import Frame, Opcode
 from websockets.protocol import State
 
 from ..transports.extensions import offer_send_now, offer_socket
@@ -106,14 +106,5 @@ def _send_now(transport: asyncio.Transport, messages: list[bytes]) -> bool:
     """uvicorn closes the transport with each close frame but the app's, which comes last."""
     if transport.is_closing() or transport.get_write_buffer_size():
         return False
-    transport.write(b"".join(map(_text_frame, messages)))
+    transport.write(b"".join([Frame(Opcode.TEXT, it).serialize(mask=False) for it in messages]))
     return True
-
-
-def _text_frame(message: bytes) -> bytes:
-    """Frame a message (RFC 6455, 5.2). websockets' own way adds an eighth to the cost of a room."""
-    if (size := len(message)) < 126:
-        return b"\x81%c%b" % (size, message)
-    if size < 1 << 16:
-        return b"\x81\x7e%b%b" % (size.to_bytes(2), message)
-    return b"\x81\x7f%b%b" % (size.to_bytes(8), message)
