@@ -29,7 +29,7 @@ def summaries(db: Session, chat_ids: Sequence[str]) -> list[ChatSummary]:
     found = {
         row[0]: _summary(row)
         for some in in_batches(chat_ids)
-        for row in db.many(_SUMMARIES + marks(some), some, values=8, blobs=2)
+        for row in db.rows(_SUMMARIES + marks(some), some)
     }
     return [found[chat_id] for chat_id in chat_ids if chat_id in found]
 
@@ -125,7 +125,7 @@ def feedback(db: Session, conditions: dict[str, Row], limit: int = 2**62) -> lis
     query = f"""{_FEEDBACK} WHERE {" AND ".join(conditions)}
         ORDER BY chat_id, position, user_id LIMIT ?"""
     parameters = [value for values in conditions.values() for value in values]
-    return [_feedback(row) for row in db.many(query, [*parameters, limit], values=8, blobs=1)]
+    return [_feedback(row) for row in db.rows(query, [*parameters, limit])]
 
 
 def forget(db: Session, chat_id: str) -> None:

@@ -52,7 +52,7 @@ def select(db: Session, condition: str, parameters: Row, lock: str = "") -> list
     """Return the records that meet a condition, oldest first unless they are to be locked."""
     order = "id" if lock else "created_at, id"
     query = f"SELECT {_COLUMNS} FROM {{p}}files WHERE {condition} ORDER BY {order} {lock}"
-    return [_read(row) for row in db.many(query, parameters, values=9)]
+    return [_read(row) for row in db.rows(query, parameters)]
 
 
 def add(db: Session, file: StoredFile, lifetime: float | None) -> None:
@@ -159,7 +159,7 @@ def list_trash(db: Session, limit: int, external: bool) -> list[Trashed]:
     query = """SELECT id, content_id,
         (SELECT COUNT(*) FROM {p}files f WHERE f.content_id = t.content_id)
         FROM {p}file_trash t WHERE is_external = ? LIMIT ?"""
-    rows = db.many(query, [int(external), limit], values=3)
+    rows = db.rows(query, [int(external), limit])
     return [Trashed(item, content, external, bool(users)) for item, content, users in rows]
 
 

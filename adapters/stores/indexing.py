@@ -128,7 +128,7 @@ def _next(db: Session, previous: Sequence[_Due], user_id: str | None) -> list[_D
         ORDER BY chat_id, position LIMIT ?"""
     batch: list[_Due] = []
     weight = 0
-    for due in map(_Due._make, db.many(query, [*after, *users, _ROWS_AT_ONCE], values=4)):
+    for due in map(_Due._make, db.rows(query, [*after, *users, _ROWS_AT_ONCE])):
         if (weight := weight + due.weight) > _WEIGHT_AT_ONCE and batch:
             break
         batch.append(due)
@@ -148,7 +148,7 @@ def _contents(db: Session, batch: Sequence[_Due]) -> list[Row]:
         (SELECT title FROM {{p}}chats c WHERE c.id = u.chat_id AND u.position = -1),
         COALESCE((SELECT body {_OF_MESSAGE}), CAST('' AS {{blob}}))
         FROM {{p}}unindexed u WHERE {condition}"""
-    return db.many(query, parameters, values=4, blobs=1)
+    return db.rows(query, parameters)
 
 
 def _passages(contents: Sequence[Row]) -> Iterator[_Passage]:
@@ -171,7 +171,7 @@ def _add(db: Session, batch: Sequence[_Due], rows: Sequence[_Passage]) -> list[_
     """
     condition, parameters = _still_due(batch)
     query = f"SELECT stamp FROM {{p}}unindexed WHERE {condition} {{skip_locked}}"
-    held = {stamp for (stamp,) in db.many(query, parameters, values=1)}
+    held = {stamp for (stamp,) in db.rows(query, parameters)}
     kept = [row[1:] for row in rows if row.stamp in held]
     insert(db, "{p}passages (chat_id, position, number, terms)", kept)
     return [due for due in batch if due.stamp in held]

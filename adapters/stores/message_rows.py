@@ -80,18 +80,18 @@ def alternatives(
     query = """SELECT parent, position FROM {p}messages WHERE chat_id = ? AND hidden <> 0
         AND hidden > 0 AND parent >= ? AND parent <= ? ORDER BY parent, position"""
     by_parent: dict[int, list[int]] = {}
-    for parent, position in db.many(query, [chat_id, first, last], values=2):
+    for parent, position in db.rows(query, [chat_id, first, last]):
         by_parent.setdefault(parent, []).append(position)
     return by_parent
 
 
 def _nodes(db: Session, condition: str, parameters: Row) -> list[TreeNode]:
-    return [TreeNode(*row) for row in db.many(f"{_NODES} AND {condition}", parameters, values=5)]
+    return [TreeNode(*row) for row in db.rows(f"{_NODES} AND {condition}", parameters)]
 
 
 def _read(db: Session, condition: str, parameters: Row) -> list[StoredMessage]:
     query = f"{_MESSAGES} AND {condition} ORDER BY position"
-    return [_message(row) for row in db.many(query, parameters, values=7, blobs=3)]
+    return [_message(row) for row in db.rows(query, parameters)]
 
 
 def _message(row: Row) -> StoredMessage:

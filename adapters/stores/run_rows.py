@@ -192,13 +192,11 @@ def journal(
     db: Session, run_id: str, after: tuple[int, int], private: bool
 ) -> list[JournalEntry] | None:
     """Read a run's journal, or return `None` if there is no such run."""
-    rows = db.many(
+    rows = db.rows(
         """SELECT fence, line_count, is_notes, lines FROM {p}journal
         WHERE run_id = ? AND is_notes IN (0, ?) AND (fence, line_count) > (?, ?)
         ORDER BY fence, line_count, is_notes""",
         [run_id, int(private), *after],
-        values=3,
-        blobs=1,
     )
     if not rows and not db.rows("SELECT 1 FROM {p}runs WHERE id = ?", [run_id]):
         return None
@@ -223,7 +221,7 @@ def _lock_held(db: Session, leases: Sequence[Lease]) -> dict[str, tuple[InboxEnt
     query = """SELECT id, fence, inbox, {now} - renewed_at FROM {p}runs
         WHERE id IN {list} AND ended_at IS NULL ORDER BY id {lock}"""
     fences = {lease.run_id: lease.fence for lease in leases}
-    found = select_in(db, query, sorted(fences), values=4)
+    found = select_in(db, query, sorted(fences))
     return {run: (inbox, idle_ms) for run, fence, inbox, idle_ms in found if fences[run] == fence}
 
 

@@ -115,7 +115,7 @@ def _key_after(db: Session, user_id: str, start: Key, steps: int) -> Key | None:
 def _walk(db: Session, user_id: str, start: Key, end: Key, test: _Sql, limit: int) -> list[str]:
     query = f"""SELECT l.chat_id FROM {{p}}listings l WHERE {_BELOW}
         AND (l.updated_at, l.chat_id) >= (?, ?) AND {test.text} {_NEWEST_FIRST} LIMIT ?"""
-    rows = db.many(query, [user_id, *start, *end, *test.parameters, limit], values=1)
+    rows = db.rows(query, [user_id, *start, *end, *test.parameters, limit])
     return [chat_id for (chat_id,) in rows]
 
 
@@ -168,7 +168,7 @@ def _look_up(db: Session, user_id: str, source: _Sql, test: _Sql, budget: int) -
     query = f"""SELECT (SELECT l.updated_at FROM {{p}}listings l
             WHERE l.user_id = ? AND l.chat_id = m.chat_id AND {test.text}), m.chat_id
         FROM ({source.text} LIMIT ?) m"""
-    rows = db.many(query, [user_id, *test.parameters, *source.parameters, budget], values=2)
+    rows = db.rows(query, [user_id, *test.parameters, *source.parameters, budget])
     if len(rows) == budget:
         return None
     return {(updated_at, chat_id) for updated_at, chat_id in rows if updated_at is not None}

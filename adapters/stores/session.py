@@ -53,10 +53,6 @@ class Session:
         """Return the rows that a statement selects."""
         return self.connection.execute(_render(statement, self.dialect), parameters).fetchall()
 
-    def many(self, statement: str, parameters: Row, *, values: int, blobs: int = 0) -> list[Any]:
-        """Return what may be many rows. Each has `values` strings or numbers, and then `blobs`."""
-        return self.rows(statement, parameters)
-
     def count(self, statement: str, parameters: Row = ()) -> int:
         """Return how many rows a statement changed."""
         return self.connection.execute(_render(statement, self.dialect), parameters).rowcount
@@ -89,10 +85,10 @@ def marks(values: Row) -> str:
     return f"({', '.join('?' * len(values))})"
 
 
-def select_in(db: Session, statement: str, keys: Row, *, values: int) -> Iterator[Any]:
+def select_in(db: Session, statement: str, keys: Row) -> Iterator[Any]:
     """Return the rows of a SELECT whose `{list}` stands for these keys."""
     for batch in in_batches(keys):
-        yield from db.many(statement.replace("{list}", marks(batch)), batch, values=values)
+        yield from db.rows(statement.replace("{list}", marks(batch)), batch)
 
 
 def insert(db: Session, target: str, rows: Sequence[Row]) -> int:

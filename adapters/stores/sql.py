@@ -115,7 +115,7 @@ class SqlStore(SqlCatalog, SqlRetention, SqlUsage, SqlFiles, Store):
 
     async def versions(self, chat_ids: Collection[str]) -> Mapping[str, int]:
         query = "SELECT id, version FROM {p}chats WHERE id IN {list}"
-        return await self.read(lambda db: dict(select_in(db, query, list(chat_ids), values=2)))
+        return await self.read(lambda db: dict(select_in(db, query, list(chat_ids))))
 
     async def commit(self, change: Change) -> bool:
         def work(db: Session) -> bool:

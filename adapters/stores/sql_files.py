@@ -58,7 +58,7 @@ class SqlFiles(Transactions, FileStore):
             await self.write(lambda db: file_rows.drop(db, "user_id = ?", [user_id]))
 
     async def list_trash(self, limit: int, *, external: bool) -> list[Trashed]:
-        if expired := await self.read(lambda db: db.many(_EXPIRED, [limit], values=1)):
+        if expired := await self.read(lambda db: db.rows(_EXPIRED, [limit])):
             ids = [file_id for (file_id,) in expired]
             condition = f"id IN {marks(ids)} AND expires_at < {{now}}"
             await self.write(lambda db: file_rows.drop(db, condition, ids))

@@ -46,7 +46,7 @@ class SqlRetention(Transactions, Retention):
         old: list[str] = []
         page = [("", 0)]
         while page := await self.read(
-            lambda db, after=page[-1][0]: db.many(query, [before, after, _CHATS_A_PAGE], values=2)
+            lambda db, after=page[-1][0]: db.rows(query, [before, after, _CHATS_A_PAGE])
         ):
             old += [chat_id for chat_id, is_old in page if is_old]
         if not old:

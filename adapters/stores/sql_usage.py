@@ -60,7 +60,7 @@ class SqlUsage(Transactions, UsageLog):
             WHERE {"user_id = ? AND" * len(users)} id > ? AND id < ?
             AND input_tokens + output_tokens > 0 ORDER BY id LIMIT ?"""
         parameters = [*users, after, before, limit]
-        rows = await self.read(lambda db: db.many(query, parameters, values=len(_FIELDS)))
+        rows = await self.read(lambda db: db.rows(query, parameters))
         return [_call(row) for row in rows]
 
     async def reassign_calls(self, user_id: str, new_user_id: str) -> None:

@@ -21,7 +21,6 @@ from ...core.protocol.errors import Unavailable, UsageError
 from .erasing import Eraser
 from .lane import Job, Lane, StoreFailed
 from .liveness import hold_lock, is_locked
-from .packing import PackingSession
 from .reserve import Reserve
 from .schema import check_is_store, migrate
 from .session import Dialect, Session
@@ -202,7 +201,7 @@ def _run_batch(
     jobs: list[Job],
 ) -> None:
     """Run jobs in one transaction, since it is the commit that takes time."""
-    session, began = PackingSession(connection, _DIALECT), False
+    session, began = Session(connection, _DIALECT), False
     try:
         with lock, connection:
             for statement in begin:

@@ -27,7 +27,7 @@ def chats_of(db: Session, user_id: str, limit: int, after: str) -> list[str]:
     found = {
         chat_id
         for source in sources
-        for (chat_id,) in db.many(f"{source} ORDER BY 1 LIMIT ?", [user_id, after, limit], values=1)
+        for (chat_id,) in db.rows(f"{source} ORDER BY 1 LIMIT ?", [user_id, after, limit])
     }
     return sorted(found)[:limit]
 
@@ -110,7 +110,7 @@ def _erase_turns(db: Session, user_id: str, chat_id: str) -> None:
         [*key, *key],
     )
     ended: set[int] = set()
-    for position, message_id, role in db.many(f"SELECT position, id, role {theirs}", key, values=3):
+    for position, message_id, role in db.rows(f"SELECT position, id, role {theirs}", key):
         chat_rows.rewrite(db, chat_id, erasure.blank(message_id, role, position))
         ended.add(position)
     if _has_written(db, user_id, chat_id):
@@ -162,6 +162,6 @@ def _notes_of_others(db: Session, chat_id: str, user_id: str) -> Iterator[tuple[
     query = """SELECT position, notes FROM {p}messages WHERE chat_id = ? AND position > ?
         AND role = 'assistant' AND author <> ? ORDER BY position LIMIT ?"""
     after = -1
-    while rows := db.many(query, [chat_id, after, user_id, _ANSWERS_AT_ONCE], values=1, blobs=1):
+    while rows := db.rows(query, [chat_id, after, user_id, _ANSWERS_AT_ONCE]):
         yield from rows
         after = rows[-1][0]
