@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
@@ -98,7 +99,7 @@ def http_protocol(
             unauthenticated.discard(self.transport)
             super().on_headers_complete()
             if self.cycle and self.cycle.scope is self.scope:
-                send_now = functools.partial(_send_body_now, self.cycle)
+                send_now = functools.partial(_send_body_now, weakref.proxy(self.cycle))
                 offer_send_now(cast(Any, self.scope), self.cycle.send, send_now)
 
         def on_response_complete(self) -> None:

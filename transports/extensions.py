@@ -1,6 +1,7 @@
 """The ASGI extensions that `manywire.composition.server.Server` offers. Other servers need none."""
 
-from collections.abc import AsyncIterator, Mapping, MutableMapping
+import weakref
+from collections.abc import AsyncIterator, Callable, Mapping, MutableMapping
 from typing import Any, Protocol
 
 from ..core.delivery.outbox import SendNow
@@ -28,15 +29,19 @@ class ServerSocket(Protocol):
         ...
 
 
-def offer_send_now(scope: MutableMapping[str, Any], send: object, send_now: SendNow) -> None:
-    """Let a stream write without awaiting. `send` is the server's own for that scope."""
-    scope.setdefault("extensions", {})[_SEND_NOW] = {"send": send, "send_now": send_now}
+def offer_send_now(
+    scope: MutableMapping[str, Any], send: Callable[..., object], send_now: SendNow
+) -> None:
+    """Let a stream write without awaiting. `send` is the server's own method for that scope."""
+    # Its owner holds the scope, and a cycle would keep both until a full garbage collection.
+    offer = {"send": weakref.WeakMethod(send), "send_now": send_now}
+    scope.setdefault("extensions", {})[_SEND_NOW] = offer
 
 
 def find_send_now(scope: Mapping[str, Any], send: object) -> SendNow | None:
     """Return the extension, unless a middleware has wrapped `send` and must see each message."""
     offer = scope.get("extensions", {}).get(_SEND_NOW)
-    return offer["send_now"] if offer and offer["send"] == send else None
+    return offer["send_now"] if offer and offer["send"]() == send else None
 
 
 def offer_socket(scope: MutableMapping[str, Any], socket: ServerSocket) -> None:

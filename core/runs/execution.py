@@ -50,7 +50,7 @@ class Execution(Recorder):
         open_chat: OpenChat,
         flusher: Flusher,
         job: Job,
-        on_done: Callable[[bool], None],
+        on_done: Callable[["Execution", bool], None],
     ) -> None:
         self.run, self.chat = job.run, job.chat
         self.can_move = is_durable(job.handler) and node.can_rebuild(job.turn.user)
@@ -240,7 +240,7 @@ class Execution(Recorder):
 
     def _done(self, *, has_more: bool) -> None:
         self._open_chat.announce_change()
-        self._on_done(has_more)
+        self._on_done(self, has_more)
 
 
 def _is_paused(message: Message) -> bool:

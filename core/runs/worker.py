@@ -247,7 +247,7 @@ class Worker:
         chat_id, held = open_chat.id, ExitStack()
         give_title = title_later(self._node, job.turn, job.run.agent)
 
-        def on_done(has_more: bool) -> None:
+        def on_done(execution: Execution, has_more: bool) -> None:
             del self.executions[chat_id]
             if has_more and self._shutdown == "hand-over" and self._node.bus:
                 self._node.bus.publish(WORK_TOPIC, chat_id.encode())

@@ -9,7 +9,7 @@ import pytest
 
 from manywire.adapters.models import ScriptedModel
 from manywire.core import Agent, Data
-from support.servers import live
+from support.servers import live, served
 
 pytestmark = pytest.mark.anyio
 
@@ -37,6 +37,24 @@ async def test_the_chat_is_freed_with_its_run(no_collector, is_stopped):
         await events.rest()
         with anyio.fail_after(10):
             await freed.wait()
+
+
+async def test_finished_turns_leave_nothing_that_only_the_collector_frees(no_collector):
+    async def handler(ctx):
+        await Agent(ScriptedModel([["Hello"]]))(ctx)
+
+    async with served(handler) as server:
+        gc.collect()
+        for number in range(20):
+            await (await server.send(f"chat{number}", "Hi")).rest()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            gc.collect()
+            modules = {str(type(item).__module__) for item in gc.garbage}
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+    assert not {name for name in modules if name.startswith(("manywire", "uvicorn"))}
 
 
 def test_a_small_chunk_keeps_little_memory():
