@@ -10,8 +10,7 @@ from .search import label
 from .session import Row, Session, in_batches, insert, marks
 
 _SUMMARIES = """SELECT id, owner, agent, title, is_named, created_at, updated_at, is_busy,
-    COALESCE(metadata, CAST('' AS {blob})), COALESCE(members, CAST('' AS {blob}))
-    FROM {p}chats WHERE deleted = 0 AND id IN """
+    metadata, members FROM {p}chats WHERE deleted = 0 AND id IN """
 _OF_MESSAGE = "FROM {p}messages m WHERE m.chat_id = f.chat_id AND m.position = f.position"
 _FEEDBACK = f"""SELECT chat_id, position, user_id, rating, updated_at,
     (SELECT id {_OF_MESSAGE}), (SELECT hidden {_OF_MESSAGE}), (SELECT

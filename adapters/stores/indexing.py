@@ -146,7 +146,7 @@ def _contents(db: Session, batch: Sequence[_Due]) -> list[Row]:
     condition, parameters = _still_due(batch)
     query = f"""SELECT stamp, chat_id, position,
         (SELECT title FROM {{p}}chats c WHERE c.id = u.chat_id AND u.position = -1),
-        COALESCE((SELECT body {_OF_MESSAGE}), CAST('' AS {{blob}}))
+        (SELECT body {_OF_MESSAGE})
         FROM {{p}}unindexed u WHERE {condition}"""
     return db.rows(query, parameters)
 
