@@ -1,6 +1,5 @@
 """Carries one model call over aiohttp, which is slow to import: load this late."""
 
-import functools
 import os
 import ssl
 import sys
@@ -113,7 +112,7 @@ class Connections:
                 data=BytesPayload(block) if len(block) == size else in_turns(_blocks(body())),
                 headers={**headers, "content-length": str(size)},
                 allow_redirects=False,
-                timeout=_timeout_for(connect_timeout),
+                timeout=aiohttp.ClientTimeout(connect=connect_timeout),
             )
 
         try:
@@ -168,11 +167,6 @@ class _Response(aiohttp.ClientResponse):
             return await super().start(connection)
         except aiohttp.ClientConnectionError as error:
             raise _KeptConnectionClosed from error
-
-
-@functools.lru_cache
-def _timeout_for(connecting: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=connecting)
 
 
 def _tls_context() -> ssl.SSLContext:

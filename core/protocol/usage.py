@@ -34,14 +34,8 @@ class Usage:
     """Whether any count is an estimate, because a call was cut or its provider gave none."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            cached_tokens=self.cached_tokens + other.cached_tokens,
-            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
-            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
-            estimated=self.estimated or other.estimated,
-        )
+        counts = {name: getattr(self, name) + getattr(other, name) for name in COUNTS}
+        return Usage(**counts, estimated=self.estimated or other.estimated)
 
     def __sub__(self, other: "Usage") -> "Usage":
         counts = {name: getattr(self, name) - getattr(other, name) for name in COUNTS}
